@@ -1,0 +1,1 @@
+"""Fast, calibrated tests of the Platonic Representation Hypothesis."""

@@ -1,0 +1,26 @@
+"""Settings of a comparison between two feature files."""
+
+import dataclasses
+from typing import ClassVar
+
+from prh_jax.config.common import Analysis, Config, setting
+from prh_jax.errors import require
+
+
+@dataclasses.dataclass
+class CompareConfig(Config):
+    study: ClassVar[str] = "compare"
+
+    analysis: Analysis = dataclasses.field(default_factory=lambda: Analysis(center=False))
+    a: str = ""
+    b: str = ""
+    labels: str = ""
+    groups: str = ""
+    blocks: str = ""
+    preprocess: str = setting("none", among=("none", "platonic"))
+    num_folds: int = setting(5, least=2)
+
+    def validate(self) -> None:
+        super().validate()
+        for side in "ab":
+            require(getattr(self, side), f"{side} is empty; pass --config.{side}=FILE.")

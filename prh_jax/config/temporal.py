@@ -1,0 +1,78 @@
+"""Settings of the Temporal Cave study."""
+
+import dataclasses
+from typing import ClassVar
+
+from prh_jax.config.common import TrainingConfig, setting
+from prh_jax.errors import require
+
+
+@dataclasses.dataclass
+class VideoData:
+    source: str = setting("moving_mnist", among=("moving_mnist", "hmdb51", "video"))
+    path: str = ""
+    # Where decoded video and downloads are kept. Empty: TFDS's default data directory.
+    data_dir: str = ""
+    held_out_fraction: float = setting(0.2, above=0, below=1)
+    split_seed: int = setting(0, least=0)
+    # Moving MNIST: how many sequences to generate, and whether no path means the canonical file.
+    num_clips: int = setting(5000, least=8)
+    download: bool = False
+    # HMDB51: the folder of official split lists, and which of the three to use.
+    splits: str = ""
+    split: int = setting(1, among=(1, 2, 3))
+
+
+@dataclasses.dataclass
+class ConvModel:
+    channels: tuple[int, ...] = setting((16, 32, 64, 128), least=1, repeats=True)
+    latent: int = setting(256, least=1)
+
+
+@dataclasses.dataclass
+class TemporalConfig(TrainingConfig):
+    study: ClassVar[str] = "temporal"
+    training_fields: ClassVar[tuple[str, ...]] = (
+        "seed",
+        "data",
+        "model",
+        "train",
+        "dts",
+        "frames_per_clip",
+        "same_clip_negatives",
+        "temperature",
+    )
+
+    data: VideoData = dataclasses.field(default_factory=VideoData)
+    model: ConvModel = dataclasses.field(default_factory=ConvModel)
+    dts: tuple[float, ...] = setting((1.0, 4.0, 19.0), above=0)
+    frames_per_clip: int = setting(4, least=2)
+    same_clip_negatives: bool = True
+    temperature: float = setting(0.1, above=0)
+    gallery_clips: int = setting(200, least=2)
+    gallery_frames: int = setting(10, least=1)
+
+    @property
+    def dt_unit(self) -> str:
+        return "frames" if self.data.source == "moving_mnist" else "seconds"
+
+    def validate(self) -> None:
+        super().validate()
+        batch, frames = self.train.batch_size, self.frames_per_clip
+        require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
+        require(
+            batch % frames == 0 and batch >= 2 * frames,
+            f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
+            "and at least twice it.",
+        )
+        require(
+            len(self.model.channels) <= 6,
+            "model.channels halves a 64 x 64 frame at each entry; give at most six.",
+        )
+        if self.dt_unit == "frames":
+            require(
+                all(dt == int(dt) for dt in self.dts),
+                f"dts={self.dts} counts frames for Moving MNIST; give whole numbers.",
+            )
+        else:
+            require(self.data.path, "data.path is empty; pass --config.data.path=FOLDER.")

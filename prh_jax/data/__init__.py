@@ -1,0 +1,1 @@
+"""Games, clips and feature files."""
