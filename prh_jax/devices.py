@@ -1,0 +1,147 @@
+"""The mesh, shardings and multi-process start-up.
+
+Work is divided over the `data` axis of the mesh set by `jax.set_mesh`. Without one, every function
+here runs on one device, so library code calls them unconditionally.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh
+from jax.sharding import PartitionSpec as P
+from jaxtyping import PyTree
+
+from prh_jax.errors import UserError, require
+
+AXIS = "data"
+
+
+def start_cluster(address: str | None, size: int | None, rank: int | None, detect: bool) -> None:
+    """Joins a multi-process run, if the flags ask for one. Call it before any other JAX work."""
+    given = [flag is not None for flag in (address, size, rank)]
+    if not detect and not any(given):
+        return
+    require(
+        detect or all(given),
+        "--coordinator_address, --num_processes and --process_id go together; give all three, "
+        "or --auto_cluster.",
+    )
+    if size is not None and rank is not None:
+        require(0 <= rank < size, f"--process_id={rank} must be from 0 to {size - 1}.")
+    # JAX's own pre-emption service would take SIGTERM from the training loop.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            address, size, rank, cluster_detection_method=None if detect else "deactivate"
+        )
+    except ValueError as error:
+        raise UserError(f"Cannot join a cluster: {error}") from error
+
+
+def make_mesh(count: int | None = None) -> Mesh:
+    """One `data` axis over the first `count` devices, or over all of them."""
+    return Mesh(np.array(jax.devices()[:count]), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def device_count() -> int:
+    """How many devices work can be divided over here: 1 inside work that is already divided."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.shape[AXIS] if AXIS in mesh.auto_axes else 1
+
+
+def shard_rows(tree: PyTree) -> PyTree:
+    """Inside `jax.jit`, splits the leading axis of each array over the mesh."""
+    return jax.lax.with_sharding_constraint(tree, P(AXIS)) if device_count() > 1 else tree
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Inside `jax.jit`, gives every device the whole of each array."""
+    return jax.lax.with_sharding_constraint(tree, P()) if device_count() > 1 else tree
+
+
+def put(tree: PyTree, spec: P) -> PyTree:
+    """Places host arrays, which every process holds alike, on the mesh."""
+    mesh = jax.sharding.get_mesh()
+    if mesh.empty:
+        return jax.device_put(tree)
+    sharding = jax.NamedSharding(mesh, spec)
+    return jax.tree.map(
+        lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__), tree
+    )
+
+
+def split_map(function: Callable[[jax.Array], PyTree], count: int) -> PyTree:
+    """Stacks `function(i)` for i below `count`; each device takes its share, one i at a time."""
+    size = device_count()
+    if size == 1:
+        return jax.lax.map(function, jnp.arange(count))
+
+    def share(indices: jax.Array) -> PyTree:
+        return jax.lax.all_gather(jax.lax.map(function, indices), AXIS, tiled=True)
+
+    padded = jnp.minimum(jnp.arange(count + -count % size), count - 1)
+    results = jax.shard_map(share, in_specs=P(AXIS), out_specs=P(), check_vma=False)(padded)
+    return jax.tree.map(lambda x: x[:count], results)
+
+
+def split_sum(function: Callable[[jax.Array], PyTree], count: int) -> PyTree:
+    """Sums `function(i)` for i below `count`; each device takes its share, one i at a time."""
+    size = device_count()
+
+    def term(i: jax.Array) -> PyTree:
+        value = function(jnp.minimum(i, count - 1))
+        return jax.tree.map(lambda x: jnp.where(i < count, x, 0), value)
+
+    def share(indices: jax.Array) -> PyTree:
+        def add(total: PyTree, i: jax.Array) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, total, term(i)), None
+
+        if len(indices) == 1:
+            return term(indices[0])
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
+        return jax.lax.scan(add, zeros, indices)[0]
+
+    indices = jnp.arange(count + -count % size)
+    if size == 1:
+        return share(indices)
+    return jax.shard_map(
+        lambda i: jax.lax.psum(share(i), AXIS), in_specs=P(AXIS), out_specs=P(), check_vma=False
+    )(indices)
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that writes tables and reports."""
+    return jax.process_index() == 0
+
+
+def any_process(flag: bool) -> bool:
+    if jax.process_count() == 1:
+        return flag
+    with jax.set_mesh(None):
+        return bool(multihost_utils.process_allgather(np.asarray(flag)).any())
+
+
+def from_leader(action: Callable[[], Any]) -> Any:
+    """Runs `action` on the leader alone. Every process gets its JSON result, or its error."""
+    if jax.process_count() == 1:
+        return action()
+    outcome: dict[str, Any] = {}
+    if is_leader():
+        try:
+            outcome["result"] = action()
+        except (UserError, OSError) as error:
+            outcome["error"] = str(error)
+    message = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
+    with jax.set_mesh(None):
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(message.size)))
+        # A power of two, so that messages share a few compiled programs.
+        padded = np.resize(message, 1 << size.bit_length())
+        received = np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8)
+    outcome = json.loads(received[:size].tobytes())
+    require("error" not in outcome, outcome.get("error", ""))
+    return outcome["result"]

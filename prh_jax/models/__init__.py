@@ -1,0 +1,1 @@
+"""Flax modules. Each returns its output and its activations by probe point."""

@@ -1,0 +1,85 @@
+"""A pre-norm decoder-only transformer that exposes every probe point."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+BLOCK_POINTS = (
+    "pre_attn_norm",
+    "attn",
+    "post_attn",
+    "pre_ffn_norm",
+    "mlp_fc",
+    "mlp_proj",
+    "post_mlp",
+)
+
+
+def probe_points(layers: int) -> tuple[str, ...]:
+    """The names of the probe points, in the order of the forward pass."""
+    inner = (f"layer{i}_{point}" for i in range(layers) for point in BLOCK_POINTS)
+    return ("embedding", *inner, "final_ln", "lm_head")
+
+
+def causal_attention(qkv: Float[Array, "batch time 3 heads size"]) -> Array:
+    q, k, v = qkv.transpose(2, 0, 3, 1, 4)
+    scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k).astype(jnp.float32)
+    weights = jax.nn.softmax(jnp.where(jnp.tri(q.shape[2], dtype=bool), scores, -1e30))
+    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v).transpose(0, 2, 1, 3)
+
+
+class Transformer(nn.Module):
+    """Predicts each next token.
+
+    `push` adds an array of shape [batch, time, width] to the activations at a named point.
+    """
+
+    vocabulary: int
+    context: int
+    width: int
+    layers: int
+    heads: int
+    dtype: Any = "float32"
+
+    @nn.compact
+    def __call__(
+        self, tokens: Int[Array, "batch time"], push: Mapping[str, Array] | None = None
+    ) -> tuple[Float[Array, "batch time vocabulary"], dict[str, Float[Array, "batch time _"]]]:
+        batch, time = tokens.shape
+        activations = {}
+
+        def point(name: str, x: Array) -> Array:
+            if push and name in push:
+                x = x + push[name].reshape(x.shape)
+            activations[name] = x.reshape(batch, time, -1)
+            return x
+
+        def dense(name: str, features: int, x: Array) -> Array:
+            return nn.Dense(features, use_bias=False, dtype=self.dtype, name=name)(x)
+
+        def norm(name: str, x: Array) -> Array:
+            return point(name, nn.LayerNorm(use_bias=False, dtype=self.dtype, name=name)(x))
+
+        # Unit-variance embeddings: with nanoGPT's 0.02 the text model learns several times slower.
+        unit = nn.initializers.normal(1.0)
+        table = self.param("tokens", unit, (self.vocabulary, self.width))
+        positions = self.param("positions", unit, (self.context, self.width))
+        # A product, since the gradient of a gather is a slow scatter.
+        x = jax.nn.one_hot(tokens, self.vocabulary) @ table + positions[:time]
+        x = point("embedding", x.reshape(batch * time, self.width))
+        for i in range(self.layers):
+            at = f"layer{i}_"
+            h = dense(at + "qkv", 3 * self.width, norm(at + "pre_attn_norm", x))
+            h = causal_attention(h.reshape(batch, time, 3, self.heads, -1)).reshape(x.shape)
+            h = point(at + "attn", dense(at + "attn", self.width, h))
+            x = point(at + "post_attn", x + h)
+            h = dense(at + "mlp_fc", 4 * self.width, norm(at + "pre_ffn_norm", x))
+            h = dense(at + "mlp_proj", self.width, nn.gelu(point(at + "mlp_fc", h)))
+            x = point(at + "post_mlp", x + point(at + "mlp_proj", h))
+        logits = dense("lm_head", self.vocabulary, norm("final_ln", x))
+        point("lm_head", logits.astype(jnp.float32))
+        return activations["lm_head"], activations

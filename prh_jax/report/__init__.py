@@ -1,0 +1,1 @@
+"""Tables to figures to `report.html`. Nothing here reads a model."""

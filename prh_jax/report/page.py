@@ -1,0 +1,60 @@
+"""One self-contained HTML page from sections of text, figures and tables."""
+
+import base64
+import dataclasses
+import io
+from collections.abc import Sequence
+
+import jinja2
+import pandas as pd
+from etils import epath
+from matplotlib.figure import Figure
+
+from prh_jax import files
+from prh_jax.report import style
+
+
+@dataclasses.dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    title: str
+    text: Sequence[str] = ()
+    figures: Sequence[Plot] = ()
+    tables: Sequence[pd.DataFrame] = ()
+
+
+def number(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    if value != value:
+        return "–"
+    return f"{value:.1e}" if 0 < abs(value) < 5e-4 else f"{value:.3f}"
+
+
+def interval(value: float, low: float, high: float) -> str:
+    return number(value) + (f" [{number(low)}, {number(high)}]" if low == low else "")
+
+
+def write_report(
+    workdir: epath.PathLike, title: str, lead: str, sections: Sequence[Section]
+) -> None:
+    """Writes `report.html`, and each figure under `figures/` as well."""
+    workdir = epath.Path(workdir)
+
+    def embed(plot: Plot) -> str:
+        png = io.BytesIO()
+        with style.styled():
+            plot.figure.savefig(png, format="png", dpi=130)
+        files.write(workdir / "figures" / f"{plot.name}.png", png.getvalue())
+        return base64.b64encode(png.getvalue()).decode()
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    environment.filters.update(embed=embed, number=number)
+    page = environment.get_template("page.jinja").render(title=title, lead=lead, sections=sections)
+    files.write(workdir / "report.html", page)
