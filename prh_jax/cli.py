@@ -1,0 +1,156 @@
+"""The command line that `main` and `sweep` share. It loads no JAX, so `--help` is quick."""
+
+import dataclasses
+import functools
+import os
+import re
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from absl import app, flags
+
+from prh_jax.config import Config, loading
+from prh_jax.config.common import walk
+from prh_jax.errors import Preempted, UserError, require
+
+_CONFIG = flags.DEFINE_string("config", "", "A .py file or a shipped config, then [:VARIANT].")
+_WORKDIR = flags.DEFINE_string("workdir", "", "Where results go. Default: a folder in runs/.")
+
+_OVERRIDE = re.compile(r"--?(?P<no>no)?config\.(?P<name>[^=]*)(?:=(?P<text>.*))?", re.DOTALL)
+_HELP = {"-h", "-help", "--help", "--helpshort"}
+
+Overrides = dict[str, str | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the user asked for.
+
+    Attributes:
+      spec: `--config` as given.
+      overrides: the text of each `--config.FIELD`; None where it came without a value.
+      settings: the config with its overrides, not validated: a sweep may yet complete it.
+    """
+
+    spec: str
+    overrides: Overrides
+    settings: Config
+    workdir: str
+
+    @functools.cached_property
+    def config(self) -> Config:
+        self.settings.validate()
+        return self.settings
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[Overrides, list[str]]:
+    """Separates `--config.FIELD` flags, which absl cannot know in advance, from the others."""
+    overrides: Overrides = {}
+    others, queue = [], list(arguments)
+    while queue:
+        argument = queue.pop(0)
+        match = _OVERRIDE.fullmatch(argument)
+        if not match:
+            others.append(argument)
+        elif match["no"]:
+            require(match["text"] is None, f"{argument} takes no value; leave it out.")
+            overrides[match["name"]] = "false"
+        elif match["text"] is None and queue and not queue[0].startswith("--"):
+            overrides[match["name"]] = queue.pop(0)
+        else:
+            overrides[match["name"]] = match["text"]
+    return overrides, others
+
+
+def read_request(spec: str, overrides: Overrides, workdir: str = "", suffix: str = "") -> Request:
+    if not spec:
+        names = ", ".join(loading.shipped())
+        raise UserError(f"--config is missing; give a .py file or one of {names}.")
+    source = loading.locate(spec)
+    settings = loading.override(loading.load(source), overrides)
+    workdir = os.path.expanduser(workdir) or f"runs/{source.name}{suffix}"
+    return Request(spec, overrides, settings, workdir)
+
+
+def _own_flags() -> list[flags.Flag]:
+    modules = (__name__, sys.modules["__main__"])
+    return [flag for module in modules for flag in flags.FLAGS.get_flags_for_module(module)]
+
+
+def _parse_flags(argv: list[str], overrides: Overrides) -> list[str]:
+    try:
+        found, others = split_overrides(flags.FLAGS.read_flags_from_files(argv[1:]))
+        overrides.update(found)
+        stray = flags.FLAGS([argv[0], *(each for each in others if each not in _HELP)])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise UserError(_unknown_flag(error.flagname, others)) from None
+    except flags.Error as error:
+        raise UserError(f"{str(error).rstrip('.')}; see --help.") from None
+    if _HELP & set(argv):
+        print(_help(overrides))
+        sys.exit(0)
+    if stray:
+        raise UserError(
+            f"Unexpected argument {stray[0]!r}; write flags as --name=value, and quote a value "
+            "that holds spaces."
+        )
+    return argv[:1]
+
+
+def _unknown_flag(name: str, arguments: list[str]) -> str:
+    known = [flag.name for flag in _own_flags()]
+    for argument in arguments:
+        if argument.startswith("--config="):
+            config = loading.load(loading.locate(argument.removeprefix("--config=")))
+            known += [f"config.{leaf}" for leaf, _, _ in walk(config)]
+    remedy = loading.suggest(name, known).replace("mean ", "mean --", 1) or "see --help."
+    return f"Unknown flag --{name}; {remedy}"
+
+
+def _help(overrides: Overrides) -> str:
+    lines = [(sys.modules["__main__"].__doc__ or "").strip(), "", "Flags:"]
+    described = {f"--{flag.name}": flag.help or "" for flag in _own_flags()}
+    described["--config.FIELD"] = "Overrides a field; --config=NAME --help lists the fields."
+    for name, text in described.items():
+        lines += textwrap.wrap(text, 100, initial_indent=f"  {name:24}", subsequent_indent=" " * 26)
+    lines += ["", "Shipped configs and their variants:"]
+    for name, path in loading.shipped().items():
+        lines.append(f"  {name:24}{', '.join(loading.variants(path))}")
+    if _CONFIG.value:
+        lines += ["", f"Fields of {_CONFIG.value}:"]
+        for name, field, value in walk(read_request(_CONFIG.value, overrides).settings):
+            among = ", ".join(map(str, field.metadata.get("among") or ()))
+            choices = f"  (from: {among})" if among else ""
+            lines.append(f"  --config.{name}={loading.format_value(value)}{choices}")
+    return "\n".join(lines)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    print(" ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)
+
+
+def run(main: Callable[[Request], int | None], *, workdir_suffix: str = "") -> NoReturn:
+    """Runs `main` as an absl program, exits with what it returns, and keeps errors to one line.
+
+    Args:
+      main: the program.
+      workdir_suffix: follows the config's name in the default workdir.
+    """
+    overrides: Overrides = {}
+    try:
+        app.run(
+            lambda _: main(read_request(_CONFIG.value, overrides, _WORKDIR.value, workdir_suffix)),
+            flags_parser=lambda argv: _parse_flags(argv, overrides),
+        )
+    except UserError as error:
+        _stop(f"error: {error}", 2)
+    except OSError as error:
+        _stop(f"error: {error}", 1)
+    except Preempted:
+        _stop("Stopped on request; run the same command to resume.", 128 + signal.SIGTERM)
+    except KeyboardInterrupt:
+        _stop("Interrupted; run the same command to resume.", 128 + signal.SIGINT)
