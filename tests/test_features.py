@@ -1,0 +1,262 @@
+import pathlib
+import sys
+import types
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from prh_jax import files
+from prh_jax.data import features
+from prh_jax.errors import UserError
+
+# Small whole numbers, which every float type holds exactly.
+X = np.arange(6 * 3 * 4, dtype=np.float32).reshape(6, 3, 4)
+LAYERS = {"layer10": X[:, 2].copy(), "layer1": X[:, 0].copy(), "layer2": X[:, 1].copy()}
+IDS = np.array(["u", "v", "w", "x", "y", "z"])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(name, content):
+    pathlib.Path(name).parent.mkdir(exist_ok=True)
+    if isinstance(content, bytes):
+        pathlib.Path(name).write_bytes(content)
+    elif name.endswith(".npy"):
+        np.save(name, content)
+    elif name.endswith(".npz"):
+        np.savez_compressed(name, **content)
+    elif name.endswith(".pt"):
+        pytest.importorskip("torch").save(content, name)
+    else:
+        safetensors.numpy.save_file(content, name)
+    return name
+
+
+def stacked(read):
+    return np.stack(list(read.layers.values()), axis=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int8])
+@pytest.mark.parametrize("name", ["a.npz", "a.safetensors", "folder"])
+def test_one_array_a_layer_in_natural_order(name, dtype):
+    layers = {key: layer.astype(dtype) for key, layer in LAYERS.items()}
+    if name == "folder":
+        for key, layer in layers.items():
+            save(f"folder/{key}.npy", layer)
+        save("folder/._layer1.npy", b"a Mac's metadata")
+        save("folder/notes.txt", b"not features")
+    else:
+        save(name, layers)
+    read = features.read_features(name)
+    assert list(read.layers) == ["layer1", "layer2", "layer10"]
+    np.testing.assert_array_equal(stacked(read), X)
+    assert stacked(read).dtype == (dtype if np.dtype(dtype).kind == "f" else np.float32)
+
+
+def test_npy_is_mapped_and_split_into_layers():
+    read = features.read_features(save("a.npy", X))
+    assert list(read.layers) == ["layer0", "layer1", "layer2"]
+    assert isinstance(read.layers["layer1"], np.memmap)
+    np.testing.assert_array_equal(stacked(read), X)
+    read = features.read_features(save("vit.npy", np.asfortranarray(X[:, 0].astype(">f4"))))
+    np.testing.assert_array_equal(read.layers["vit"], X[:, 0])
+    assert read.layers["vit"].dtype.isnative
+
+
+def test_a_bucket_file_is_read_from_a_copy(monkeypatch):
+    monkeypatch.setattr(files, "is_remote", lambda path: True)
+    np.testing.assert_array_equal(stacked(features.read_features(save("a.npy", X))), X)
+
+
+def test_platonic_rep_files():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(X)
+    for content in (
+        {"feats": x.bfloat16(), "num_params": 7, "mask": torch.ones(6, 9), "ids": IDS.tolist()},
+        {"feats": list(x.half().unbind(1))},
+        x.double().requires_grad_(),
+    ):
+        np.testing.assert_array_equal(stacked(features.read_features(save("a.pt", content))), X)
+
+
+def test_pt_without_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(UserError, match="a.pt needs PyTorch"):
+        features.read_features(save("a.pt", b""))
+
+
+class Trap:
+    def __reduce__(self):
+        return pathlib.Path.touch, (pathlib.Path("unpickled"),)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.pt"])
+def test_pickles_are_never_unpickled(name):
+    objects = np.array([Trap()])
+    save(name, objects if name == "a.npy" else {"feats": objects})
+    with pytest.raises(UserError, match=f"{name}.* pickled objects"):
+        features.read_features(name)
+    assert not pathlib.Path("unpickled").exists()
+
+
+@pytest.mark.parametrize("kept", [0, 20, -20])
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors", "a.pt"])
+def test_a_truncated_file_is_named(name, kept):
+    content = X if name == "a.npy" else LAYERS
+    save(name, pytest.importorskip("torch").tensor(X) if name == "a.pt" else content)
+    save(name, pathlib.Path(name).read_bytes()[:kept])
+    with pytest.raises(UserError, match=f"^{name} is (truncated|damaged)[^\n]*$"):
+        features.read_features(name)
+
+
+def spoiled(value):
+    x = X[:, 0].astype(np.float64)
+    x[4, 1] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ({"l": spoiled(np.nan)}, "b.npz, layer 'l', has nan in row 4"),
+        ({"l": spoiled(-np.inf)}, "b.npz, layer 'l', has -inf in row 4"),
+        ({"l": spoiled(1e300)}, "too large for float32"),
+        ({"l": X[:5, 0]}, "a.npy has 6 rows but b.npz, array 'l', has 5; save the same samples"),
+        ({"l": X[:, 0].T}, r"transpose b.npz, array 'l', whose shape is \[4, 6\]"),
+        ({"l": X[:, 0], "m": X[:5, 0]}, "'l', has 6 rows but b.npz, array 'm', has 5"),
+        ({"l": X[:3, 0]}, "too few rows"),
+        ({"l": X.swapaxes(0, 1)}, "swap the first two axes"),
+        ({"l": X, "m": X}, "pool or flatten"),
+        ({"l": X[:, 0, 0]}, r"shape \[6\]"),
+        ({"l": X[:, 0, :0]}, "empty"),
+        ({"l": X[:, 0] * 1j}, "complex64"),
+        ({"ids": IDS}, "holds no layers"),
+        ({"l": X[:, 0], "ids": [1, 2, 2, 3, 4, 5]}, "the id '2' 2 times"),
+        ({"l": X[:, 0], "ids": IDS[:5]}, "5 ids for 6 rows"),
+    ],
+)
+def test_bad_features_are_named(content, message):
+    with pytest.raises(UserError, match=message):
+        features.read_pair(save("a.npy", X[:, 0]), save("b.npz", content))
+
+
+def test_wrong_paths_are_named():
+    with pytest.raises(UserError, match="a.npy does not exist"):
+        features.read_features("a.npy")
+    with pytest.raises(UserError, match="a.h5 is no feature file"):
+        features.read_features(save("a.h5", b""))
+
+
+def test_memory_is_checked_from_the_header(monkeypatch):
+    with open("a.npy", "wb") as stream:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**20, 2**10)}
+        np.lib.format.write_array_header_1_0(stream, header)
+    memory = types.SimpleNamespace(available=10 * 2**30)
+    monkeypatch.setattr(features.psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(UserError, match="needs 16.0 GiB, and the limit is the 10.0 GiB"):
+        features.read_pair("a.npy", "a.npy")
+
+
+@pytest.fixture
+def matched():
+    """Rows 0, 2, 3 and 5 of a's six, which b holds in another order."""
+    save("a.npz", {"l": X[:, 0], "ids": [50, 40, 30, 20, 10, 0]})
+    save("b/l.npy", X[[5, 2, 1, 0, 3], 1])
+    save("b/ids.npy", np.array([b"0", b"30", b"99", b"50", b"20"]))
+    return features.read_pair("a.npz", "b")
+
+
+def test_rows_are_matched_by_id_in_the_order_of_a(matched):
+    a, b = matched
+    np.testing.assert_array_equal(a.layers["l"], X[[0, 2, 3, 5], 0])
+    np.testing.assert_array_equal(b.layers["l"], X[[0, 2, 3, 5], 1])
+    assert a.ids.tolist() == b.ids.tolist() == ["50", "30", "20", "0"]
+    assert (len(a), a.num_stored, b.num_stored) == (4, 6, 5)
+
+
+def test_ids_that_do_not_pair_are_refused(matched):
+    with pytest.raises(UserError, match="share 0 ids .*'50' and 'u'"):
+        features.read_pair("a.npz", save("c.npz", {"l": X[:, 0], "ids": IDS}))
+    save("d/one.npz", {"l": X[:, 0], "ids": IDS})
+    save("d/two.npz", {"l": X[:, 0], "ids": IDS[::-1]})
+    with pytest.raises(UserError, match="two.npz, array 'ids', differs"):
+        features.read_features("d")
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("kind.npy", np.array([7, 7, 3, 3, 7, 3])),
+        ("kind.npy", np.array([[0.5], [np.nan], [2], [2], [0.5], [2]])),
+        ("y.npz", {"kind": ["a", "a", "b", "b", "a", "b"]}),
+        ("y.npz", {"kind": ["b", "b", "b", "a"], "ids": [0.0, 20.0, 30.0, 50.0]}),
+        ("kind.txt", b"a, b\na, b\nc\nc \na, b\nc\n\n\n"),
+        ("y.csv", "\ufeffkind\r\nété\r\nété\r\nNA\r\nNA\r\nété\r\nNA\r\n".encode()),
+        ("y.csv", b",kind\n0,1\n1,1\n2,0\n3,0\n4,1\n5,0\n"),
+        ("y.csv", b"kind;ID;\nb;0;\nb;20;\nc;77;\nb;30;\na;50;\n;;\n"),
+        ("y.tsv", b"id\tkind\n0\tb\n20\tb\n30\tb\n50\ta"),
+    ],
+)
+def test_labels_follow_the_matched_rows(matched, name, content):
+    labels = features.read_row_labels(save(name, content), matched[0])
+    assert labels.names == ("kind",)
+    assert labels.codes.tolist() == [[0], [1], [1], [1]]
+
+
+def test_several_targets(matched):
+    table = b"pet,size\ncat,1\ncat,1\ncat,2\ndog,2\ndog,1\ndog,2\n"
+    labels = features.read_row_labels(save("y.csv", table), matched[0])
+    assert labels.names == ("pet", "size")
+    assert labels.codes.tolist() == [[0, 0], [0, 1], [1, 1], [1, 1]]
+    assert labels.joint.tolist() == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [
+        ("y.csv", b"kind\na\na\nb\nb\na\n", "'kind', which looks like a header, leaving 5 rows"),
+        ("y.txt", b"a\na\nb\nb\na\nb\nb\n", "7 rows and no header"),
+        ("y.npy", np.zeros(4), "has 4 rows but a.npz has 6"),
+        ("y.csv", b"id,kind\n0,a\n20,a\n30,b\n", "lacks 1 of the ids in a.npz, such as '50'"),
+        ("y.csv", b"id,kind\n0,a\n0,a\n", "the id '0' 2 times"),
+        ("y.csv", b"id,kind\n0,a\n20,\n30,b\n50,b\n", "'kind', has no value in row 1"),
+        ("y.csv", b"My labels\nid,kind\n", "1 cells on line 1 and 2 on line 2"),
+        ("y.csv", "été".encode("cp1252"), "save it as CSV UTF-8"),
+        ("y.npy", np.linspace(0, 1, 6), "differs in every row"),
+        ("y.csv", b"\n", "is empty"),
+        ("y.xlsx", b"", "use .npy, .npz, .csv"),
+    ],
+)
+def test_bad_labels_are_named(matched, name, content, message):
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        features.read_row_labels(save(name, content), matched[0])
+
+
+def test_an_id_column_needs_ids_in_the_features():
+    read = features.read_features(save("a.npy", X))
+    with pytest.raises(UserError, match="a.npy has no ids"):
+        features.read_row_labels(save("y.csv", b"id,kind\n0,a\n"), read)
+
+
+def test_platonic_preprocess_shares_one_limit_between_layers():
+    # Row r is r times 0, -1, ..., -21, so its 0.95 quantile is 19.95 r: 49.875 on average.
+    x = -np.outer([1, 2, 3, 4], np.arange(22.0)).reshape(4, 2, 11)
+    result = features.platonic_preprocess(features.read_features(save("a.npy", x)))
+    clamped = np.maximum(x, -49.875)
+    expected = clamped / np.linalg.norm(clamped, axis=-1, keepdims=True)
+    np.testing.assert_allclose(stacked(result), expected, rtol=1e-6)
+
+
+def test_platonic_preprocess_clamps_unequal_layers_apart():
+    x = np.outer([1, 2, 3, 4], np.arange(21.0))
+    read = features.read_features(save("a.npz", {"l": x, "m": 1000 * x[:, :5]}))
+    clamped = np.minimum(x, 19 * 2.5)
+    expected = clamped / np.linalg.norm(clamped, axis=-1, keepdims=True)
+    np.testing.assert_allclose(features.platonic_preprocess(read).layers["l"], expected, rtol=1e-6)
+    with pytest.raises(UserError, match="leaves only zeros"):
+        features.platonic_preprocess(features.read_features(save("b.npy", np.eye(50))))
