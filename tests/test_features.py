@@ -199,6 +199,7 @@ def test_ids_that_do_not_pair_are_refused(matched):
         ("y.csv", "\ufeffkind\r\nété\r\nété\r\nNA\r\nNA\r\nété\r\nNA\r\n".encode()),
         ("y.csv", b",kind\n0,1\n1,1\n2,0\n3,0\n4,1\n5,0\n"),
         ("y.csv", b"kind;ID;\nb;0;\nb;20;\nc;77;\nb;30;\na;50;\n;;\n"),
+        ("y.csv", "id,kind\n0.0,é\n20.0,e\u0301\n30.0,é\n50.0,a\n".encode()),
         ("y.tsv", b"id\tkind\n0\tb\n20\tb\n30\tb\n50\ta"),
     ],
 )

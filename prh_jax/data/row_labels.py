@@ -5,6 +5,7 @@ import contextlib
 import csv
 import io
 import re
+import unicodedata
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _ARRAYS, _TABLES = (".npy", ".npz"), (".csv", ".tsv", ".txt")
 _ID_NAMES = ("id", "ids")
-_MISSING = ("", "nan", "NaN", "#N/A")
+_MISSING = ("", "nan", "NaN", "n/a", "N/A", "#N/A")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 
 Columns = dict[str, np.ndarray]
@@ -72,6 +73,11 @@ def _read_arrays(path: epath.Path) -> Columns:
     return columns
 
 
+def _clean(cell: str) -> str:
+    # pandas writes 7 as 7.0 once a column has had a gap, and macOS splits accents from letters.
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", cell.strip()))
+
+
 def _read_cells(path: epath.Path) -> np.ndarray:
     try:
         text = path.read_bytes().decode("utf-8-sig")
@@ -81,7 +87,7 @@ def _read_cells(path: epath.Path) -> np.ndarray:
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
-        lines = {line: [cell.strip() for cell in row] for line, row in enumerate(reader, 1)}
+        lines = {line: list(map(_clean, row)) for line, row in enumerate(reader, 1)}
     except (UnicodeDecodeError, csv.Error) as error:
         raise UserError(
             f"{path} is not a table in UTF-8 ({error}); save it as CSV UTF-8."
