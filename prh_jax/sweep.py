@@ -1,0 +1,182 @@
+"""Runs a study at every point of a grid, then merges the tables and writes one report.
+
+python -m prh_jax.sweep --config=tictactoe --sweep=seed=0,1,2 --sweep=model.width=32,64
+"""
+
+import dataclasses
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+
+import pandas as pd
+from absl import flags
+from etils import epath
+
+from prh_jax import cli, files, tables
+from prh_jax.config import grid
+from prh_jax.config.common import walk
+from prh_jax.errors import Preempted, require
+
+_SWEEP = flags.DEFINE_multi_string(
+    "sweep", [], "FIELD=V1,V2: values to try. Repeat it for a product. Tuples: 'dts=(1,2),(4,8)'."
+)
+_SHARD = flags.DEFINE_string("shard", "0/1", "i/n: run every n-th point from the i-th (from 0).")
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print each point's command, and run nothing.")
+
+PROGRAM = (sys.executable, "-m", "prh_jax.main")
+FINISHED, UNFINISHED = "finished", "unfinished"
+
+
+def command(request: cli.Request, point: grid.Point) -> list[str]:
+    overrides = request.overrides | point.values
+    return [
+        *PROGRAM,
+        f"--config={request.spec}",
+        *(
+            f"--config.{name}={'true' if text is None else text}"
+            for name, text in overrides.items()
+        ),
+        f"--workdir={epath.Path(request.workdir) / point.name}",
+    ]
+
+
+def launch(arguments: list[str]) -> int:
+    """Runs a point and returns its exit status. A signal to the sweep stops the point first."""
+    received: list[int] = []
+    child = None
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        if child is not None:
+            child.terminate()
+
+    previous = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        child = subprocess.Popen(arguments)
+        if received:
+            child.terminate()
+        status = child.wait()
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt
+    # A scheduler signals every process of a job, and the point may hear of it first.
+    if received or status in (-signal.SIGTERM, 128 + signal.SIGTERM):
+        raise Preempted
+    return status
+
+
+def _failure_file(workdir: epath.Path, point: grid.Point) -> epath.Path:
+    return workdir / "failures" / f"{point.name}.txt"
+
+
+def status(workdir: epath.Path, point: grid.Point) -> str:
+    """Returns "finished", "unfinished", or how the point last failed, in any shard."""
+    folder, config = workdir / point.name, point.config
+    expected = {"format_version": 1, "study": config.study, "config": dataclasses.asdict(config)}
+    try:
+        complete = files.read_json(folder / "results.json").get("complete") is True
+        if complete and files.read_json(folder / "config.json") == json.loads(json.dumps(expected)):
+            return FINISHED
+    except (FileNotFoundError, json.JSONDecodeError):
+        pass
+    try:
+        return _failure_file(workdir, point).read_text()
+    except FileNotFoundError:
+        return UNFINISHED
+
+
+def _labelled(table: pd.DataFrame, point: grid.Point) -> pd.DataFrame:
+    typed = {name: value for name, _, value in walk(point.config)}
+    columns: dict[str, object] = {"run": point.name}
+    for field, text in point.values.items():
+        value = text if isinstance(typed[field], tuple) else typed[field]
+        columns[f"config.{field}" if field in table else field] = value
+    return pd.concat([pd.DataFrame(columns, index=table.index), table], axis=1)
+
+
+def _write_merge(workdir: epath.Path, points: Sequence[grid.Point], statuses: list[str]) -> None:
+    # Matplotlib and SciPy would slow down --help and --dry_run.
+    from prh_jax.report import sweep as report
+
+    merged = tables.concat(
+        [
+            {
+                path.name: _labelled(tables.read(path), point)
+                for path in sorted((workdir / point.name).glob("[!.]*.csv"))
+            }
+            for point, state in zip(points, statuses, strict=True)
+            if state == FINISHED
+        ]
+    )
+    runs = pd.DataFrame([{"run": point.name, **point.values} for point in points])
+    merged["runs.csv"] = runs.assign(status=statuses)
+    record = workdir / "sweep.json"
+    for stale in set(files.read_json(record)["tables"] if record.exists() else ()) - set(merged):
+        (workdir / stale).unlink(missing_ok=True)
+    files.write_json(record, {"study": points[0].config.study, "tables": list(merged)})
+    for name, table in merged.items():
+        tables.write(workdir / name, table)
+    report.write(workdir, points[0].config.study, merged["runs.csv"], merged.get("summary.csv"))
+
+
+def merge(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
+    """Merges the finished points of every shard, and returns each point's status."""
+    written = None
+    # Another shard may finish and merge while this one writes. Looking again after each write
+    # leaves the newest state on disk without a lock, which a bucket could not give.
+    while (statuses := [status(workdir, point) for point in points]) != written:
+        _write_merge(workdir, points, statuses)
+        written = statuses
+    return statuses
+
+
+def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool = False) -> int:
+    """Runs a shard's unfinished points. Returns 1 if any of them failed, and otherwise 0."""
+    points = grid.expand(request.settings, axes)
+    own = grid.shard(points, shard)
+    for field in points[0].values:
+        require(
+            field not in request.overrides,
+            f"{field} is both swept and set by --config.{field}; leave one out.",
+        )
+    workdir = epath.Path(request.workdir)
+    require(
+        not (workdir / "config.json").exists(),
+        f"{workdir} holds a single run; give the sweep another --workdir.",
+    )
+    if dry:
+        for point in own:
+            print(shlex.join(command(request, point)))
+        return 0
+
+    workdir.mkdir(parents=True, exist_ok=True)
+    failed = []
+    for number, point in enumerate(own, 1):
+        done = status(workdir, point) == FINISHED
+        print(f"[{number}/{len(own)}] {point.name}{': finished before' * done}", flush=True)
+        if done:
+            continue
+        _failure_file(workdir, point).unlink(missing_ok=True)
+        code = launch(command(request, point))
+        if status(workdir, point) != FINISHED:
+            cause = f"signal {-code}" if code < 0 else f"exit status {code}"
+            files.write(_failure_file(workdir, point), f"failed ({cause})")
+            failed.append(point.name)
+    finished = merge(workdir, points).count(FINISHED)
+    print(f"{finished} of {len(points)} points finished: {workdir / 'report.html'}")
+    if failed:
+        print(f"error: {'; '.join(failed)} failed; see the messages above.", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def main(request: cli.Request) -> int:
+    return run(request, _SWEEP.value, _SHARD.value, _DRY_RUN.value)
+
+
+if __name__ == "__main__":
+    cli.run(main, workdir_suffix="-sweep")

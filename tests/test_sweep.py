@@ -1,0 +1,184 @@
+import dataclasses
+import os
+import pathlib
+import re
+import shlex
+import signal
+import sys
+
+import pandas as pd
+import pytest
+
+from prh_jax import cli, files, sweep, tables
+from prh_jax.config import CompareConfig, TemporalConfig, TicTacToeConfig, grid
+from prh_jax.errors import Preempted, UserError
+
+AXES = ["seed=0,1,2", "model.width=32,64"]
+
+
+class StandIn:
+    """Takes the place of a point's process. Its score is width + 2 * seed."""
+
+    def __init__(self):
+        self.launched = []
+        self.failing = set()
+
+    def __call__(self, arguments):
+        overrides, others = cli.split_overrides(arguments[len(sweep.PROGRAM) :])
+        spec, workdir = (flag.partition("=")[2] for flag in others)
+        config, workdir = cli.read_request(spec, overrides).config, pathlib.Path(workdir)
+        self.launched.append(workdir.name)
+        if workdir.name in self.failing:
+            return 3
+        score = config.model.width + 2.0 * config.seed
+        summary = {"quantity": ["<b>score", "nothing"], "seed": config.seed, "value": [score, None]}
+        tables.write(workdir / "summary.csv", pd.DataFrame(summary))
+        tables.write(workdir / "alignment.csv", pd.DataFrame({"point_a": ["=007"], "score": score}))
+        record = {"format_version": 1, "study": config.study, "config": dataclasses.asdict(config)}
+        files.write_json(workdir / "config.json", record)
+        files.write_json(workdir / "results.json", {"complete": True})
+        return 0
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    monkeypatch.setattr(sweep, "launch", StandIn())
+    # Drawing is most of a report's cost, so one test does it for all.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    return sweep.launch
+
+
+@pytest.fixture
+def asked(tmp_path):
+    return cli.read_request("tictactoe:smoke", {"data.with_result": None}, str(tmp_path))
+
+
+def report_rows(workdir):
+    rows = re.findall("<tr>(.*)</tr>", (workdir / "report.html").read_text())
+    return [re.findall("<td>(.*?)</td>", row) for row in rows]
+
+
+def test_tuples_and_quoted_text_are_swept_whole():
+    points = grid.expand(TemporalConfig(), ["dts=(1,2),[4, 8],3"])
+    assert [point.config.dts for point in points] == [(1, 2), (4, 8), (3,)]
+    points = grid.expand(CompareConfig(b="b"), ['a=x(1.npy,"y,z.npy"'])
+    assert [point.config.a for point in points] == ["x(1.npy", "y,z.npy"]
+
+
+def test_names_are_safe_distinct_and_stable():
+    paths = ["a/b", "a_b", "A_b", "a b", "../..", "é", "$(x)", "x" * 300, "y" + "x" * 300]
+    names = [p.name for p in grid.expand(CompareConfig(b="b"), [f"a={','.join(paths)}"])]
+    assert len({name.lower() for name in names}) == len(paths)
+    assert all(re.fullmatch(r"a=[a-z0-9._+-]{1,110}", name) for name in names)
+    for axes in (["seed=1", "probe.c=1e-2"], ["probe.c=0.010", "seed=1"]):
+        assert grid.expand(TicTacToeConfig(), axes)[0].name == "probe.c=0.01,seed=1"
+
+
+@pytest.mark.parametrize(
+    "axes, shard, message",
+    [
+        ([], "0/1", "--sweep is missing"),
+        (["seed"], "0/1", "has no values"),
+        (["sed=1"], "0/1", "did you mean seed"),
+        (["seed=1,x"], "0/1", "whole number"),
+        (["probe.c=0.1,1e-1"], "0/1", "repeats a value"),
+        (["seed=0", "seed=1"], "0/1", "swept twice"),
+        (["data.with_result=true,false"], "0/1", "both swept and set"),
+        (["model.width=32,33"], "0/2", "At model.width=33: .* multiple of model.heads"),
+        (["seed=0,1", "num_seeds=2"], "0/1", "Seed 1 would run 2 times"),
+        (AXES, "2/2", "i from 0 to n - 1"),
+        (AXES, "half", "write i/n"),
+    ],
+)
+def test_mistakes_stop_the_sweep_before_any_point(stand_in, asked, axes, shard, message):
+    with pytest.raises(UserError, match=message):
+        sweep.run(asked, axes, shard)
+    assert not stand_in.launched
+
+
+def test_a_single_runs_workdir_is_refused(stand_in, asked, tmp_path):
+    files.write_json(tmp_path / "config.json", {})
+    with pytest.raises(UserError, match="holds a single run"):
+        sweep.run(asked, AXES)
+
+
+def test_dry_run_prints_the_shards_commands(stand_in, asked, tmp_path, capsys):
+    assert sweep.run(asked, AXES, "1/4", dry=True) == 0
+    _, last = capsys.readouterr().out.splitlines()
+    assert shlex.split(last) == [
+        *(sys.executable, "-m", "prh_jax.main", "--config=tictactoe:smoke"),
+        *("--config.data.with_result=true", "--config.seed=2", "--config.model.width=64"),
+        f"--workdir={tmp_path}/model.width=64,seed=2",
+    ]
+    assert not stand_in.launched and not list(tmp_path.iterdir())
+
+
+def test_tables_are_merged_and_seeds_averaged(asked, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "launch", StandIn())
+    assert sweep.run(asked, AXES) == 0
+    assert (tmp_path / "figures/sweep_1.png").read_bytes().startswith(b"\x89PNG")
+    alignment = tables.read(tmp_path / "alignment.csv")
+    assert alignment.iloc[-1].to_dict() == {
+        "run": "model.width=64,seed=2",
+        "seed": 2,
+        "model.width": 64,
+        "point_a": "=007",
+        "score": 68,
+    }
+    assert alignment["score"].tolist() == [32, 64, 34, 66, 36, 68]
+    summary = tables.read(tmp_path / "summary.csv")
+    assert list(summary) == ["run", "config.seed", "model.width", "quantity", "seed", "value"]
+    rows = report_rows(tmp_path)
+    assert ["&lt;b&gt;score", "32", "34.000", "2.000", "32.000", "36.000", "3"] in rows
+    assert ["nothing", "64", "–", "–", "–", "–", "0"] in rows
+
+
+def test_a_failure_spares_the_rest_and_is_run_again(stand_in, asked, tmp_path):
+    stand_in.failing = {"seed=0"}
+    assert sweep.run(asked, ["seed=0,1,2,3"], "0/2") == 1
+    assert ["seed=1", "1", "unfinished"] in report_rows(tmp_path)
+    assert sweep.run(asked, ["seed=0,1,2,3"], "1/2") == 0
+    assert ["seed=0", "0", "failed (exit status 3)"] in report_rows(tmp_path)
+    stand_in.failing = set()
+    assert sweep.run(asked, ["seed=0,1,2,3"]) == 0
+    assert stand_in.launched == ["seed=0", "seed=2", "seed=1", "seed=3", "seed=0"]
+    assert set(tables.read(tmp_path / "runs.csv")["status"]) == {"finished"}
+
+
+def test_results_of_other_settings_are_not_merged(stand_in, asked, tmp_path):
+    sweep.run(asked, ["seed=0"])
+    stand_in.failing = {"seed=0"}
+    changed = cli.read_request("tictactoe:smoke", {"train.steps": "7"}, str(tmp_path))
+    assert sweep.run(changed, ["seed=0"]) == 1
+    assert [path.name for path in tmp_path.glob("*.csv")] == ["runs.csv"]
+
+
+def test_a_slow_merge_does_not_hide_a_later_shard(stand_in, asked, tmp_path, monkeypatch):
+    write_merge = sweep._write_merge
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(sweep, "_write_merge", write_merge)
+        sweep.run(asked, ["seed=0,1"], "1/2")
+        write_merge(*arguments)
+
+    monkeypatch.setattr(sweep, "_write_merge", overtaken)
+    sweep.run(asked, ["seed=0,1"], "0/2")
+    assert tables.read(tmp_path / "alignment.csv")["seed"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "number, error", [(signal.SIGTERM, Preempted), (signal.SIGINT, KeyboardInterrupt)]
+)
+def test_a_signal_reaches_the_point_and_ends_the_sweep(asked, tmp_path, monkeypatch, number, error):
+    point = f"""
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.kill({os.getpid()}, {int(number)})
+signal.sigwait([signal.SIGTERM])
+open({str(tmp_path / "log")!r}, "a").write("saved")
+"""
+    monkeypatch.setattr(sweep, "PROGRAM", (sys.executable, "-c", point))
+    with pytest.raises(error):
+        sweep.run(asked, ["seed=0,1"])
+    assert (tmp_path / "log").read_text() == "saved"
+    assert not (tmp_path / "failures").exists()
