@@ -112,7 +112,7 @@ def _unknown_flag(name: str, arguments: list[str]) -> str:
 
 def _help(overrides: Overrides) -> str:
     lines = [(sys.modules["__main__"].__doc__ or "").strip(), "", "Flags:"]
-    described = {f"--{flag.name}": flag.help or "" for flag in _own_flags()}
+    described = {f"--{flag.name}": " ".join(str(flag.help).split()) for flag in _own_flags()}
     described["--config.FIELD"] = "Overrides a field; --config=NAME --help lists the fields."
     for name, text in described.items():
         lines += textwrap.wrap(text, 100, initial_indent=f"  {name:24}", subsequent_indent=" " * 26)

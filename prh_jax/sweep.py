@@ -21,7 +21,7 @@ from prh_jax.config.common import walk
 from prh_jax.errors import Preempted, require
 
 _SWEEP = flags.DEFINE_multi_string(
-    "sweep", [], "FIELD=V1,V2: values to try. Repeat it for a product. Tuples: 'dts=(1,2),(4,8)'."
+    "sweep", [], "Values to try: seed=0,1,2, or for a tuple 'dts=(1,2),(4,8)'"
 )
 _SHARD = flags.DEFINE_string("shard", "0/1", "i/n: run every n-th point from the i-th (from 0).")
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print each point's command, and run nothing.")
