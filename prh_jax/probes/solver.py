@@ -1,78 +1,89 @@
-"""Binary linear SVMs that share one design matrix, solved together by ADMM."""
+"""Solves a batch of SVM problems: L-BFGS first, then ADMM on whatever it leaves unfinished."""
 
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax import devices
+from prh_jax.probes import admm, lbfgs
+from prh_jax.probes.problem import Problems, Solution
 
-RELAXATION = 1.8
-STEPS_PER_CHECK = 10
-
-
-class Solution(NamedTuple):
-    weights: Float[Array, "problems d"]
-    gap: Float[Array, " problems"]
+LBFGS_ITERATIONS = 400
+# The solvers aim below the tolerance, since rotating their weights back adds rounding.
+HEADROOM = 0.8
 
 
-def solve(design, signs, c, *, loss, tolerance, max_iterations):
-    _, _, basis = jnp.linalg.svd(jnp.linalg.qr(design, mode="r"), full_matrices=False)
-    z = design @ basis.T
-    count, shares = len(signs), devices.device_count()
-    padded = jnp.pad(signs, ((0, -count % shares), (0, 0))).reshape(shares, -1, len(z))
-    parts = devices.split_map(
-        lambda i: _admm(z, padded[i], c, loss, tolerance, max_iterations), shares
+def solve(problems: Problems, tolerance: float, max_iterations: int) -> Solution:
+    """The best weights found, with bounds on each problem's minimum."""
+    if not problems.squared:
+        return _run_admm(problems, None, tolerance, max_iterations)
+    solution, finished = _run_lbfgs(problems, tolerance, max_iterations)
+    finish = functools.partial(_run_admm, problems, solution, tolerance, max_iterations)
+    if isinstance(finished, jax.core.Tracer):
+        return jax.lax.cond(finished, lambda: solution, finish)
+    # Deciding here spares most callers the compilation of ADMM.
+    return solution if finished else finish()
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _run_lbfgs(problems: Problems, tolerance: float, max_iterations: int) -> tuple[Solution, Array]:
+    rows, columns = problems.design.shape
+    if rows < columns:
+        basis = _singular_vectors(problems.design)
+    else:
+        # Too rough for ADMM on badly scaled data, but enough to precondition, and cheaper than QR.
+        design = devices.shard_rows(problems.design)
+        basis = jnp.linalg.eigh(devices.replicate(design.T @ design))[1].T
+    limit = jnp.minimum(max_iterations, LBFGS_ITERATIONS)
+    solution = _in_basis(lbfgs.minimize, problems, basis, tolerance, limit)
+    return solution, jnp.all(solution.gap() <= tolerance)
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _run_admm(
+    problems: Problems, start: Solution | None, tolerance: float, max_iterations: int
+) -> Solution:
+    origin = problems.origin()
+    start = origin if start is None else origin.improve(start, tolerance)
+    rest = dataclasses.replace(problems, signs=problems.signs * start.unfinished(tolerance))
+    basis = _singular_vectors(problems.design)
+    solution = _in_basis(admm.minimize, rest, basis, tolerance, max_iterations)
+    return devices.replicate(start.improve(solution, tolerance))
+
+
+def _singular_vectors(design: Float[Array, "n d"]) -> Float[Array, "k d"]:
+    return jnp.linalg.svd(jnp.linalg.qr(design, mode="r"), full_matrices=False)[2]
+
+
+def _in_basis(
+    minimize: Callable[..., Solution],
+    problems: Problems,
+    basis: Float[Array, "k d"],
+    tolerance: float,
+    max_iterations: int | Array,
+) -> Solution:
+    """Runs `minimize` in an orthonormal basis of the rows' span, which leaves objectives unchanged.
+
+    Problems are dealt out to the devices, which then iterate without communicating.
+    """
+    design = devices.replicate(devices.shard_rows(problems.design) @ basis.T)
+    count, shares = len(problems.signs), devices.device_count()
+    signs = jnp.pad(problems.signs, ((0, -count % shares), (0, 0))).reshape(-1, shares, len(design))
+
+    def share(index: Array) -> Solution:
+        part = dataclasses.replace(problems, design=design, signs=signs[:, index])
+        return minimize(part, HEADROOM * tolerance, max_iterations)
+
+    weights, _, lower = (
+        x.swapaxes(0, 1).reshape(-1, x.shape[-1])[:count] for x in devices.split_map(share, shares)
     )
-    weights, gap = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], parts)
-    return Solution(weights @ basis, gap)
-
-
-def _admm(z, y, c, loss, tolerance, max_iterations):
-    g = jnp.sum(z * z, 0)
-    g += 1e-12 * g.max()
-    softness, bound = (0.0, c) if loss == "hinge" else (0.5 / c, jnp.inf)
-
-    def total(x):
-        return jnp.sum(x, 1, keepdims=True)
-
-    def dual(v, rho):
-        return y * jnp.clip((1 - y * v) / (softness + 1 / rho), 0, bound)
-
-    def check(state):
-        i, v, w, e, rho, best, upper, lower = state
-
-        def step(_, carry):
-            v, w, e = carry
-            lam = dual(v, rho)
-            a = lam @ z
-            dw = (rho * e + 2 * a - w) / (1 + rho * g)
-            w += dw
-            e = (1 - RELAXATION) * (e - g * dw) - RELAXATION * a / rho
-            return v + RELAXATION * (w @ z.T - v - lam / rho), w, e
-
-        v, w, e = jax.lax.fori_loop(0, STEPS_PER_CHECK, step, (v, w, e))
-        lam, s = dual(v, rho), w @ z.T
-        a = lam @ z
-        slack = jnp.maximum(y * (y - s), 0)
-        primal = total(w * w) / 2 + c * total(slack if loss == "hinge" else slack**2)
-        value = total(y * lam) - total(a * a) / 2 - softness / 2 * total(lam * lam)
-        live = upper - lower > tolerance * lower
-        best = jnp.where(live & (primal < upper), w, best)
-        upper = jnp.where(live, jnp.fmin(upper, primal), upper)
-        lower = jnp.where(live, jnp.fmax(lower, value), lower)
-        ratio = jnp.sqrt(total(lam * lam) / total(s * s))
-        new = jnp.clip(jnp.sqrt(rho * jnp.nan_to_num(ratio)), rho / 4, jnp.minimum(rho * 4, 2 * c))
-        shift = 1 / rho - 1 / new
-        return i + STEPS_PER_CHECK, v + shift * lam, w, e + shift * a, new, best, upper, lower
-
-    def running(state):
-        i, *_, upper, lower = state
-        return (i < max_iterations) & jnp.any(upper - lower > tolerance * lower)
-
-    w = jnp.zeros((len(y), z.shape[1]), z.dtype)
-    one = jnp.ones((len(y), 1), z.dtype)
-    state = (0, jnp.zeros_like(y), w, w, 0.3 * c * one, w, c * total(y * y), 0 * one)
-    *_, best, upper, lower = jax.lax.while_loop(running, check, state)
-    return Solution(best, ((upper - lower) / lower)[:, 0])
+    # The certificate is for the weights that the caller gets, on the caller's data.
+    weights = weights @ basis
+    upper = problems.upper_bound(weights, weights @ problems.design.T)
+    return devices.replicate(Solution(weights, upper, lower))

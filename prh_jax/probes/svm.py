@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from prh_jax import devices
 from prh_jax.probes import inputs, solver
+from prh_jax.probes.problem import Problems, Solution
 
 TOLERANCE = 1e-3
-MAX_ITERATIONS = 10_000
+MAX_ITERATIONS = 20_000
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +52,7 @@ class LinearSVM:
 def _predict(svm: LinearSVM, x: Float[Array, "n d"]) -> Int[Array, "n *targets"]:
     scores = jnp.einsum("nd,tkd->ntk", x, svm.weights, precision="highest") + svm.bias
     classes = jnp.argmax(jnp.where(svm.seen, scores, -jnp.inf), axis=-1)
-    return classes[:, 0] if svm.flat else classes
+    return devices.replicate(classes[:, 0] if svm.flat else classes)
 
 
 def fit_linear_svm(
@@ -78,7 +80,7 @@ def fit_linear_svm(
       num_classes: the largest label plus one by default; required when `labels` is traced.
       loss: "squared_hinge", or "hinge" to drop the square.
       tolerance: the relative duality gap at which a problem has converged.
-      max_iterations: when to give up and return the best weights found.
+      max_iterations: when each of the two solvers gives up; the best weights found are returned.
 
     Returns:
       The fitted `LinearSVM`. Traced input cannot be refused: where it is invalid, the weights are
@@ -98,16 +100,14 @@ def fit_linear_svm(
     inputs.check_options(c, loss, tolerance, max_iterations)
     x = inputs.as_features(x)
     labels, num_classes = inputs.as_labels(labels, len(x), num_classes)
-    return fit_rows(
-        x, labels, np.ones(len(x), bool), c, num_classes, loss, tolerance, max_iterations
-    )
+    used = np.ones(len(x), bool)
+    return fit_rows(x, labels, used, c, num_classes, loss, tolerance, max_iterations)
 
 
-@functools.partial(jax.jit, static_argnames=("num_classes", "loss"))
 def fit_rows(
-    x: Float[Array, "n d"],
-    labels: Int[Array, "n *targets"],
-    used: Bool[Array, " n"],
+    x: Float[ArrayLike, "n d"],
+    labels: Int[ArrayLike, "n *targets"],
+    used: Bool[np.ndarray, " n"],
     c: float,
     num_classes: int,
     loss: str,
@@ -115,28 +115,35 @@ def fit_rows(
     max_iterations: int,
 ) -> LinearSVM:
     """`fit_linear_svm` on the rows marked `used`, without its checks."""
-    n = len(x)
-    member = labels.reshape(n, -1).T[:, None, :] == jnp.arange(num_classes)[:, None]
-    signs = jnp.where(used, jnp.where(member, 1, -1), 0).astype(x.dtype)
-    design = jnp.where(used[:, None], jnp.pad(x, ((0, 0), (0, 1)), constant_values=1), 0)
-    # Problems without rows are solved at once, so invalid traced input costs no iterations.
-    valid = jnp.isfinite(design).all() & member.any(axis=1).all(axis=1)[:, None, None]
-    with jax.default_matmul_precision("highest"):
-        weights, gap = solver.solve(
-            design,
-            jnp.where(valid, signs, 0).reshape(-1, n),
-            jnp.asarray(c, x.dtype),
-            loss=loss,
-            tolerance=tolerance,
-            max_iterations=max_iterations,
-        )
-    weights = jnp.where(valid, weights.reshape(*signs.shape[:2], -1), jnp.nan)
-    gap = jnp.where(valid[..., 0], gap.reshape(signs.shape[:2]), jnp.nan)
-    return LinearSVM(
-        weights=weights[..., :-1],
-        bias=weights[..., -1],
-        converged=gap <= tolerance,
-        gap=gap,
-        seen=(member & used).any(axis=-1),
-        flat=labels.ndim == 1,
-    )
+    problems, seen = _pose(x, labels, used, c, num_classes, loss)
+    solution = solver.solve(problems, tolerance, max_iterations)
+    return _collect(solution, seen, tolerance, flat=np.ndim(labels) == 1)
+
+
+def _pose(
+    x: Any, labels: Any, used: np.ndarray, c: Any, num_classes: int, loss: str
+) -> tuple[Problems, Bool[Array, "targets classes"]]:
+    """One problem for each target and class, and whether the class occurs.
+
+    A target with invalid input gets no rows, so it costs no iterations and sees no class.
+    """
+    # In NumPy this takes a millisecond; compiling it takes hundreds.
+    xp: Any = jnp if any(isinstance(a, jax.core.Tracer) for a in (x, labels, c)) else np
+    member = labels.reshape(len(x), -1).T[:, None] == xp.arange(num_classes)[:, None]
+    valid = xp.isfinite(x).all() & (c > 0) & member.any(axis=1).all(axis=1)
+    signs = (2 * member.astype(np.float32) - 1) * (used & valid[:, None, None])
+    design = xp.pad(x, ((0, 0), (0, 1)), constant_values=1) * used[:, None]
+    squared = loss == "squared_hinge"
+    problems = Problems(design, signs.reshape(-1, len(x)), xp.asarray(c, np.float32), squared)
+    return problems, (signs > 0).any(axis=-1)
+
+
+@functools.partial(jax.jit, static_argnames="flat")
+def _collect(
+    solution: Solution, seen: Bool[Array, "targets classes"], tolerance: float, flat: bool
+) -> LinearSVM:
+    valid = seen.any(axis=1, keepdims=True)
+    weights = jnp.where(valid[..., None], solution.weights.reshape(*seen.shape, -1), jnp.nan)
+    gap = jnp.where(valid, solution.gap().reshape(seen.shape), jnp.nan)
+    svm = LinearSVM(weights[..., :-1], weights[..., -1], gap <= tolerance, gap, seen, flat)
+    return devices.replicate(svm)

@@ -1,17 +1,16 @@
 """Cross-validated accuracy of the linear SVM."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from prh_jax.probes import inputs, svm
 
 # A column whose spread is within a few float32 roundings of its mean holds no information.
-CONSTANT = 8 * float(np.finfo(np.float32).eps)
+CONSTANT = 16 * float(np.finfo(np.float32).eps)
+# Narrower inputs get columns of zeros, which change no fit, and so share one compiled program.
+MIN_WIDTH = 64
 
 
 class CrossValidation(NamedTuple):
@@ -60,24 +59,26 @@ def cross_validate(
       [[1.0], [1.0]]
     """
     inputs.check_options(c, loss, tolerance, max_iterations)
-    x = inputs.as_features(x)
+    # Only the check is wanted: float64 input keeps its digits until it is centred.
+    x = inputs.as_array(x)
+    inputs.as_features(x)
     labels, num_classes = inputs.as_labels(labels, len(x), num_classes)
-    labels = labels.reshape(len(x), -1)
+    labels = np.reshape(labels, (len(x), -1))
     splits = _split(len(x), folds, groups, seed)
 
     # Every fold is padded to one length, so that they all share one compiled program.
     size = max(len(train) for train, _ in splits)
-    options = (c, num_classes, loss, tolerance, max_iterations)
-    fits = [
-        _fit_and_predict(x, labels, np.resize(train, size), np.arange(size) < len(train), *options)
-        for train, _ in splits
-    ]
     accuracy, majority, converged = [], [], []
-    for (train, test), (predicted, certified) in zip(splits, fits, strict=True):
+    for train, test in splits:
+        rows, used = np.resize(train, size), np.arange(size) < len(train)
+        scaled = _standardize(x, train)
+        fit = svm.fit_rows(
+            scaled[rows], labels[rows], used, c, num_classes, loss, tolerance, max_iterations
+        )
         commonest = [np.bincount(column).argmax() for column in labels[train].T]
-        accuracy.append((np.asarray(predicted)[test] == labels[test]).mean(axis=0))
+        accuracy.append((np.asarray(fit.predict(scaled)) == labels)[test].mean(axis=0))
         majority.append((labels[test] == commonest).mean(axis=0))
-        converged.append(np.asarray(certified))
+        converged.append(np.asarray(fit.converged))
     return CrossValidation(np.stack(accuracy), np.stack(majority), np.stack(converged))
 
 
@@ -97,29 +98,13 @@ def _split(rows: int, folds: int, groups: Any, seed: int) -> list[tuple[np.ndarr
     return list(splitter(folds, shuffle=True, random_state=seed).split(range(rows), groups=groups))
 
 
-@functools.partial(jax.jit, static_argnames=("num_classes", "loss"))
-def _fit_and_predict(
-    x: Float[Array, "n d"],
-    labels: Int[Array, "n targets"],
-    train: Int[Array, " m"],
-    used: Bool[Array, " m"],
-    c: float,
-    num_classes: int,
-    loss: str,
-    tolerance: float,
-    max_iterations: int,
-) -> tuple[Int[Array, "n targets"], Bool[Array, "targets classes"]]:
-    x = _standardize(x, x[train], used[:, None])
-    fit = svm.fit_rows(
-        x[train], labels[train], used, c, num_classes, loss, tolerance, max_iterations
-    )
-    return fit.predict(x), fit.converged
-
-
 def _standardize(
-    x: Float[Array, "n d"], train: Float[Array, "m d"], used: Bool[Array, "m 1"]
-) -> Float[Array, "n d"]:
-    origin = train[0]
-    mean = jnp.mean(train - origin, axis=0, where=used)
-    spread = jnp.sqrt(jnp.mean((train - origin - mean) ** 2, axis=0, where=used))
-    return jnp.where(spread > CONSTANT * jnp.abs(origin + mean), (x - origin - mean) / spread, 0)
+    x: Float[np.ndarray, "n d"], train: Int[np.ndarray, " m"]
+) -> Float[np.ndarray, "n padded"]:
+    """Every row, scaled to the mean and spread of the training rows."""
+    sample = x[train].astype(np.float64)
+    mean, spread = sample.mean(axis=0), sample.std(axis=0)
+    spread[spread <= CONSTANT * np.abs(mean)] = np.inf
+    scaled = np.zeros((len(x), max(x.shape[1], MIN_WIDTH)), np.float32)
+    scaled[:, : x.shape[1]] = (x - mean) / spread
+    return scaled

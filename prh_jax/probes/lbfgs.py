@@ -1,0 +1,124 @@
+"""Preconditioned L-BFGS for the squared hinge: tens of iterations, unless the margin is hard.
+
+References:
+  Byrd, Nocedal and Schnabel, "Representations of quasi-Newton matrices and their use in limited
+  memory methods", 1994.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from prh_jax.probes.problem import PerProblem, PerRow, Problems, Solution, Weights, divide, total
+
+MEMORY = 10
+LINE_SEARCH_STEPS = 2
+
+
+class History(NamedTuple):
+    """Ring buffers of steps and of the changes they made to the gradient.
+
+    `inverse` inverts the triangular matrix of steps[i]·changes[j], for i no later than j. It turns
+    the two-loop recursion's 2 * MEMORY sequential updates into a few batched products.
+    """
+
+    steps: Float[Array, "problems memory d"]
+    changes: Float[Array, "problems memory d"]
+    inverse: Float[Array, "problems memory memory"]
+
+    def record(self, slot: Array, step: Weights, change: Weights) -> "History":
+        new = jnp.arange(MEMORY) == slot
+        inverse = jnp.where(new | new[:, None], 0, self.inverse)
+        column = (new - _apply(inverse, _apply(self.steps, change))) * divide(
+            jnp.ones(()), total(step * change)
+        )
+        return History(
+            jnp.where(new[:, None], step[:, None], self.steps),
+            jnp.where(new[:, None], change[:, None], self.changes),
+            jnp.where(new, column[..., None], inverse),
+        )
+
+    def direction(self, gradient: Weights, diagonal: Weights) -> Weights:
+        """The quasi-Newton step, with `diagonal` as the first guess of the inverse Hessian."""
+        first = _apply(self.inverse, _apply(self.steps, gradient))
+        guess = diagonal * (gradient - _apply(self.changes.mT, first))
+        curvatures = jnp.sum(self.steps * self.changes, axis=-1)
+        second = _apply(self.inverse.mT, curvatures * first - _apply(self.changes, guess))
+        return -guess - _apply(self.steps.mT, second)
+
+
+class State(NamedTuple):
+    iteration: Array
+    weights: Weights
+    scores: PerRow
+    step: Weights
+    gradient: Weights
+    history: History
+    best: Solution
+
+
+def minimize(problems: Problems, tolerance: float, max_iterations: int) -> Solution:
+    """Solves `problems`, whose design must have nearly orthogonal columns to converge quickly."""
+    x, y, c = problems.design, problems.signs, problems.c
+    spectrum = jnp.sum(x**2, axis=0)
+    rows = total(y**2)
+
+    def iterate(state: State) -> State:
+        weights, scores = state.weights, state.scores
+        alpha = 2 * c * problems.slack(scores)
+        pull = (alpha * y) @ x
+        bounds = problems.upper_bound(weights, scores), problems.lower_bound(alpha, pull)
+        best = state.best.improve(Solution(weights, *bounds), tolerance)
+
+        gradient = weights - pull
+        change = gradient - state.gradient
+        history = state.history.record(state.iteration % MEMORY, state.step, change)
+        # The Hessian is I + 2c Σ xxᵀ over rows inside the margin. They lie nearer the boundary than
+        # the average row, so half their share of the spectrum is the better guess.
+        diagonal = 1 / (1 + c * divide(total(jnp.sign(alpha)), rows) * spectrum)
+        scale = divide(total(state.step * change), total(diagonal * change**2))
+        direction = history.direction(gradient, diagonal * jnp.where(scale > 0, scale, 1))
+
+        motion = direction @ x.T
+        length = _line_search(problems, weights, scores, direction, motion)
+        step = length * direction
+        return State(
+            state.iteration + 1,
+            weights + step,
+            scores + length * motion,
+            step,
+            gradient,
+            history,
+            best,
+        )
+
+    def running(state: State) -> Array:
+        return (state.iteration < max_iterations) & state.best.unfinished(tolerance).any()
+
+    best = problems.origin()
+    zero = best.weights
+    empty = jnp.zeros((len(y), MEMORY, x.shape[1]), x.dtype)
+    history = History(empty, empty, jnp.zeros((len(y), MEMORY, MEMORY), x.dtype))
+    state = State(jnp.int32(0), zero, jnp.zeros_like(y), zero, zero, history, best)
+    return jax.lax.while_loop(running, iterate, state).best
+
+
+def _line_search(
+    problems: Problems, weights: Weights, scores: PerRow, direction: Weights, motion: PerRow
+) -> PerProblem:
+    """Newton's method on the step length, along which the objective is piecewise quadratic."""
+    along, norm = total(weights * direction), total(direction**2)
+
+    def refine(_: int, length: PerProblem) -> PerProblem:
+        slack = problems.slack(scores + length * motion)
+        slope = along + length * norm - 2 * problems.c * total(slack * problems.signs * motion)
+        curvature = norm + 2 * problems.c * total(jnp.where(slack > 0, motion**2, 0))
+        return length - divide(slope, curvature)
+
+    return jax.lax.fori_loop(0, LINE_SEARCH_STEPS, refine, jnp.ones_like(norm))
+
+
+def _apply(matrix: Float[Array, "problems a b"], v: Float[Array, "problems b"]) -> Array:
+    return jnp.einsum("pab,pb->pa", matrix, v)

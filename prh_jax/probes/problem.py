@@ -1,0 +1,88 @@
+"""A batch of binary SVM problems on one design matrix, and bounds on their minima.
+
+Each problem minimises ½‖w‖² + c Σ loss(1 - y w·x) over the rows x of the design. Any w gives an
+upper bound on the minimum. Any α ≥ 0 (and α ≤ c, for the plain hinge) gives the lower bound
+
+    Σ α - ½‖Σ α y x‖² - ‖α‖² / 4c,
+
+without its last term for the plain hinge. A solver stops when the two meet.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+Weights = Float[Array, "problems d"]
+PerRow = Float[Array, "problems n"]
+PerProblem = Float[Array, "problems 1"]
+
+
+def total(x: Float[Array, "problems m"]) -> PerProblem:
+    return jnp.sum(x, axis=1, keepdims=True)
+
+
+def divide(a: Array, b: Array) -> Array:
+    """a / b, or 0 where b is not positive."""
+    return jnp.where(b > 0, a / b, 0)
+
+
+class Solution(NamedTuple):
+    """The best weights so far, their objective, and the best lower bound on its minimum."""
+
+    weights: Weights
+    upper: PerProblem
+    lower: PerProblem
+
+    def gap(self) -> PerProblem:
+        return jnp.where(self.upper <= self.lower, 0, (self.upper - self.lower) / self.lower)
+
+    def unfinished(self, tolerance: float) -> Bool[Array, "problems 1"]:
+        return self.upper - self.lower > tolerance * self.lower
+
+    def improve(self, other: "Solution", tolerance: float) -> "Solution":
+        """Takes what is better in `other`, never a NaN.
+
+        A finished problem is left alone, so its answer does not depend on the rest of the batch.
+        """
+        live = self.unfinished(tolerance)
+        better = live & (other.upper < self.upper)
+        return Solution(
+            jnp.where(better, other.weights, self.weights),
+            jnp.where(better, other.upper, self.upper),
+            jnp.where(live & (other.lower > self.lower), other.lower, self.lower),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problems:
+    """The data of a batch. A sign is 1 or -1, or 0 for a row that the problem leaves out."""
+
+    design: Float[Array, "n d"]
+    signs: PerRow
+    c: Float[Array, ""]
+    squared: bool = dataclasses.field(metadata={"static": True})
+
+    def slack(self, scores: PerRow) -> PerRow:
+        """How far each row falls short of a margin of 1."""
+        return jnp.maximum(self.signs * (self.signs - scores), 0)
+
+    def upper_bound(self, weights: Weights, scores: PerRow) -> PerProblem:
+        slack = self.slack(scores)
+        return total(weights**2) / 2 + self.c * total(slack**2 if self.squared else slack)
+
+    def lower_bound(self, alpha: PerRow, pull: Weights) -> PerProblem:
+        """The dual objective at the best feasible multiple of `alpha`, given `pull` = Σ α y x."""
+        linear = total(alpha)
+        quadratic = total(pull**2) + (total(alpha**2) / (2 * self.c) if self.squared else 0)
+        scale = jnp.minimum(divide(linear, quadratic), jnp.inf if self.squared else 1)
+        return scale * (linear - scale * quadratic / 2)
+
+    def origin(self) -> Solution:
+        """Zero weights, where every solver starts."""
+        upper = self.c * total(self.signs**2)
+        weights = jnp.zeros((len(upper), self.design.shape[1]), upper.dtype)
+        return Solution(weights, upper, jnp.zeros_like(upper))
