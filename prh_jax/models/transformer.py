@@ -25,6 +25,11 @@ def probe_points(layers: int) -> tuple[str, ...]:
     return ("embedding", *inner, "final_ln", "lm_head")
 
 
+def residual_points(layers: int) -> tuple[str, ...]:
+    """The probe points that lie on the residual stream."""
+    return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
+
+
 def causal_attention(qkv: Float[Array, "batch time 3 heads size"]) -> Array:
     q, k, v = qkv.transpose(2, 0, 3, 1, 4)
     scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k).astype(jnp.float32)
@@ -45,6 +50,9 @@ class Transformer(nn.Module):
     heads: int
     dtype: Any = "float32"
 
+    def example(self) -> Int[Array, "1 time"]:
+        return jnp.zeros((1, self.context), jnp.int8)
+
     @nn.compact
     def __call__(
         self, tokens: Int[Array, "batch time"], push: Mapping[str, Array] | None = None
@@ -59,7 +67,8 @@ class Transformer(nn.Module):
             return x
 
         def dense(name: str, features: int, x: Array) -> Array:
-            return nn.Dense(features, use_bias=False, dtype=self.dtype, name=name)(x)
+            lecun = nn.initializers.lecun_uniform()
+            return nn.Dense(features, False, self.dtype, kernel_init=lecun, name=name)(x)
 
         def norm(name: str, x: Array) -> Array:
             return point(name, nn.LayerNorm(use_bias=False, dtype=self.dtype, name=name)(x))

@@ -1,0 +1,140 @@
+"""SVCCA and PWCCA, from an exact singular value decomposition of each side."""
+
+import numbers
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from prh_jax.metrics import centring, inputs
+from prh_jax.metrics.centring import Centring
+from prh_jax.metrics.core import EPS, Job, Metric, Order, dot, score_pair
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.linear import cross_product, singular_values
+
+_QR_ROWS = 2**13
+
+
+class Subspace(NamedTuple):
+    basis: Float[Array, "n r"]  # orthonormal columns; zero past the rank
+    loadings: Float[Array, "r d"]  # the features in that basis
+    rank: Int[Array, ""]
+
+    def relabel(self, order: Order) -> "Subspace":
+        return self._replace(basis=self.basis[order])
+
+
+@jax.jit
+def _extend_triangle(x: Array, triangle: Array | None, centre: Centring) -> Array:
+    """One step of a streamed QR. A covariance matrix would lose directions under 3e-4 of the top."""
+    rows = centre(x) if triangle is None else jnp.concatenate([triangle, centre(x)])
+    return jnp.linalg.qr(rows, mode="r")
+
+
+@jax.jit(static_argnums=(3, 4))
+def _directions(
+    triangle: Array, centre: Centring, n: Array, dim: int, standardize: bool
+) -> tuple[Array, Array, Array]:
+    """The map from centred rows to the top singular vectors, the loadings and the rank."""
+    triangle = jnp.where(jnp.isfinite(triangle).all(), triangle, 0)
+    width = triangle.shape[1]
+    scale = jnp.linalg.norm(triangle, axis=0) if standardize else jnp.ones(width, jnp.float32)
+    scale = jnp.where(scale > 0, scale, 1)
+    _, values, vt = jnp.linalg.svd(triangle / scale, full_matrices=False)
+    values, vt = values[:dim], vt[:dim]
+    # Below these, a direction is the rounding of the arithmetic or of the input.
+    arithmetic = 2 * EPS * max(width, 64) ** 0.5 * values[0]
+    rounding = jnp.linalg.norm(vt * centre.noise / scale, axis=1) * (n**0.5 + width**0.5) / 2
+    kept = (values > jnp.maximum(arithmetic, rounding)) & (jnp.arange(len(values)) < n - 1)
+    whiten = jnp.where(kept, vt.T / scale[:, None] / values, 0)
+    return whiten, (kept * values)[:, None] * vt, kept
+
+
+@jax.jit
+def _project(x: Array, centre: Centring, whiten: Array) -> Array:
+    return dot(centre(x), whiten)
+
+
+@jax.jit
+def _assemble(pieces: list[Array], loadings: Array, kept: Array) -> Subspace:
+    # Dividing by small singular values magnified the rounding, so orthonormalise once more.
+    basis = jnp.concatenate(pieces)
+    basis = basis - basis.mean(axis=0)
+    lower = jnp.linalg.cholesky(cross_product(basis, basis) + jnp.diag(~kept))
+    inverse = jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(kept), dtype="f4"), lower=True)
+    return Subspace(dot(basis, inverse.T), loadings, kept.sum())
+
+
+def _subspace(x: Matrix, dim: int, standardize: bool) -> Subspace:
+    centre = centring.fit(x, each=standardize)
+    triangle = centring.accumulate(
+        lambda piece, triangle: _extend_triangle(piece, triangle, centre),
+        centring.chunks(x, max(_QR_ROWS, 8 * x.shape[1])),
+    )
+    dim = min(dim, *x.shape)
+    whiten, loadings, kept = _directions(triangle, centre, float(len(x)), dim, standardize)
+    pieces = [jax.block_until_ready(_project(p, centre, whiten)) for p in centring.chunks(x)]
+    return _assemble(pieces, loadings, kept)
+
+
+def _warn_if_saturated(name: str, job: Job, dim: int) -> None:
+    dim = min(dim, max(job.widths_a + job.widths_b))
+    if job.n < 5 * dim:
+        warnings.warn(
+            f"{name} on {job.n} rows and {dim} directions is saturated: independent noise would "
+            f"score about {min(0.9 * (dim / job.n) ** 0.5, 1):.1f} or more. Use at least "
+            f"{5 * dim} rows or fewer directions, and read the score against `calibrate`.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _mean_correlation(a: Subspace, b: Subspace) -> Array:
+    correlations = jnp.minimum(singular_values(cross_product(a.basis, b.basis)), 1)
+    rank = jnp.minimum(a.rank, b.rank)
+    return jnp.where(rank > 0, correlations.sum() / rank, jnp.nan)
+
+
+def _weighted_correlation(a: Subspace, b: Subspace) -> Array:
+    rank = jnp.minimum(a.rank, b.rank)
+    cross = jnp.where(rank > 0, cross_product(a.basis, b.basis), 0)
+    variates, correlations, _ = jnp.linalg.svd(cross, full_matrices=False)
+    weights = jnp.abs(dot(variates.T, a.loadings)).sum(axis=1)
+    weights = jnp.where(jnp.arange(len(weights)) < rank, weights, 0)
+    return (weights * jnp.minimum(correlations, 1)).sum() / weights.sum()
+
+
+def define_svcca(job: Job, *, dim: int = 10, standardize: bool = False) -> Metric:
+    if not isinstance(dim, numbers.Integral) or dim < 1:
+        raise ValueError(f"dim={dim} is impossible; it must be a whole number, at least 1.")
+    _warn_if_saturated("SVCCA", job, dim)
+    return Metric(lambda x, _: _subspace(x, int(dim), bool(standardize)), _mean_correlation)
+
+
+def define_pwcca(job: Job) -> Metric:
+    _warn_if_saturated("PWCCA", job, max(job.widths_a + job.widths_b))
+    return Metric(lambda x, _: _subspace(x, x.shape[1], False), _weighted_correlation)
+
+
+def svcca(a: Any, b: Any, *, dim: int = 10, standardize: bool = False) -> Float[Array, ""]:
+    """The mean canonical correlation of each side's top `dim` singular vectors (Raghu et al., 2017).
+
+    Directions past the numerical rank are dropped. `standardize` z-scores the features first.
+    """
+    return score_pair(define_svcca, a, b, dim=dim, standardize=standardize)
+
+
+def pwcca(a: Any, b: Any) -> Float[Array, ""]:
+    """Canonical correlations weighted by Σ_j |⟨h_i, a_j⟩| (Morcos et al., 2018).
+
+    h_i is a's i-th canonical variate and a_j its j-th centred feature, so it is not symmetric.
+    """
+    return score_pair(define_pwcca, a, b)
+
+
+def numerical_rank(x: Any, *, dim: int = 10) -> Int[Array, ""]:
+    """How many of the top `dim` directions of the centred features stand above rounding."""
+    (x,) = inputs.as_matrices({"x": x}).values()
+    return _subspace(x, dim, False).rank

@@ -1,0 +1,89 @@
+"""Centring and scaling that survive any magnitude, in chunks so that no input is copied whole."""
+
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from prh_jax.metrics.core import EPS
+from prh_jax.metrics.inputs import Matrix
+
+_CHUNK_ROWS = 2**15
+
+
+class Centring(NamedTuple):
+    """The map `(x - first - offset) * gain`, whose values lie within [-1, 1]."""
+
+    first: Float[Array, " d"]
+    offset: Float[Array, " d"]
+    gain: Float[Array, " d"]  # 0 for a column that is constant to rounding; NaN if not finite
+    noise: Float[Array, " d"]  # one rounding of the input, after the map
+
+    def __call__(self, x: Array) -> Array:
+        return (x.astype(jnp.float32) - self.first - self.offset) * self.gain
+
+
+def chunks(x: Matrix, rows: int = _CHUNK_ROWS) -> Iterator[Matrix]:
+    """The rows in pieces, ready for a device. A traced array stays whole."""
+    if isinstance(x, jax.core.Tracer) or (isinstance(x, Array) and len(x) <= rows):
+        yield x
+        return
+    for start in range(0, len(x), rows):
+        piece = x[start : start + rows]
+        if isinstance(x, np.ndarray) and x.dtype.itemsize > 4:
+            # Shifting before narrowing keeps the spread of float64 data with a huge offset.
+            narrow = np.empty(piece.shape, np.float32)
+            with np.errstate(all="ignore"):
+                piece = np.subtract(piece, x[0], out=narrow, dtype=np.float64, casting="unsafe")
+        yield piece
+
+
+def whole(x: Matrix) -> Matrix:
+    return next(chunks(x, len(x)))
+
+
+def column_summary(x: Array, first: Array) -> tuple[Array, Array]:
+    """Each column's sum and greatest distance from `first`, a row that keeps offsets out of sums."""
+    shifted = x.astype(jnp.float32) - first
+    return shifted.sum(axis=0), jnp.abs(shifted).max(axis=0)
+
+
+def from_summary(first: Array, total: Array, reach: Array, n: int | Array, each: bool) -> Centring:
+    noise = EPS * (jnp.abs(first) + reach)
+    varies = reach > 8 * noise
+    scale = 2 * (reach if each else jnp.where(varies, reach, 0).max())
+    gain = jnp.where(varies, 1 / scale, 0) + jnp.where(jnp.isfinite(total).all(), 0, jnp.nan)
+    return Centring(first, total / n, gain, noise * gain)
+
+
+def centred(x: Array) -> Array:
+    """Inside `jax.jit`: the centred, scaled matrix."""
+    first = x[0].astype(jnp.float32)
+    return from_summary(first, *column_summary(x, first), len(x), each=False)(x)
+
+
+@jax.jit
+def _summarise(x: Array, before: tuple[Array, Array, Array] | None) -> tuple[Array, Array, Array]:
+    first, total, reach = before or (x[0].astype(jnp.float32), 0, 0)
+    more, further = column_summary(x, first)
+    return first, total + more, jnp.maximum(reach, further)
+
+
+def accumulate(step: Callable, pieces: Iterator) -> Any:
+    """Folds `step(piece, state)` over the pieces, with one of them in flight at a time."""
+    state = None
+    for piece in pieces:
+        state = step(piece, jax.block_until_ready(state))
+    return state
+
+
+def fit(x: Matrix, each: bool = False) -> Centring:
+    """One scale for the whole matrix, or with `each` one for every column."""
+    return _finish(*accumulate(_summarise, chunks(x)), np.float32(len(x)), each)
+
+
+_finish = jax.jit(from_summary, static_argnums=4)

@@ -1,0 +1,57 @@
+"""What a metric is: work done once for each layer, and a cheap comparison of the results."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from prh_jax.metrics import inputs
+from prh_jax.metrics.inputs import Matrix
+
+EPS = float(jnp.finfo(jnp.float32).eps)
+Order = Int[Array, " n"]
+
+
+class Job(NamedTuple):
+    """The size of the work, from which a metric picks its algorithm."""
+
+    n: int
+    widths_a: tuple[int, ...]
+    widths_b: tuple[int, ...]
+    repeats: int = 1  # how often each pair is compared
+
+
+class Metric(NamedTuple):
+    """`prepare(x, side)` gives a pytree whose `relabel(order)` stands for `x[order]`.
+
+    `compare` scores two of those, or each of their rows. It is static under `jax.jit`.
+    """
+
+    prepare: Callable[[Matrix, int], Any]
+    compare: Callable[[Any, Any], Array]
+
+
+def dot(x: Array, y: Array) -> Array:
+    """A full float32 product: the defaults of GPUs and TPUs would change neighbours."""
+    return jnp.matmul(x, y, precision="highest")
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+@jax.jit(static_argnums=(0, 3))
+def _compare(compare: Callable, a: Any, b: Any, per_row: bool) -> Array:
+    return compare(a, b) if per_row else compare(a, b).mean()
+
+
+def score_pair(
+    define: Callable[..., Metric], a: Any, b: Any, per_row: bool = False, **options: Any
+) -> Float[Array, "..."]:
+    a, b = inputs.as_matrices({"a": a, "b": b}).values()
+    metric = define(Job(len(a), (a.shape[1],), (b.shape[1],)), **options)
+    score = _compare(metric.compare, metric.prepare(a, 0), metric.prepare(b, 1), per_row)
+    inputs.explain_nan(score, {"a": a}, {"b": b})
+    return score

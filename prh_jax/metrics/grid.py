@@ -1,0 +1,90 @@
+"""One metric for every pair of layers, with each layer prepared once."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from prh_jax import devices
+from prh_jax.metrics import inputs, table
+from prh_jax.metrics.core import Job, Metric
+from prh_jax.metrics.inputs import Matrix
+
+
+def _named(layers: Any, side: str) -> dict[str, Any]:
+    if isinstance(layers, Mapping):
+        named = {f"{side}[{name!r}]": x for name, x in layers.items()}
+    elif isinstance(layers, Sequence) and all(np.ndim(x) > 1 for x in layers[:1]):
+        named = {f"{side}[{i}]": x for i, x in enumerate(layers)}
+    else:
+        named = {side: layers}
+    if not named:
+        raise ValueError(f"{side} has no layers.")
+    return named
+
+
+@jax.jit
+def _stack(prepared: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *prepared)
+
+
+def _prepare(metric: Metric, layers: Sequence[Matrix], side: int) -> tuple[list[Any], np.ndarray]:
+    """Stacks of the layers whose prepared forms have one shape, and each layer's place in them."""
+    groups = collections.defaultdict(dict)
+    for i, x in enumerate(layers):
+        prepared = metric.prepare(x, side)
+        groups[tuple(part.shape for part in jax.tree.leaves(prepared))][i] = prepared
+    places = np.argsort([i for group in groups.values() for i in group])
+    return [_stack(list(groups.pop(shape).values())) for shape in list(groups)], places
+
+
+@jax.jit(static_argnums=0)
+def _score_stacks(compare: Callable, stack_a: Any, stack_b: Any, orders: Array | None) -> Array:
+    """[orders, La, Lb] scores. The devices divide the (order, layer of b) tasks between them."""
+    count = len(jax.tree.leaves(stack_b)[0])
+
+    def column(task: Array) -> Array:
+        b = jax.tree.map(lambda x: x[task % count], stack_b)
+        b = b if orders is None else b.relabel(orders[task // count])
+        return jax.vmap(lambda a: compare(a, b).mean())(stack_a)
+
+    scores = devices.split_map(column, count * (1 if orders is None else len(orders)))
+    return scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1)
+
+
+def score_orders(
+    a: Any, b: Any, metric: str, orders: Callable[[int], Int[Any, "K n"]] | None, **options: Any
+) -> Float[Any, "K La Lb"]:
+    """The grid for each reordering of b's rows in `orders(n)`, or once for the rows as they are."""
+    named_a, named_b = _named(a, "a"), _named(b, "b")
+    matrices = inputs.as_matrices(named_a | named_b)
+    named_a, named_b = ({name: matrices[name] for name in named} for named in (named_a, named_b))
+    layers_a, layers_b = list(named_a.values()), list(named_b.values())
+    n = len(layers_a[0])
+    rows = None if orders is None else orders(n)
+    widths = (tuple(x.shape[1] for x in layers) for layers in (layers_a, layers_b))
+    job = Job(n, *widths, repeats=1 if rows is None else len(rows))
+    definition = table.definition(metric)(job, **options)
+    stacks_a, places_a = _prepare(definition, layers_a, 0)
+    stacks_b, places_b = _prepare(definition, layers_b, 1)
+    blocks = [[_score_stacks(definition.compare, x, y, rows) for y in stacks_b] for x in stacks_a]
+    # Joining on the host spares a compilation for each new set of shapes.
+    join: Any = jnp.block if inputs.is_traced(blocks) else np.block
+    scores = join(blocks)[:, places_a][:, :, places_b]
+    inputs.explain_nan(scores[0], named_a, named_b)
+    return scores
+
+
+def layer_grid(
+    layers_a: Any, layers_b: Any, *, metric: str = "mutual_knn", **options: Any
+) -> Float[Array, "La Lb"]:
+    """The named metric between each of a's layers and each of b's.
+
+    Each side is a list or a dict of [n, d] arrays, whose widths may differ. `options` are the
+    metric's own; "unbiased_cka" and "rbf_cka" are short for those options of "cka".
+    """
+    return jnp.asarray(score_orders(layers_a, layers_b, metric, None, **options)[0])

@@ -1,0 +1,112 @@
+"""Each row's nearest neighbours."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from prh_jax.metrics import inputs
+from prh_jax.metrics.core import Order
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.search import Found, search
+from prh_jax.metrics.space import SIMILARITIES, Space, embed
+
+
+class Neighbours(NamedTuple):
+    indices: Int[Array, "n k"]
+    tied: Bool[Array, " n"]
+    valid: Bool[Array, ""]  # false where traced input would have raised
+
+    def relabel(self, order: Order) -> "Neighbours":
+        new_index = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+        return Neighbours(new_index[self.indices[order]], self.tied[order], self.valid)
+
+
+@jax.jit(static_argnums=3)
+def _unpad(found: Found, labels: Array, finite: Array, n: int) -> Neighbours:
+    indices = found.indices[:n]
+    theirs = labels[indices]
+    enough = ((theirs >= 0) & (theirs != labels[:n, None])).all()
+    return Neighbours(indices, found.tied[:n], finite & enough)
+
+
+def finder(
+    n: int,
+    *,
+    k: int = 10,
+    similarity: str = "cosine",
+    center: bool = False,
+    seed: int = 0,
+    exclude: Any = None,
+) -> Callable[[Matrix, int], tuple[Neighbours, Space]]:
+    """Checks the options of a search, and returns it as a function of the rows and their side."""
+    if similarity not in SIMILARITIES:
+        raise ValueError(f"similarity={similarity!r} is not one of {', '.join(SIMILARITIES)}.")
+    labels = None if exclude is None else inputs.as_codes(exclude, "exclude", n)
+    ruled_out = np.bincount(labels).max() if isinstance(labels, np.ndarray) else 1
+    if not isinstance(k, numbers.Integral) or not 1 <= k <= n - ruled_out:
+        raise ValueError(
+            f"k={k} is impossible; it must be a whole number from 1 to {n - ruled_out}, the "
+            f"number of possible neighbours among {n} rows."
+        )
+
+    def find(x: Matrix, side: int) -> tuple[Neighbours, Space]:
+        if isinstance(x, np.ndarray) and x.dtype.itemsize > 4:
+            with np.errstate(all="ignore"):
+                x = x.astype(np.float32)
+        space = embed(x, labels, similarity, bool(center))
+        salt = 2 * seed + side
+        salt = salt.astype(np.uint32) if isinstance(salt, Array) else np.uint32(int(salt) % 2**32)
+        found = search(space, salt, int(k), similarity != "dot")
+        return _unpad(found, space.labels, space.finite, n), space
+
+    return find
+
+
+def _find(x: Any, **options: Any) -> Neighbours:
+    (x,) = inputs.as_matrices({"x": x}).values()
+    found, _ = finder(len(x), **options)(x, 0)
+    if not inputs.is_traced(found) and not found.valid:
+        inputs.require_finite({"x": x})
+    return found
+
+
+def nearest_neighbors(
+    x: Float[Any, "n d"],
+    *,
+    k: int = 10,
+    similarity: str = "cosine",
+    center: bool = False,
+    seed: int = 0,
+    exclude: Any = None,
+) -> Int[Array, "n k"]:
+    """The exact k nearest other rows of each row, nearest first.
+
+    Args:
+        x: One sample a row.
+        k: How many neighbours.
+        similarity: "cosine", "dot" or "euclidean".
+        center: Whether to subtract the mean row first.
+        seed: Fixes the order of rows that are tied to rounding, which differs between queries.
+        exclude: A label for each row; its neighbours never share it.
+
+    Non-finite input raises `ValueError`, or gives -1 throughout when traced.
+
+    >>> nearest_neighbors([[0.0], [1.0], [3.0]], k=1, similarity="euclidean").tolist()
+    [[1], [0], [1]]
+    """
+    found = _find(x, k=k, similarity=similarity, center=center, seed=seed, exclude=exclude)
+    return jnp.where(found.valid, found.indices, -1)
+
+
+def tied_share(x: Float[Any, "n d"], **options: Any) -> Float[Array, ""]:
+    """The share of rows whose k-th place is tied to rounding, and so was drawn by lot.
+
+    It takes the options of `nearest_neighbors`.
+    """
+    found = _find(x, **options)
+    return jnp.where(found.valid, found.tied.mean(), jnp.nan)

@@ -1,0 +1,122 @@
+"""CKA with a Gaussian kernel, in row blocks."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from prh_jax import devices
+from prh_jax.metrics import centring, kernels
+from prh_jax.metrics.core import EPS, Job, Metric, Order, dot
+from prh_jax.metrics.inputs import Matrix
+
+_MEDIAN_ROWS = 1024
+
+
+class Implicit(NamedTuple):
+    """What is needed to compute any rows of a centred kernel."""
+
+    points: Float[Array, "n d"]  # in units of sigma
+    terms: Float[Array, " n"]
+    diagonal: Float[Array, ""]  # 0 for the unbiased estimator, which leaves it out; else 1
+    norm: Float[Array, ""]
+
+    def relabel(self, order: Order) -> "Implicit":
+        return self._replace(points=self.points[order], terms=self.terms[order])
+
+
+def _squared_distances(x: Array, y: Array) -> Array:
+    lengths = jnp.square(x).sum(axis=1)[:, None] + jnp.square(y).sum(axis=1)
+    squares = lengths - 2 * dot(x, y.T)
+    return jnp.where(squares > 8 * EPS * lengths, squares, 0)
+
+
+def _median(values: Array) -> Array:
+    """The median of the positive values. Bisection on their bits is far quicker than a sort."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.int32)
+    zeros = (bits == 0).sum()
+    count = bits.size - zeros
+    ranks = zeros + jnp.stack([(count - 1) // 2, count // 2])
+
+    def refine(bit: Array, low: Array) -> Array:
+        trial = low | 1 << (30 - bit).astype(jnp.int32)
+        return jnp.where((bits.ravel() < trial[:, None]).sum(axis=1) <= ranks, trial, low)
+
+    middle = jax.lax.fori_loop(0, 31, refine, jnp.zeros(2, jnp.int32))
+    return jax.lax.bitcast_convert_type(middle, jnp.float32).mean()
+
+
+def _in_sigmas(x: Array, sigma: Array | None) -> Array:
+    first = x[0].astype(jnp.float32)
+    centre = centring.from_summary(first, *centring.column_summary(x, first), len(x), each=False)
+    points = centre(x)
+    if sigma is not None:
+        return points / (sigma * centre.gain.max())
+    sample = points[np.random.default_rng(0).permutation(len(x))[:_MEDIAN_ROWS]]
+    distinct = ~jnp.eye(len(sample), dtype=bool)
+    return points / _median(jnp.sqrt(_squared_distances(sample, sample)) * distinct)
+
+
+def _kernel_rows(points: Array, rows: Array) -> Array:
+    """The kernel less one, which centring ignores and which stays accurate for a wide sigma."""
+    own = rows[:, None] == jnp.arange(len(points))
+    return jnp.expm1(jnp.where(own, 0, -_squared_distances(points[rows], points) / 2))
+
+
+def _blocks(n: int) -> tuple[int, int]:
+    """The number of blocks and their rows: about 16 MB each."""
+    count = max(math.ceil(n / max(2**22 // n, 64)), devices.device_count())
+    return count, -(-n // count)
+
+
+def _inner_product(a: Implicit, b: Implicit) -> Array:
+    n = len(a.points)
+    count, size = _blocks(n)
+
+    def block(i: Array) -> Array:
+        places = i * size + jnp.arange(size)
+        rows = jnp.minimum(places, n - 1)
+        weight = jnp.where(rows[:, None] == jnp.arange(n), a.diagonal, 1)
+        k, l = (_kernel_rows(x.points, rows) - x.terms[rows, None] - x.terms for x in (a, b))  # noqa: E741
+        return jnp.where(places < n, (k * l * weight).sum(axis=1), 0).sum()
+
+    return devices.split_sum(block, count)
+
+
+@jax.jit(static_argnums=2)
+def _prepare_implicit(x: Array, sigma: Array | None, unbiased: bool) -> Implicit:
+    points, n = _in_sigmas(x, sigma), len(x)
+    count, size = _blocks(n)
+
+    def row_sums(i: Array) -> Array:
+        return _kernel_rows(points, jnp.minimum(i * size + jnp.arange(size), n - 1)).sum(axis=1)
+
+    sums = devices.split_map(row_sums, count).ravel()[:n]
+    terms = kernels.centring_terms(sums, jnp.zeros(n, jnp.float32), unbiased)
+    kernel = Implicit(points, terms, jnp.float32(not unbiased), jnp.float32(1))
+    norm = jnp.sqrt(_inner_product(kernel, kernel))
+    return kernel._replace(norm=jnp.where(jnp.isfinite(points).all(), norm, jnp.nan))
+
+
+def _compare(a: Implicit, b: Implicit) -> Array:
+    return _inner_product(a, b) / a.norm / b.norm
+
+
+@jax.jit(static_argnums=2)
+def _prepare_gram(x: Array, sigma: Array | None, unbiased: bool) -> kernels.Gram:
+    return kernels.centred_gram(_kernel_rows(_in_sigmas(x, sigma), jnp.arange(len(x))), unbiased)
+
+
+def define(job: Job, unbiased: bool, sigma: float | None) -> Metric:
+    if sigma is not None and not isinstance(sigma, jax.core.Tracer) and not 0 < sigma < math.inf:
+        raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
+    layers = len(job.widths_a + job.widths_b)
+    stored = (job.repeats > 1 or layers > 2) and kernels.grams_fit(job.n, layers)
+
+    def prepare(x: Matrix, side: int) -> kernels.Gram | Implicit:
+        return (_prepare_gram if stored else _prepare_implicit)(centring.whole(x), sigma, unbiased)
+
+    return Metric(prepare, kernels.compare_grams if stored else _compare)

@@ -1,0 +1,79 @@
+"""CKNNA: CKA restricted to shared neighbours, computed on the [n, k] lists."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from prh_jax.metrics.core import Job, Metric, Order, score_pair
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.kernels import unbiased_hsic
+from prh_jax.metrics.knn import contains, lists_back
+from prh_jax.metrics.neighbours import Neighbours, finder
+from prh_jax.metrics.space import Space
+
+
+class SparseKernel(NamedTuple):
+    neighbours: Neighbours
+    values: Float[Array, "n k"]
+    returned: Bool[Array, "n k"]  # whether the neighbour lists this row too
+    scale: Float[Array, ""]  # 1 / sqrt(s(K, K))
+
+    def relabel(self, order: Order) -> "SparseKernel":
+        neighbours = self.neighbours.relabel(order)
+        return SparseKernel(neighbours, self.values[order], self.returned[order], self.scale)
+
+
+def _hsic(a: SparseKernel, b: SparseKernel) -> Array:
+    lists_a, lists_b = a.neighbours.indices, b.neighbours.indices
+    k = jnp.where(contains(lists_b, lists_a), a.values, 0)
+    l_rows = jnp.where(contains(lists_a, lists_b), b.values, 0).sum(axis=1)
+
+    def gather_transposed(total: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + (lists_a == slot[0][:, None]) * slot[1][:, None], None
+
+    # Similarity is symmetric, so L[j, i] is L[i, j] wherever both sides return the neighbour.
+    slots = (lists_b.T, (b.values * b.returned).T)
+    l_transposed = jax.lax.scan(gather_transposed, jnp.zeros_like(k), slots)[0] * a.returned
+    product = (k * l_rows[lists_a]).sum()
+    return unbiased_hsic((k * l_transposed).sum(), product, k.sum(), l_rows.sum(), len(k))
+
+
+@jax.jit
+def _weigh(found: Neighbours, space: Space) -> SparseKernel:
+    n, k = found.indices.shape
+    points = space.points[:n] + space.origin
+    values = jax.lax.map(lambda slot: (points * points[slot]).sum(axis=1), found.indices.T).T
+    kernel = SparseKernel(found, values, lists_back(found.indices, found.indices), jnp.float32(1))
+    own = _hsic(kernel, kernel)
+    # Lists drawn by lot leave s(K, K) as noise about zero, of order k times a squared value.
+    # Dividing by that would make a large score out of nothing.
+    floor = found.tied.mean() * 8 * k * jnp.square(values).mean()
+    return kernel._replace(scale=jnp.where(own > floor, jax.lax.rsqrt(own), 0))
+
+
+def _compare(a: SparseKernel, b: SparseKernel) -> Array:
+    valid = a.neighbours.valid & b.neighbours.valid
+    return jnp.where(valid, _hsic(a, b) * a.scale * b.scale, jnp.nan)
+
+
+def define(job: Job, **options: Any) -> Metric:
+    if job.n < 4 or options.get("k") == 1:
+        raise ValueError("CKNNA needs at least 4 rows and k of at least 2.")
+    find = finder(job.n, **options)
+
+    def prepare(x: Matrix, side: int) -> SparseKernel:
+        return _weigh(*find(x, side))
+
+    return Metric(prepare, _compare)
+
+
+def cknna(a: Any, b: Any, **options: Any) -> Float[Array, ""]:
+    """Centred kernel nearest-neighbour alignment (Huh et al., 2024).
+
+    s(K, L) / sqrt(s(K, K) s(L, L)), where s is the unbiased HSIC of the similarity matrices after
+    zeroing each entry that is not among its row's k nearest in both. It takes the options of
+    `nearest_neighbors`; under "euclidean" the entries are inner products of the centred rows.
+    """
+    return score_pair(define, a, b, **options)

@@ -1,0 +1,1 @@
+"""One loop for every model, the objectives, and checkpoints."""

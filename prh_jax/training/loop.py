@@ -1,0 +1,159 @@
+"""The one training loop: resumable, pre-emptible, and the same on any number of devices."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+from etils import epath
+from jax.sharding import PartitionSpec as P
+from jaxtyping import PyTree
+
+from prh_jax import devices, files, preemption
+from prh_jax.config import Train
+from prh_jax.errors import Preempted, require
+from prh_jax.training import progress
+from prh_jax.training.checkpoints import Checkpoints
+from prh_jax.training.step import Objective, Recipe, State, advance, evaluate, initialise
+
+_BATCHES = P(None, devices.AXIS)
+# A loss this many times the untrained network's has diverged, though it may never overflow.
+_DIVERGED = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A model to train.
+
+    Attributes:
+        keys: What tells it from the run's other models: `model`, `seed`, and perhaps more.
+        model: The network, in float32.
+        objective: Its loss.
+        draw: Makes a training batch from a generator that the seed and the step determine.
+        held_out: Evaluation batches, each shaped like a training batch.
+        snapshots: Steps whose checkpoints are kept, besides the first and the last.
+    """
+
+    keys: Mapping[str, Any]
+    model: nn.Module
+    objective: Objective
+    draw: Callable[[np.random.Generator], PyTree]
+    held_out: list[PyTree]
+    snapshots: Collection[int] = ()
+
+    @property
+    def name(self) -> str:
+        rest = (f"{key}{value}" for key, value in self.keys.items() if key != "model")
+        return "-".join([self.keys["model"], *rest])
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    keys: Mapping[str, Any]
+    model: nn.Module
+    history: pd.DataFrame
+    folder: epath.Path
+
+    def params(self, step: int | None = None) -> PyTree:
+        """The parameters at a snapshot, or at the end."""
+        with Checkpoints(self.folder) as checkpoints:
+            return checkpoints.restore(checkpoints.steps()[-1] if step is None else step)["params"]
+
+
+def stack(batches: list[PyTree]) -> PyTree:
+    """Batches as [count, batch, ...] on the mesh, each divided between the devices."""
+    return devices.put(jax.tree.map(lambda *parts: np.stack(parts), *batches), _BATCHES)
+
+
+def steps_per_call() -> int:
+    """Enough to hide dispatch, and few enough that SIGTERM is answered within seconds."""
+    return 10 if jax.default_backend() == "cpu" else 50
+
+
+def _history(task: Task, losses: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    steps = np.flatnonzero(~np.isnan(losses["eval_loss"]))
+    since_last = [part.mean() for part in np.split(losses["train_loss"], steps[1:-1])]
+    columns = {"train_loss": [np.nan, *since_last], "eval_loss": losses["eval_loss"][steps]}
+    return pd.DataFrame({**task.keys, "step": steps, **columns})
+
+
+def _write_card(task: Task, folder: epath.Path) -> None:
+    fields = {field.name for field in dataclasses.fields(task.model)} - {"parent", "name"}
+    module = {name: getattr(task.model, name) for name in sorted(fields)}
+    card = {"keys": dict(task.keys), "class": type(task.model).__name__, "module": module}
+    files.write_json(folder / "model.json", card)
+
+
+def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path) -> dict:
+    """Trains from the last whole checkpoint, and returns the losses of every step."""
+    saved = checkpoints.restore(checkpoints.steps()[-1]) if checkpoints.steps() else None
+    step = checkpoints.steps()[-1] if saved else 0
+    if saved and step == train.steps:
+        return saved["losses"]
+
+    recipe = Recipe.of(task.model, task.objective, train)
+    # Models of different kinds never share a seed's draws, which would align them from the start.
+    stream = [task.keys["seed"], zlib.crc32(task.keys["model"].encode())]
+    key = np.random.SeedSequence(stream).generate_state(2)
+    state, held_out = initialise(recipe, key), stack(task.held_out)
+    if saved:
+        moments = jax.tree.unflatten(jax.tree.structure(state.optimiser), saved["optimiser"])
+        state, losses = devices.put(State(saved["params"], moments), P()), saved["losses"]
+    else:
+        losses = {"train_loss": np.zeros(train.steps), "eval_loss": np.full(train.steps + 1, np.nan)}
+        losses["eval_loss"][0] = evaluate(recipe, state.params, held_out)
+
+    def save() -> None:
+        moments = jax.tree.leaves(state.optimiser)
+        checkpoints.save(step, {"params": state.params, "optimiser": moments, "losses": losses})
+
+    def every(period: int) -> set[int]:
+        return {*range(0, train.steps, period), *task.snapshots, train.steps}
+
+    evaluations, saves, slots = every(train.eval_every), every(train.checkpoint_every), steps_per_call()
+    stops = sorted(stop for stop in evaluations | saves | every(slots) if stop > step)
+
+    def batches(start: int, stop: int) -> PyTree:
+        drawn = [task.draw(np.random.default_rng([*stream, i])) for i in range(start, stop)]
+        return stack(drawn + drawn[:1] * (slots - len(drawn)))
+
+    if not saved:
+        save()
+    coming = batches(step, stops[0])
+    with progress.display(events, step, train.steps) as show:
+        for stop, following in zip(stops, [*stops[1:], None], strict=True):
+            state, new = advance(recipe, state, coming, np.int32(stop - step))
+            # The host draws the next batches while the devices work on these.
+            coming = following and batches(stop, following)
+            recent = losses["train_loss"][step:stop] = np.asarray(new)[: stop - step]
+            step, measured = stop, {"train_loss": float(recent.mean())}
+            stopping = preemption.requested()
+            if step in evaluations:
+                measured["eval_loss"] = float(evaluate(recipe, state.params, held_out))
+                losses["eval_loss"][step] = measured["eval_loss"]
+            worst = np.max(list(measured.values()))
+            require(
+                np.isfinite(worst) and recent.mean() <= _DIVERGED * max(losses["eval_loss"][0], 1),
+                f"{task.name} diverged by step {step} (loss {worst:.3g}); its earlier checkpoints "
+                f"are kept. Lower train.learning_rate={train.learning_rate}, in a new --workdir.",
+            )
+            show(step, **measured)
+            if step in saves or stopping:
+                save()
+            if stopping:
+                raise Preempted
+    return losses
+
+
+def fit(task: Task, train: Train, workdir: epath.Path) -> Trained:
+    """Trains the task's model, or finishes training it, under `workdir/checkpoints`."""
+    folder = workdir / "checkpoints" / task.name
+    devices.from_leader(lambda: _write_card(task, folder))
+    with preemption.deferred(), Checkpoints(folder, keep={0, *task.snapshots}) as checkpoints:
+        losses = _run(task, train, checkpoints, workdir / "tensorboard" / task.name)
+    preemption.check()
+    return Trained(task.keys, task.model, _history(task, losses), folder)

@@ -1,0 +1,21 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# One compilation cache for the suite and the programs it starts, apart from the user's own.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/prh_jax-test-cache")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("PRH_TEST_DATA"):
+        pytest.skip("PRH_TEST_DATA does not name the folder of real MNIST digits and HMDB51 clips")
+    return Path(os.environ["PRH_TEST_DATA"])
