@@ -233,7 +233,8 @@ GROUPS = np.repeat(list("abcde"), [30, 40, 50, 55, 65])
 def test_cross_validation_matches_a_scikit_learn_pipeline(groups):
     # Group "e" is far from the rest, so statistics that leaked from it would change the fit.
     x = (X + 5 * (GROUPS == "e")[:, None]) * np.logspace(-4, 4, 12) + 10
-    result = cross_validate(x, LABELS, groups=groups, c=0.01, seed=3)
+    # Both sides solve tightly, so that every prediction can be compared.
+    result = cross_validate(x, LABELS, groups=groups, c=0.01, seed=3, tolerance=1e-6)
     folds = (KFold if groups is None else GroupKFold)(5, shuffle=True, random_state=3)
     probe = make_pipeline(StandardScaler(), LinearSVC(C=0.01, dual=False, tol=1e-8))
     for ours, model in [(result.accuracy, probe), (result.majority, DummyClassifier())]:
