@@ -1,0 +1,24 @@
+"""Intervals over seeds."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+
+def mean_interval(values: Any) -> tuple[float, float, float]:
+    """The mean, and the ends of Student's 95% interval, which are NaN for a single value."""
+    values = np.asarray(values, float)
+    count, mean = len(values), values.mean()
+    margin = (
+        stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / count**0.5 if count > 1 else np.nan
+    )
+    return mean, mean - margin, mean + margin
+
+
+def over_seeds(table: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
+    """`mean`, `low` and `high` for the rows that share `keys`, which must be one for each seed."""
+    groups = table.groupby(keys, sort=False, dropna=False)[value]
+    rows = [(*key, *mean_interval(values)) for key, values in groups]
+    return pd.DataFrame(rows, columns=[*keys, "mean", "low", "high"])
