@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from typing import Any
 
 from etils import epath
@@ -15,7 +16,7 @@ def write(path: epath.PathLike, content: bytes | str) -> None:
     """Writes a file so that a reader sees the old content or the new, never a part."""
     path = epath.Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
+    partial = path.parent / f".{path.name}.{uuid.uuid4().hex}.partial"
     partial.write_bytes(content.encode() if isinstance(content, str) else content)
     partial.replace(path)
 

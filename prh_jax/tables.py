@@ -39,7 +39,6 @@ def loads(text: str) -> pd.DataFrame:
         keep_default_na=False,
         na_values=[""],
         dtype=dict.fromkeys(_TEXT_COLUMNS, str),
-        float_precision="round_trip",
     )
     return _map_text(table, _unescape)
 

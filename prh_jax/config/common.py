@@ -1,7 +1,4 @@
-"""Settings that several studies share, and the checks on a field's value.
-
-`config_flags` needs dataclasses that are not frozen and annotations that are not postponed.
-"""
+"""Settings that several studies share, and the checks on a field's value."""
 
 import dataclasses
 import math
@@ -80,7 +77,7 @@ class Train:
     weight_decay: float = setting(0.05, least=0)
     clip_norm: float = setting(1.0, above=0)
     dtype: str = setting("auto", among=("auto", "float32", "bfloat16"))
-    eval_every: int = setting(250, least=1)
+    eval_every: int = setting(500, least=1)
     checkpoint_every: int = setting(1000, least=1)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from prh_jax.config.common import TrainingConfig, setting
+from prh_jax.config.common import Analysis, Train, TrainingConfig, setting
 from prh_jax.errors import require
 
 
@@ -43,14 +43,41 @@ class TemporalConfig(TrainingConfig):
         "temperature",
     )
 
+    train: Train = dataclasses.field(
+        default_factory=lambda: Train(
+            steps=700, batch_size=64, learning_rate=2e-3, eval_every=100, checkpoint_every=200
+        )
+    )
     data: VideoData = dataclasses.field(default_factory=VideoData)
     model: ConvModel = dataclasses.field(default_factory=ConvModel)
     dts: tuple[float, ...] = setting((1.0, 4.0, 19.0), above=0)
     frames_per_clip: int = setting(4, least=2)
     same_clip_negatives: bool = True
     temperature: float = setting(0.1, above=0)
-    gallery_clips: int = setting(200, least=2)
-    gallery_frames: int = setting(10, least=1)
+    gallery_clips: int = setting(100, least=2)
+    gallery_frames: int = setting(20, least=1)
+
+    @classmethod
+    def smoke(cls, data: VideoData, dts: tuple[float, ...]) -> "TemporalConfig":
+        return cls(
+            data=data,
+            dts=dts,
+            model=ConvModel(channels=(4, 8, 8), latent=32),
+            train=Train(steps=20, batch_size=16, eval_every=10, checkpoint_every=10),
+            analysis=Analysis(permutations=19, subsamples=3),
+            gallery_clips=16,
+            gallery_frames=8,
+        )
+
+    @classmethod
+    def paper(cls, data: VideoData, dts: tuple[float, ...]) -> "TemporalConfig":
+        return cls(
+            data=data,
+            dts=dts,
+            model=ConvModel(channels=(32, 64, 128, 256)),
+            train=Train(steps=3000, batch_size=256, learning_rate=1e-3, eval_every=300),
+            num_seeds=3,
+        )
 
     @property
     def dt_unit(self) -> str:

@@ -75,7 +75,9 @@ def permuted_scores(
 ) -> Float[np.ndarray, "count+1 La Lb"]:
     if metric in table.KNN:
         options["seed"] = seed
-    scores = grid.score_orders(a, b, metric, lambda n: draw(n, count, groups, blocks, seed), **options)
+    scores = grid.score_orders(
+        a, b, metric, lambda n: draw(n, count, groups, blocks, seed), **options
+    )
     return np.asarray(scores, np.float64)
 
 

@@ -19,7 +19,7 @@ _QR_ROWS = 2**13
 
 class Subspace(NamedTuple):
     basis: Float[Array, "n r"]  # orthonormal columns; zero past the rank
-    loadings: Float[Array, "r d"]  # the features in that basis
+    loadings: Float[Array, "r d"] | None  # the features in that basis, which PWCCA weighs by
     rank: Int[Array, ""]
 
     def relabel(self, order: Order) -> "Subspace":
@@ -58,7 +58,7 @@ def _project(x: Array, centre: Centring, whiten: Array) -> Array:
 
 
 @jax.jit
-def _assemble(pieces: list[Array], loadings: Array, kept: Array) -> Subspace:
+def _assemble(pieces: list[Array], loadings: Array | None, kept: Array) -> Subspace:
     # Dividing by small singular values magnified the rounding, so orthonormalise once more.
     basis = jnp.concatenate(pieces)
     basis = basis - basis.mean(axis=0)
@@ -67,7 +67,8 @@ def _assemble(pieces: list[Array], loadings: Array, kept: Array) -> Subspace:
     return Subspace(dot(basis, inverse.T), loadings, kept.sum())
 
 
-def _subspace(x: Matrix, dim: int, standardize: bool) -> Subspace:
+def _subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = False) -> Subspace:
+    x = x if weighted else centring.widened(x)
     centre = centring.fit(x, each=standardize)
     triangle = centring.accumulate(
         lambda piece, triangle: _extend_triangle(piece, triangle, centre),
@@ -76,7 +77,7 @@ def _subspace(x: Matrix, dim: int, standardize: bool) -> Subspace:
     dim = min(dim, *x.shape)
     whiten, loadings, kept = _directions(triangle, centre, float(len(x)), dim, standardize)
     pieces = [jax.block_until_ready(_project(p, centre, whiten)) for p in centring.chunks(x)]
-    return _assemble(pieces, loadings, kept)
+    return _assemble(pieces, loadings if weighted else None, kept)
 
 
 def _warn_if_saturated(name: str, job: Job, dim: int) -> None:
@@ -98,6 +99,7 @@ def _mean_correlation(a: Subspace, b: Subspace) -> Array:
 
 
 def _weighted_correlation(a: Subspace, b: Subspace) -> Array:
+    assert a.loadings is not None
     rank = jnp.minimum(a.rank, b.rank)
     cross = jnp.where(rank > 0, cross_product(a.basis, b.basis), 0)
     variates, correlations, _ = jnp.linalg.svd(cross, full_matrices=False)
@@ -115,7 +117,7 @@ def define_svcca(job: Job, *, dim: int = 10, standardize: bool = False) -> Metri
 
 def define_pwcca(job: Job) -> Metric:
     _warn_if_saturated("PWCCA", job, max(job.widths_a + job.widths_b))
-    return Metric(lambda x, _: _subspace(x, x.shape[1], False), _weighted_correlation)
+    return Metric(lambda x, _: _subspace(x, x.shape[1], weighted=True), _weighted_correlation)
 
 
 def svcca(a: Any, b: Any, *, dim: int = 10, standardize: bool = False) -> Float[Array, ""]:
@@ -137,4 +139,4 @@ def pwcca(a: Any, b: Any) -> Float[Array, ""]:
 def numerical_rank(x: Any, *, dim: int = 10) -> Int[Array, ""]:
     """How many of the top `dim` directions of the centred features stand above rounding."""
     (x,) = inputs.as_matrices({"x": x}).values()
-    return _subspace(x, dim, False).rank
+    return _subspace(x, dim).rank

@@ -1,6 +1,5 @@
 """Centring and scaling that survive any magnitude, in chunks so that no input is copied whole."""
 
-
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from prh_jax.metrics.core import EPS
+from prh_jax.metrics.core import EPS, padded, usual_width
 from prh_jax.metrics.inputs import Matrix
 
 _CHUNK_ROWS = 2**15
@@ -44,6 +43,11 @@ def chunks(x: Matrix, rows: int = _CHUNK_ROWS) -> Iterator[Matrix]:
 
 def whole(x: Matrix) -> Matrix:
     return next(chunks(x, len(x)))
+
+
+def widened(x: Matrix) -> Matrix:
+    """A small layer at a usual width. For a large one the copy would cost more than compiling."""
+    return padded(whole(x), len(x), usual_width(x.shape[1])) if x.size <= 2**21 else x
 
 
 def column_summary(x: Array, first: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax.metrics import inputs
@@ -40,6 +41,23 @@ def dot(x: Array, y: Array) -> Array:
 
 def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
+
+
+def usual_width(width: int) -> int:
+    """Zero columns change no distance, and layers padded to a few widths share their programs."""
+    return round_up(width, 64 if width <= 256 else 128)
+
+
+def padded(x: Matrix, rows: int, columns: int) -> Matrix:
+    """`x` in float32, with zeros below and to the right. A host array needs no compilation."""
+    if isinstance(x, jax.Array):
+        return jnp.pad(x.astype(jnp.float32), ((0, rows - len(x)), (0, columns - x.shape[1])))
+    if x.shape == (rows, columns) and x.dtype == np.float32:
+        return x
+    result = np.zeros((rows, columns), np.float32)
+    with np.errstate(all="ignore"):
+        result[: len(x), : x.shape[1]] = x
+    return result
 
 
 @jax.jit(static_argnums=(0, 3))

@@ -27,19 +27,19 @@ def _named(layers: Any, side: str) -> dict[str, Any]:
     return named
 
 
-@jax.jit
-def _stack(prepared: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: jnp.stack(parts), *prepared)
+def _stack(*parts: Array) -> Any:
+    on_host = jax.default_backend() == "cpu" and not inputs.is_traced(parts)
+    return np.stack(parts) if on_host else jnp.stack(parts)
 
 
 def _prepare(metric: Metric, layers: Sequence[Matrix], side: int) -> tuple[list[Any], np.ndarray]:
     """Stacks of the layers whose prepared forms have one shape, and each layer's place in them."""
-    groups = collections.defaultdict(dict)
+    groups: dict[tuple, dict[int, Any]] = collections.defaultdict(dict)
     for i, x in enumerate(layers):
         prepared = metric.prepare(x, side)
         groups[tuple(part.shape for part in jax.tree.leaves(prepared))][i] = prepared
     places = np.argsort([i for group in groups.values() for i in group])
-    return [_stack(list(groups.pop(shape).values())) for shape in list(groups)], places
+    return [jax.tree.map(_stack, *groups.pop(shape).values()) for shape in list(groups)], places
 
 
 @jax.jit(static_argnums=0)

@@ -29,7 +29,8 @@ def lists_back(a: Lists, b: Lists) -> Bool[Array, "n k"]:
     return jax.lax.map(lambda slot: (b[slot] == rows).any(axis=1), a.T).T
 
 
-def _overlap(a: Lists, b: Lists) -> Array:
+@jax.jit
+def overlap(a: Lists, b: Lists) -> Array:
     return contains(b, a).sum(axis=1) / a.shape[1]
 
 
@@ -71,7 +72,7 @@ def _definition(per_row: Callable[[Lists, Lists], Array]) -> Callable[..., Metri
     return define
 
 
-define_mutual = _definition(_overlap)
+define_mutual = _definition(overlap)
 define_cycle = _definition(_cycle)
 define_lcs = _definition(_common_subsequence)
 define_edit_distance = _definition(_edit_similarity)

@@ -47,9 +47,7 @@ def _moments(a: Factor, b: Factor) -> Moments:
     cross = cross_product(a.rows, b.rows)
     if a.diagonal is None or b.diagonal is None:
         return Moments(cross, None)
-    return Moments(
-        cross, jnp.stack([a.diagonal * b.diagonal, a.diagonal, b.diagonal]).sum(axis=1)
-    )
+    return Moments(cross, jnp.stack([a.diagonal * b.diagonal, a.diagonal, b.diagonal]).sum(axis=1))
 
 
 def _hsic(moments: Moments, n: Any) -> Array:
@@ -97,8 +95,14 @@ def wants_grams(job: Job) -> bool:
 
 def define_cka(job: Job, unbiased: bool) -> Metric:
     if wants_grams(job):
-        return Metric(lambda x, _: _prepare_gram(centring.whole(x), unbiased), kernels.compare_grams)
-    return Metric(lambda x, _: _prepare_factor(centring.whole(x), unbiased), _compare_factors)
+        return Metric(
+            lambda x, _: _prepare_gram(centring.whole(x), unbiased), kernels.compare_grams
+        )
+
+    def prepare(x: Matrix, side: int) -> Factor:
+        return _prepare_factor(centring.whole(centring.widened(x)), unbiased)
+
+    return Metric(prepare, _compare_factors)
 
 
 @jax.jit(static_argnums=3)

@@ -26,12 +26,9 @@ class Neighbours(NamedTuple):
         return Neighbours(new_index[self.indices[order]], self.tied[order], self.valid)
 
 
-@jax.jit(static_argnums=3)
-def _unpad(found: Found, labels: Array, finite: Array, n: int) -> Neighbours:
-    indices = found.indices[:n]
-    theirs = labels[indices]
-    enough = ((theirs >= 0) & (theirs != labels[:n, None])).all()
-    return Neighbours(indices, found.tied[:n], finite & enough)
+@jax.jit(static_argnums=1)
+def _unpad(found: Found, n: int) -> Neighbours:
+    return Neighbours(found.indices[:n], found.tied[:n], found.settled[:n].all())
 
 
 def finder(
@@ -55,14 +52,11 @@ def finder(
         )
 
     def find(x: Matrix, side: int) -> tuple[Neighbours, Space]:
-        if isinstance(x, np.ndarray) and x.dtype.itemsize > 4:
-            with np.errstate(all="ignore"):
-                x = x.astype(np.float32)
         space = embed(x, labels, similarity, bool(center))
         salt = 2 * seed + side
         salt = salt.astype(np.uint32) if isinstance(salt, Array) else np.uint32(int(salt) % 2**32)
         found = search(space, salt, int(k), similarity != "dot")
-        return _unpad(found, space.labels, space.finite, n), space
+        return _unpad(found, n), space
 
     return find
 

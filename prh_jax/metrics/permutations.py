@@ -10,7 +10,7 @@ from prh_jax.metrics import inputs
 
 def _members(blocks: Any, n: int) -> Int[np.ndarray, "blocks size"]:
     if blocks is None:
-        return np.arange(n)[:, None]
+        return np.arange(n, dtype=np.int32)[:, None]
     codes = np.asarray(inputs.as_codes(blocks, "blocks", n))
     sizes = np.bincount(codes)
     if sizes.min() != sizes.max():
@@ -30,8 +30,10 @@ def draw(n: int, count: int, groups: Any, blocks: Any, seed: int) -> Int[np.ndar
     group = codes[members[:, 0]]
     if np.bincount(group).max() < 2:
         raise ValueError("groups and blocks leave nothing to permute; no two can swap places.")
-    lots = np.random.default_rng(seed).random((count, len(group)))
-    home, shuffled = np.argsort(group, kind="stable"), np.argsort(group + lots / 2, axis=1)
-    orders = np.tile(np.arange(n, dtype=np.int32), (count + 1, 1))
-    orders[1:, members[home]] = members[shuffled]
+    rng, orders = np.random.default_rng(seed), np.tile(np.arange(n, dtype=np.int32), (count + 1, 1))
+    for peers in np.split(
+        members[np.argsort(group, kind="stable")], np.bincount(group).cumsum()[:-1]
+    ):
+        places = np.tile(np.arange(len(peers), dtype=np.int32), (count, 1))
+        orders[1:, peers] = peers[rng.permuted(places, axis=1, out=places)]
     return orders

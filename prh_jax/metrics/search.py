@@ -24,7 +24,7 @@ _COPY_ROUNDINGS = 16
 class Found(NamedTuple):
     indices: Int[Array, "n k"]
     tied: Bool[Array, " n"]  # at the k-th place, to rounding
-    settled: Bool[Array, " n"]
+    settled: Bool[Array, " n"]  # in the end, false only where the row has no k neighbours
 
 
 def _mix(h: Array) -> Array:
@@ -111,7 +111,7 @@ def _by_products(
         beyond = -ceiling
     kth = distance[:, k - 1 : k]
     settled = beyond > (kth + _tolerance(space, rows, kth, metric))[:, 0]
-    return Found(ranked[:, :k], run[:, k - 1] == run[:, k], settled | (space.labels[rows] < 0))
+    return Found(ranked[:, :k], run[:, k - 1] == run[:, k], settled)
 
 
 def _by_distances(space: Space, rows: Array, salt: Array, k: int, metric: bool) -> Found:
@@ -124,7 +124,7 @@ def _by_distances(space: Space, rows: Array, salt: Array, k: int, metric: bool) 
     distance = jnp.take_along_axis(distance, chosen, axis=1)
     # The winners of one draw would be ordered by chance under the same lots, but not evenly.
     ranked, _, _ = _rank(space, rows, chosen, distance, ~salt, metric)
-    return Found(ranked, contends.sum(axis=1) > k, jnp.ones(len(rows), bool))
+    return Found(ranked, contends.sum(axis=1) > k, jnp.isfinite(kth[:, 0]))
 
 
 def _flatten(blocks: Found) -> Found:
@@ -149,16 +149,24 @@ def search(space: Space, salt: Array, k: int, metric: bool) -> Found:
     found = _flatten(devices.split_map(first_pass, -(-size // block)))
     found = jax.tree.map(lambda x: x[:size], found)
 
-    shape = (devices.device_count(), min(block, 16 if on_cpu else 512))
+    shape = (
+        devices.device_count(),
+        max(1, min(size // devices.device_count(), 16 if on_cpu else 512)),
+    )
     step = math.prod(shape)
-    (doubtful,) = jnp.nonzero(~found.settled, size=size + step, fill_value=size)
+    found = found._replace(settled=found.settled & space.finite)
 
-    def second_pass(i: Array, found: Found) -> Found:
-        rows = jax.lax.dynamic_slice_in_dim(doubtful, i * step, step)
-        shares = jnp.minimum(rows, size - 1).reshape(shape)
+    def second_pass(carry: tuple[Array, Found]) -> tuple[Array, Found]:
+        doubtful, found = carry
+        # Places past the last doubtful row repeat the first, and so write the same answer.
+        wanted, rows = jax.lax.top_k(doubtful, step)
+        rows = jnp.where(wanted > 0, rows, rows[0])
+        shares = rows.reshape(shape)
         again = devices.split_map(
             lambda j: _by_distances(space, shares[j], salt, k, metric), len(shares)
         )
-        return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), found, _flatten(again))
+        found = jax.tree.map(lambda x, y: x.at[rows].set(y), found, _flatten(again))
+        return doubtful.at[rows].set(0), found
 
-    return jax.lax.fori_loop(0, -(-(~found.settled).sum() // step), second_pass, found)
+    doubtful = (~found.settled & (space.labels >= 0)).astype(jnp.float32)
+    return jax.lax.while_loop(lambda carry: carry[0].any(), second_pass, (doubtful, found))[1]

@@ -4,10 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from prh_jax.metrics import kernels
 from prh_jax.metrics.core import EPS, Job, Metric, dot, score_pair
+from prh_jax.metrics.inputs import Matrix
 
 # The entries of all layers' rank matrices together: 2 GiB, and two layers of 16,384 rows.
 MAX_ENTRIES = 2**29
@@ -19,7 +21,9 @@ def _average_ranks(values: Array, tolerance: float) -> Array:
     places = jnp.arange(len(values), dtype=jnp.int32)
     # Sorting the bits as integers is several times quicker than sorting floats.
     bits = jax.lax.bitcast_convert_type(values + 0.0, jnp.int32)
-    ordered, source = jax.lax.sort((jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits), places), num_keys=1)
+    ordered, source = jax.lax.sort(
+        (jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits), places), num_keys=1
+    )
     steps = ordered[1:] != ordered[:-1]
     first = jax.lax.cummax(jnp.where(jnp.pad(steps, (1, 0)), places, 0))
     last = jax.lax.cummin(jnp.where(jnp.pad(steps, (0, 1)), places, places[-1]), reverse=True)
@@ -53,7 +57,13 @@ def define(job: Job) -> Metric:
             f"RSA is quadratic in rows: with {layers} layers it takes from 3 to {limit:,} rows, "
             f"not {job.n:,}. Use fewer rows or layers, or another metric."
         )
-    return Metric(lambda x, _: _prepare(x), kernels.compare_grams)
+
+    def prepare(x: Matrix, side: int) -> kernels.Gram:
+        # Shifting before narrowing keeps the spread of float64 data with a huge offset.
+        with np.errstate(all="ignore"):
+            return _prepare(x - x[:, :1] if x.dtype == np.float64 else x)
+
+    return Metric(prepare, kernels.compare_grams)
 
 
 def rsa(a: Any, b: Any) -> Float[Array, ""]:

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from prh_jax.metrics.core import EPS, round_up
+from prh_jax.metrics.core import EPS, padded, round_up, usual_width
+from prh_jax.metrics.inputs import Matrix
 
 SIMILARITIES = ("cosine", "dot", "euclidean")
 
@@ -24,46 +26,42 @@ class Space(NamedTuple):
     finite: Bool[Array, ""]
 
 
-def _length(x: Array) -> Array:
-    """Row norms that neither overflow nor underflow."""
-    peak = jnp.abs(x).max(axis=1)
-    return peak * jnp.linalg.norm(x / jnp.where(peak > 0, peak, 1)[:, None], axis=1)
-
-
-def _centred(x: Array) -> tuple[Array, Array]:
+def _centred(x: Array, real: Array) -> tuple[Array, Array]:
     # Subtracting a row first is exact for a constant matrix and keeps a large offset out of sums.
-    shifted = x - x[0]
-    mean = shifted.mean(axis=0)
-    return shifted - mean, x[0] + mean
+    shifted = jnp.where(real, x - x[0], 0)
+    mean = shifted.sum(axis=0) / real.sum()
+    return jnp.where(real, shifted - mean, 0), x[0] + mean
 
 
 @jax.jit(static_argnames=("similarity", "center"))
-def embed(x: Array, labels: Array | None, similarity: str, center: bool) -> Space:
-    n, width = x.shape
-    x = x.astype(jnp.float32)
-    finite = jnp.isfinite(x).all()
-    x = jnp.where(finite, x, 0)
-    magnitude = _length(x)
+def _embed(x: Array, labels: Array, width: Array, similarity: str, center: bool) -> Space:
+    real = labels[:, None] >= 0
+    by_row = similarity == "cosine" and not center
+    peak = jnp.abs(x).max(axis=1, keepdims=True)
+    peak = peak if by_row else peak.max()
+    # A power of two scales exactly, and keeps every square within range.
+    x = x * jnp.ldexp(jnp.float32(1), -jnp.frexp(peak)[1].clip(-126, 126))
+    length = magnitude = jnp.linalg.norm(x, axis=1)
+    finite = jnp.isfinite(magnitude).all()
     if center or similarity == "euclidean":
-        x, _ = _centred(x)
-        length = _length(x)
-    else:
-        length = magnitude
-    scale = length if similarity == "cosine" else jnp.full(n, length.max())
-    lift = (scale == 0) & (similarity == "cosine")
-    scale = jnp.where(scale > 0, scale, jnp.inf)
-    points, origin = x / scale[:, None], jnp.zeros(width, jnp.float32)
+        x, _ = _centred(x, real)
+        length = jnp.linalg.norm(x, axis=1)
+    noise, lift, origin = EPS * magnitude, jnp.zeros_like(length), jnp.zeros_like(x[0])
     if similarity == "cosine":
+        lift, length = (length == 0).astype(x.dtype), jnp.where(length > 0, length, jnp.inf)
         # Cosine ranks as distance on the sphere does. Distances survive centring, which keeps the
         # products accurate when the rows lie in a narrow cone, as a language model's do.
-        points, origin = _centred(points)
-    rows, columns = (0, round_up(n, 256 if n <= 4096 else 512) - n), (0, -width % 32)
-    return Space(
-        points=jnp.pad(points, (rows, columns)),
-        lift=jnp.pad(lift.astype(jnp.float32), rows),
-        labels=jnp.pad(jnp.arange(n) if labels is None else labels, rows, constant_values=-1),
-        noise=jnp.pad(EPS * magnitude / scale, rows),
-        origin=jnp.pad(origin, columns),
-        width=jnp.float32(width),
-        finite=finite,
-    )
+        x, origin = _centred(x / length[:, None], real)
+        noise = noise / length
+    # Without its labels, input that is not finite is all padding, which is quick to search.
+    return Space(x, lift, jnp.where(finite, labels, -1), noise, origin, width, finite)
+
+
+def embed(x: Matrix, labels: Matrix | None, similarity: str, center: bool) -> Space:
+    n, width = x.shape
+    size = round_up(n, 256 if n <= 4096 else 512)
+    labels = np.arange(n, dtype=np.int32) if labels is None else labels
+    pad = np.pad if isinstance(labels, np.ndarray) else jnp.pad
+    labels = pad(labels, (0, size - n), constant_values=-1)
+    x = padded(x, size, usual_width(width))
+    return _embed(x, labels, np.float32(width), similarity, center)

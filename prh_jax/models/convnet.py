@@ -26,7 +26,9 @@ class _ConvNet(nn.Module):
 
     def _conv(self, name: str, x: Array, features: int, size: int, stride: int) -> Array:
         he = nn.initializers.he_uniform()
-        return nn.Conv(features, (size, size), stride, kernel_init=he, dtype=self.dtype, name=name)(x)
+        return nn.Conv(features, (size, size), stride, kernel_init=he, dtype=self.dtype, name=name)(
+            x
+        )
 
     def _dense(self, name: str, x: Array, features: int) -> Array:
         lecun = nn.initializers.lecun_uniform()

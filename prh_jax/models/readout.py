@@ -39,7 +39,9 @@ def in_batches(function: Callable, model: nn.Module, params: PyTree, *inputs: Py
 def _pool(model: nn.Module, params: PyTree, tokens: Array, places: dict[str, Array]) -> PyTree:
     _, points = model.apply(params, tokens)
     rows = jnp.arange(len(tokens))
-    pooled = {name: jax.tree.map(lambda x, at=at: x[rows, at], points) for name, at in places.items()}
+    pooled = {
+        name: jax.tree.map(lambda x, at=at: x[rows, at], points) for name, at in places.items()
+    }
     return pooled | {"mean": jax.tree.map(functools.partial(jnp.mean, axis=1), points)}
 
 

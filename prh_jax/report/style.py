@@ -6,16 +6,18 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
+from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import stats
+
+from prh_jax.statistics import over_seeds
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
 
 SETTINGS: Any = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -77,11 +79,9 @@ def heatmap(axes: Axes, table: pd.DataFrame, title: str, **limits: float) -> Non
     axes.figure.colorbar(image, ax=axes, shrink=0.8)
 
 
-def over_seeds(table: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:
-    """The mean of the rows that share `keys`, with Student's 95% interval (NaN for one row)."""
-    result = table.groupby(keys, sort=False)[value].agg(["mean", "sem", "count"])
-    margin = result["sem"] * stats.t.ppf(0.975, result["count"] - 1)
-    return result.assign(low=result["mean"] - margin, high=result["mean"] + margin).reset_index()
+def ramp(count: int) -> np.ndarray:
+    """Colours for an ordered quantity, from light to dark."""
+    return matplotlib.colormaps["Purples"](np.linspace(0.45, 1, count))
 
 
 def band(axes: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) -> None:

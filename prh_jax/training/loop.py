@@ -104,7 +104,10 @@ def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path)
         moments = jax.tree.unflatten(jax.tree.structure(state.optimiser), saved["optimiser"])
         state, losses = devices.put(State(saved["params"], moments), P()), saved["losses"]
     else:
-        losses = {"train_loss": np.zeros(train.steps), "eval_loss": np.full(train.steps + 1, np.nan)}
+        losses = {
+            "train_loss": np.zeros(train.steps),
+            "eval_loss": np.full(train.steps + 1, np.nan),
+        }
         losses["eval_loss"][0] = evaluate(recipe, state.params, held_out)
 
     def save() -> None:
@@ -114,7 +117,11 @@ def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path)
     def every(period: int) -> set[int]:
         return {*range(0, train.steps, period), *task.snapshots, train.steps}
 
-    evaluations, saves, slots = every(train.eval_every), every(train.checkpoint_every), steps_per_call()
+    evaluations, saves, slots = (
+        every(train.eval_every),
+        every(train.checkpoint_every),
+        steps_per_call(),
+    )
     stops = sorted(stop for stop in evaluations | saves | every(slots) if stop > step)
 
     def batches(start: int, stop: int) -> PyTree:

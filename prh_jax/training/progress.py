@@ -17,7 +17,9 @@ def display(folder: epath.Path, start: int, total: int) -> Iterator[Callable[...
     if not devices.is_leader() or start == total:
         yield lambda step, **losses: None
         return
-    bar = tqdm(desc=folder.name, initial=start, total=total, unit="step", mininterval=1, disable=None)
+    bar = tqdm(
+        desc=folder.name, initial=start, total=total, unit="step", mininterval=1, disable=None
+    )
     # Events past the checkpoint belong to a run that was killed, and are about to be repeated.
     writer = SummaryWriter(os.fspath(folder), purge_step=start + 1 if start else None)
     latest: dict[str, float] = {}

@@ -1,0 +1,34 @@
+"""Alignment of the two Tic-Tac-Toe models against width, training and the truth.
+
+python -m prh_jax.main --config=convergence[:smoke|:paper] --workdir=runs/convergence
+"""
+
+from prh_jax.config import Analysis, ConvergenceConfig, Probe, Train, TransformerModel
+
+VARIANTS = ("smoke", "default", "paper")
+
+
+def get_config(variant: str = "default") -> ConvergenceConfig:
+    return {
+        "default": ConvergenceConfig(),
+        "smoke": ConvergenceConfig(
+            model=TransformerModel(layers=1, heads=1),
+            train=Train(steps=10, batch_size=16),
+            analysis=Analysis(permutations=19),
+            probe=Probe(num_folds=2),
+            metrics=("cka",),
+            readouts=("mean",),
+            widths=(4, 8),
+            num_seeds=2,
+            num_checkpoints=2,
+            num_games=128,
+            moves=(3,),
+            push_sizes=(1.0,),
+        ),
+        # The published width is the largest. One optimiser serves all four.
+        "paper": ConvergenceConfig(
+            train=Train(steps=10_000, batch_size=256, learning_rate=2e-3, checkpoint_every=10_000),
+            widths=(32, 64, 128, 256),
+            num_games=5000,
+        ),
+    }[variant]

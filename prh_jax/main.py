@@ -1,0 +1,29 @@
+"""Runs one study and writes its tables and report.html.
+
+python -m prh_jax.main --config=tictactoe[:VARIANT] [--config.FIELD=VALUE ...] [--workdir=DIR]
+"""
+
+from absl import flags, logging
+
+from prh_jax import cli
+
+_ADDRESS = flags.DEFINE_string("coordinator_address", None, "HOST:PORT of process 0 in a cluster.")
+_SIZE = flags.DEFINE_integer("num_processes", None, "How many processes the cluster has.")
+_RANK = flags.DEFINE_integer("process_id", None, "This process's number, from 0.")
+_DETECT = flags.DEFINE_bool("auto_cluster", False, "Take those three from a TPU pod or Slurm.")
+
+
+def main(request: cli.Request) -> None:
+    config = request.config
+    # JAX takes seconds to import, which --help and a mistyped flag should not wait for.
+    from prh_jax import devices, runtime, studies
+
+    if not flags.FLAGS["verbosity"].present:
+        logging.set_verbosity(logging.ERROR)
+    runtime.tune()
+    devices.start_cluster(_ADDRESS.value, _SIZE.value, _RANK.value, _DETECT.value)
+    studies.run(config, request.workdir)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,32 @@
+"""Process-wide settings for speed. Programs call this; importing the library changes nothing."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import jax
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing XLA's scratch memory back, to be faulted in again on every call."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def cache_compilations() -> None:
+    """Keeps every compiled program, in `JAX_COMPILATION_CACHE_DIR` or the user's cache folder."""
+    if not jax.config.jax_compilation_cache_dir:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "prh_jax" / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def tune() -> None:
+    keep_freed_memory()
+    cache_compilations()

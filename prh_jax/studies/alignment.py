@@ -1,0 +1,240 @@
+"""Alignment as every study reports it: grids, calibrated headlines and their intervals."""
+
+import dataclasses
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import psutil
+from jaxtyping import Float, Int
+from scipy import stats
+
+from prh_jax import metrics
+from prh_jax.config import Analysis, Config
+from prh_jax.errors import UserError, require
+from prh_jax.metrics import calibration, cca, table
+from prh_jax.metrics.core import Job
+
+Rows = Int[np.ndarray, " n"]
+
+# The columns that `calibration.csv` has beyond those of `alignment.csv`.
+STATISTICS = ("chance", "p_value", "calibrated", "low", "high", "gain", "gain_low", "gain_high")
+# Enough permutations to estimate a chance level, where no p-value is wanted.
+_CHANCE_PERMUTATIONS = 9
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """A representation: [n, d] features by point."""
+
+    model: str
+    state: str
+    seed: int
+    layers: dict[str, np.ndarray]
+
+    def take(self, rows: Rows, *points: str) -> "Side":
+        layers = {point: self.layers[point][rows] for point in points or self.layers}
+        return dataclasses.replace(self, layers=layers)
+
+    def only(self, *points: str) -> "Side":
+        return dataclasses.replace(self, layers={point: self.layers[point] for point in points})
+
+
+@dataclasses.dataclass(frozen=True)
+class Null:
+    """How rows may be permuted, and which rows may be neighbours; each is a label for every row."""
+
+    name: str = "rows"
+    groups: Rows | None = None
+    blocks: Rows | None = None
+    exclude: Rows | None = None
+
+    def take(self, rows: Rows) -> "Null":
+        labels = (None if x is None else x[rows] for x in (self.groups, self.blocks, self.exclude))
+        return Null(self.name, *labels)
+
+
+class Headline(NamedTuple):
+    row: dict[str, Any]
+    excesses: Float[np.ndarray, " subsamples"]  # score less chance, on each subsample
+    multiplier: float  # turns their spread into a 95% margin
+
+
+def options(metric: str, analysis: Analysis, exclude: Rows | None = None) -> dict[str, Any]:
+    if metric in table.KNN:
+        search = {"k": analysis.k, "similarity": analysis.similarity, "center": analysis.center}
+        return search | {"exclude": exclude}
+    return {"dim": analysis.svcca_dim} if metric == "svcca" else {}
+
+
+def check_size(
+    config: Config, n: int, widths_a: list[int], widths_b: list[int], where: str = ""
+) -> None:
+    """Refuses, before any work, a comparison that a metric or the memory cannot take."""
+    job, prefix = Job(n, tuple(widths_a), tuple(widths_b)), f"{where}: " if where else ""
+    with warnings.catch_warnings(action="ignore"):
+        for metric in config.metrics:
+            try:
+                table.definition(metric)(job, **options(metric, config.analysis))
+            except ValueError as error:
+                raise UserError(f"{prefix}{error}") from None
+    needed = (
+        8 * n * (config.analysis.permutations + 3 * config.analysis.k * len(widths_a + widths_b))
+    )
+    free = psutil.virtual_memory().available
+    require(
+        needed < free,
+        f"{prefix}Permutations and neighbour lists of {n:,} rows need {needed / 2**30:.1f} GiB, and "
+        f"the limit is the {free / 2**30:.1f} GiB free; use fewer rows, or lower analysis.k or "
+        "analysis.permutations.",
+    )
+
+
+def _size(side: Side) -> int:
+    return len(next(iter(side.layers.values())))
+
+
+def keys(a: Side, b: Side, metric: str, analysis: Analysis) -> dict[str, Any]:
+    sides = {
+        f"{field}_{name}": getattr(side, field)
+        for name, side in (("a", a), ("b", b))
+        for field in ("model", "state", "seed")
+    }
+    return sides | {"metric": metric, "k": analysis.k if metric in table.KNN else 0, "n": _size(a)}
+
+
+def tidy(a: Side, b: Side, metric: str, analysis: Analysis, **grids: np.ndarray) -> pd.DataFrame:
+    """[La, Lb] grids as rows of `alignment.csv`."""
+    pairs = pd.MultiIndex.from_product(
+        [list(a.layers), list(b.layers)], names=["point_a", "point_b"]
+    )
+    columns = {name: np.ravel(grid) for name, grid in grids.items()}
+    return pairs.to_frame(index=False).assign(**keys(a, b, metric, analysis), **columns)
+
+
+def grid(
+    a: Side, b: Side, metric: str, config: Config, exclude: Rows | None = None
+) -> pd.DataFrame:
+    chosen = options(metric, config.analysis, exclude)
+    chosen |= {"seed": config.seed} if metric in table.KNN else {}
+    scores = metrics.layer_grid(a.layers, b.layers, metric=metric, **chosen)
+    return tidy(a, b, metric, config.analysis, score=np.asarray(scores))
+
+
+def diagnose(side: Side, config: Config) -> pd.DataFrame:
+    """For each point, the share of rows whose neighbours were drawn by lot, and SVCCA's rank."""
+    search, dim = options("mutual_knn", config.analysis), config.analysis.svcca_dim
+    rows = [
+        {
+            "point": point,
+            "tied_share": float(metrics.tied_share(x, **search)),
+            "rank": int(cca.numerical_rank(x, dim=dim)) if "svcca" in config.metrics else np.nan,
+        }
+        for point, x in side.layers.items()
+    ]
+    return pd.DataFrame(rows).assign(model=side.model, state=side.state, seed=side.seed)
+
+
+def against_chance(
+    a: Side, b: Side, metric: str, null: Null, config: Config, count: int = _CHANCE_PERMUTATIONS
+) -> metrics.Calibration:
+    chosen = options(metric, config.analysis, null.exclude)
+    scores = calibration.permuted_scores(
+        a.layers, b.layers, metric, count, null.groups, null.blocks, config.seed, **chosen
+    )
+    return calibration.summarise(scores, config.analysis.alpha)
+
+
+def _subsamples(n: int, null: Null, config: Config) -> tuple[list[Rows], float]:
+    """Random halves of the rows, or of the blocks, and what scales their spread to a margin.
+
+    Without replacement: a repeated row would be its own neighbour on both sides. The halves of a
+    sample vary about as much as whole samples do.
+    """
+    units = np.arange(n) if null.blocks is None else np.unique(null.blocks, return_inverse=True)[1]
+    count, rng = units.max() + 1, np.random.default_rng(config.seed)
+    half = count // 2
+    neighbours = half * n // count - (1 if null.exclude is None else n // count)
+    if half < 2 or neighbours < max(config.analysis.k, 3):
+        return [], np.nan
+    draws = config.analysis.subsamples
+    halves = [np.flatnonzero(rng.permutation(count)[units] < half) for _ in range(draws)]
+    if null.groups is not None and not all(_can_permute(null.take(rows)) for rows in halves):
+        return [], np.nan
+    return halves, stats.t.ppf(0.975, min(draws, count) - 1) * np.sqrt(half / (count - half))
+
+
+def _can_permute(null: Null) -> bool:
+    assert null.groups is not None
+    units = len(null.groups if null.blocks is None else np.unique(null.blocks))
+    return len(np.unique(null.groups)) < units
+
+
+def _margin(values: np.ndarray, multiplier: float) -> float:
+    return multiplier * values.std(ddof=1) if len(values) else np.nan
+
+
+def describe(
+    a: Side,
+    b: Side,
+    result: metrics.Calibration,
+    metric: str,
+    null: Null,
+    config: Config,
+    *,
+    interval: bool = True,
+) -> Headline:
+    """The row of `calibration.csv` for a result, with an interval for its best pair."""
+    i, j = result.best_pair or (0, 0)
+    point_a, point_b = list(a.layers)[i], list(b.layers)[j]
+    wanted = interval and result.best_pair is not None
+    halves, multiplier = _subsamples(_size(a), null, config) if wanted else ([], np.nan)
+    parts = [
+        against_chance(
+            a.take(rows, point_a), b.take(rows, point_b), metric, null.take(rows), config
+        )
+        for rows in halves
+    ]
+    scores = np.array([part.score for part in parts])
+    margin = _margin(scores, multiplier)
+    row = keys(a, b, metric, config.analysis) | {"point_a": point_a, "point_b": point_b}
+    row |= {"null": null.name}
+    row |= {name: getattr(result, name) for name in ("score", "chance", "p_value", "calibrated")}
+    row |= {"low": result.score - margin, "high": np.minimum(result.score + margin, 1)}
+    return Headline(row, scores - [part.chance for part in parts], multiplier)
+
+
+def calibrated(
+    a: Side, b: Side, metric: str, null: Null, config: Config, *, interval: bool = True
+) -> Headline:
+    result = against_chance(a, b, metric, null, config, config.analysis.permutations)
+    return describe(a, b, result, metric, null, config, interval=interval)
+
+
+def headline(
+    a: Side, b: Side, metric: str, null: Null, config: Config, *, interval: bool = True
+) -> Headline:
+    """Chooses the pair of points on the first half of the rows and calibrates it on the second.
+
+    The choice goes by each pair's excess over its own chance level.
+    """
+    first, second = np.array_split(np.arange(_size(a) // 2 * 2), 2)
+    i = j = 0
+    if len(a.layers) * len(b.layers) > 1:
+        trial = against_chance(a.take(first), b.take(first), metric, null.take(first), config)
+        excess = np.nan_to_num(trial.grid - trial.grid_chance, nan=-np.inf)
+        i, j = map(int, np.unravel_index(excess.argmax(), excess.shape))
+    a, b = a.take(second, list(a.layers)[i]), b.take(second, list(b.layers)[j])
+    return calibrated(a, b, metric, null.take(second), config, interval=interval)
+
+
+def with_gain(trained: Headline, untrained: Headline) -> dict[str, Any]:
+    """The trained row, with its excess over chance less the untrained one's, paired by subsample."""
+    gain = trained.row["score"] - trained.row["chance"]
+    gain -= untrained.row["score"] - untrained.row["chance"]
+    paired = len(trained.excesses) == len(untrained.excesses)
+    margin = (
+        _margin(trained.excesses - untrained.excesses, trained.multiplier) if paired else np.nan
+    )
+    return trained.row | {"gain": gain, "gain_low": gain - margin, "gain_high": gain + margin}

@@ -1,0 +1,147 @@
+"""A study's run in its workdir: the mesh, the lock, stages that are not repeated, the output."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import platform
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import pandas as pd
+from etils import epath
+
+from prh_jax import devices, files, locking, preemption, report, tables, workdir
+from prh_jax.config.common import Config, TrainingConfig
+from prh_jax.errors import UserError, require
+from prh_jax.tables import Tables
+
+_PACKAGES = ("prh_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
+
+
+def _say(message: str) -> None:
+    if devices.is_leader():
+        print(message, file=sys.stderr, flush=True)
+
+
+class Run:
+    """Every process calls each method together; only the leader writes."""
+
+    def __init__(self, config: Config, path: epath.Path) -> None:
+        self.config, self.path = config, path
+        self.seconds: dict[str, float] = {}
+        self.notes: list[str] = []
+        self._data = ""
+
+    def use_data(self, fingerprint: str) -> None:
+        """Ties the models and the stages to the data that they came from."""
+        devices.from_leader(lambda: workdir.pin_data(self.path, fingerprint))
+        self._data = fingerprint
+
+    def note(self, *notes: str) -> None:
+        """Tells the user something now, and again in the report."""
+        for note in notes:
+            if note not in self.notes:
+                self.notes.append(note)
+                _say(f"note: {note}")
+
+    @contextlib.contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        preemption.check()
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = round(time.perf_counter() - start, 2)
+        _say(f"{name}: {self.seconds[name]:.1f} s")
+
+    def stage(self, name: str, compute: Callable[..., Tables], *arguments: Any) -> Tables:
+        """`compute(*arguments)`, unless it has finished before with these settings and data."""
+        settings = workdir.describe(self.config)["config"] | {"num_seeds": None}
+        digest = hashlib.sha256(json.dumps([settings, self._data]).encode()).hexdigest()[:12]
+        file = self.path / "stages" / f"{name.replace(' ', '-')}-{digest}.json"
+        record = devices.from_leader(lambda: files.read_json(file) if file.exists() else None)
+        if record is None:
+            with self.timed(name), warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", RuntimeWarning)
+                made = {key: tables.dumps(table) for key, table in compute(*arguments).items()}
+            notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
+            record = {"tables": made, "notes": list(dict.fromkeys(notes))}
+            record["seconds"] = self.seconds[name]
+            devices.from_leader(lambda: files.write_json(file, record))
+        self.seconds[name] = record["seconds"]
+        self.note(*record["notes"])
+        return {key: tables.loads(text) for key, text in record["tables"].items()}
+
+    def finish(self, parts: list[Tables], **results: Any) -> None:
+        """Writes the tables, `results.json` and the report, and prints the `summary` table."""
+        devices.from_leader(lambda: self._write(tables.concat(parts), results))
+
+    def _write(self, made: Tables, extra: dict[str, Any]) -> None:
+        file = self.path / "results.json"
+        before = files.read_json(file) if file.exists() else {}
+        for name, table in made.items():
+            tables.write(self.path / f"{name}.csv", table)
+        for name in set(before.get("tables", ())) - set(made):
+            (self.path / f"{name}.csv").unlink(missing_ok=True)
+        headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
+        mesh = jax.sharding.get_mesh()
+        results = {
+            "format_version": workdir.FORMAT_VERSION,
+            "complete": False,
+            "headline": {name: None if pd.isna(v) else v for name, v in headline.items()},
+            **extra,
+            "notes": self.notes,
+            "tables": list(made),
+            "versions": _versions(),
+            "devices": [device.device_kind for device in mesh.devices.flat],
+            "processes": jax.process_count(),
+            # A rerun passes through finished training in a moment; keep what it first took.
+            "seconds": {
+                k: max(s, before.get("seconds", {}).get(k, 0)) for k, s in self.seconds.items()
+            },
+        }
+        files.write_json(file, results)
+        lead = report.draw(self.path)
+        files.write_json(file, results | {"complete": True})
+        shown = headline.rename_axis(None).to_string(float_format="{:.4f}".format)
+        print(f"\n{shown}\n\n{lead}\n\nReport: {self.path / 'report.html'}")
+
+
+@contextlib.contextmanager
+def open_run(config: Config, path: epath.PathLike) -> Iterator[Run]:
+    """Checks the settings and takes the workdir. It uses the mesh that is set, or all devices."""
+    config.validate()
+    path, mesh = epath.Path(path), jax.sharding.get_mesh()
+    mesh = devices.make_mesh() if mesh.empty else mesh
+    if isinstance(config, TrainingConfig):
+        require(
+            config.train.batch_size % mesh.size == 0,
+            f"train.batch_size={config.train.batch_size} does not divide between {mesh.size} "
+            f"devices; use a multiple of {mesh.size}.",
+        )
+    with contextlib.ExitStack() as stack, jax.set_mesh(mesh), preemption.watching():
+
+        def take() -> None:
+            try:
+                path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locking.hold(path))
+                workdir.claim(path, config)
+            except OSError as error:
+                reason = error.strerror or error
+                raise UserError(
+                    f"Cannot write to {path} ({reason}); choose another --workdir."
+                ) from None
+
+        devices.from_leader(take)
+        yield Run(config, path)

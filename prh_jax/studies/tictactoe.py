@@ -1,0 +1,134 @@
+"""Do a transformer trained on move text and one trained on pictures hold one representation?"""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from prh_jax import tables
+from prh_jax.config import TicTacToeConfig
+from prh_jax.data import tictactoe
+from prh_jax.data.tictactoe import MODALITIES, Games
+from prh_jax.studies import alignment, players, probing
+from prh_jax.studies.alignment import Null, Side
+from prh_jax.studies.players import Player
+from prh_jax.studies.runs import open_run
+from prh_jax.tables import Tables
+
+# By readout: the text and image networks, trained, then the two untrained. They are read
+# when a stage first needs them, which a finished run never does.
+Sides = Callable[[], dict[str, list[Side]]]
+
+
+def run(config: TicTacToeConfig, workdir: epath.PathLike) -> None:
+    with open_run(config, workdir) as run:
+        games = players.split(config)[1][: config.num_games]
+        players.check_analysis(config, config.model.width)
+        parts = [_examples(games, config)]
+        for seed in config.seeds:
+            pair = [players.train(run, config, modality, seed) for modality in MODALITIES]
+            parts.append(run.stage(f"competence seed{seed}", _competence, pair, config))
+            sides = functools.cache(functools.partial(_read, pair, games))
+            parts.append(run.stage(f"probes seed{seed}", _probe, sides, games, config))
+            parts.append(run.stage(f"alignment seed{seed}", _align, sides, config))
+            parts.append(run.stage(f"calibration seed{seed}", _calibrate, sides, games, config))
+        parts.append(_summarise(tables.concat(parts)))
+        run.finish(parts, optimum=tictactoe.optimum())
+
+
+def _read(pair: list[Player], games: Games) -> dict[str, list[Side]]:
+    read = [player.read(games, step) for step in (None, 0) for player in pair]
+    return {readout: [each[readout] for each in read] for readout in read[0]}
+
+
+def _examples(games: Games, config: TicTacToeConfig) -> Tables:
+    chosen = games[np.unique(tictactoe.lengths(games), return_index=True)[1]]
+    spelled = {
+        modality: [
+            tictactoe.spell(tokens, modality)
+            for tokens in tictactoe.encode(chosen, modality, config.data.with_result)
+        ]
+        for modality in MODALITIES
+    }
+    return {"games": pd.DataFrame(spelled)}
+
+
+def _competence(pair: list[Player], config: TicTacToeConfig) -> Tables:
+    rows = [
+        {
+            **player.trained.keys,
+            "eval_loss": player.trained.history["eval_loss"].iloc[-1],
+            "legal_share": player.legal_share(config.num_samples),
+        }
+        for player in pair
+    ]
+    history = pd.concat([player.trained.history for player in pair])
+    return {"training": history, "competence": pd.DataFrame(rows)}
+
+
+def _probe(sides: Sides, games: Games, config: TicTacToeConfig) -> Tables:
+    board = tictactoe.boards(games)[:, -1]
+    groups = {"plain": None, "grouped": tictactoe.board_ids(board)}
+    parts = [
+        probing.probe_points(
+            side, board, groups[folds], config.probe.num_folds, config.probe.c
+        ).assign(readout=readout, target="final_board")
+        for readout, folds in itertools.product(config.readouts, config.probe.folds)
+        for side in sides()[readout]
+    ]
+    return {"probes": pd.concat(parts)}
+
+
+def _align(sides: Sides, config: TicTacToeConfig) -> Tables:
+    grids, diagnoses = [], []
+    for readout in config.readouts:
+        for pair, metric in itertools.product(
+            (sides()[readout][:2], sides()[readout][2:]), config.metrics
+        ):
+            grids.append(alignment.grid(pair[0], pair[1], metric, config).assign(readout=readout))
+        diagnoses += [
+            alignment.diagnose(s, config).assign(readout=readout) for s in sides()[readout]
+        ]
+    return {"alignment": pd.concat(grids), "diagnostics": pd.concat(diagnoses)}
+
+
+def _calibrate(sides: Sides, games: Games, config: TicTacToeConfig) -> Tables:
+    seed = sides()["mean"][0].seed
+    raw = [players.raw_tokens(games, m, seed, config.data.with_result) for m in MODALITIES]
+    nulls = (Null("rows"), Null("length", groups=tictactoe.lengths(games)))
+    rows = []
+    for metric, null in itertools.product(config.metrics, nulls):
+        inputs = alignment.headline(raw[0], raw[1], metric, null, config)
+        for readout in config.readouts:
+            text, image, new_text, new_image = sides()[readout]
+            trained = alignment.headline(text, image, metric, null, config)
+            untrained = alignment.headline(new_text, new_image, metric, null, config)
+            found = (alignment.with_gain(trained, untrained), untrained.row, inputs.row)
+            rows += [row | {"readout": readout} for row in found]
+    return {"calibration": pd.DataFrame(rows)}
+
+
+def _summarise(made: Tables) -> Tables:
+    rows = []
+    for row in made["competence"].itertuples():
+        rows.append(
+            (
+                f"{row.model} held-out loss (optimum {tictactoe.optimum():.4f})",
+                row.seed,
+                row.eval_loss,
+            )
+        )
+        rows.append((f"{row.model} legal share of samples", row.seed, row.legal_share))
+    by_point = made["probes"].groupby(
+        ["readout", "folds", "model", "state", "seed", "point"], sort=False
+    )
+    best = by_point["accuracy"].mean().groupby(level=list(range(5)), sort=False).max()
+    for (readout, folds, model, state, seed), accuracy in best.items():
+        rows.append((f"{model} best probe, {state} ({readout}, {folds})", seed, accuracy))
+    for row in made["calibration"].query("null == 'length' and model_a == 'text'").itertuples():
+        name = f"{row.metric} over chance within length, {row.state_a} ({row.readout})"
+        rows.append((name, row.seed_a, row.score - row.chance))
+    return {"summary": pd.DataFrame(rows, columns=["quantity", "seed", "value"])}

@@ -1,0 +1,106 @@
+import numpy as np
+import oracles
+import pytest
+
+from prh_jax import metrics
+from prh_jax.metrics import calibration, grid, permutations, table
+
+# Of 200 tests at the 5% level, a binomial count falls in this range 99.7% of the time.
+ABOUT_ALPHA = range(3, 21)
+
+
+def rejections(draw, trials=200, **options):
+    rng = np.random.default_rng(0)
+    results = (
+        metrics.calibrate(draw(rng), draw(rng), permutations=99, seed=seed, **options)
+        for seed in range(trials)
+    )
+    return sum(result.p_value <= 0.05 for result in results)
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+@pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
+def test_noise_is_rejected_at_alpha(metric, layers):
+    count = rejections(lambda rng: list(rng.normal(size=(layers, 200, 12))), metric=metric)
+    assert count in ABOUT_ALPHA
+
+
+def test_groups_remove_a_shared_label():
+    group = np.arange(200) % 4
+
+    def draw(rng):
+        return 3 * rng.normal(size=(4, 12))[group] + rng.normal(size=(200, 12))
+
+    assert rejections(draw, trials=20) == 20
+    assert rejections(draw, groups=group) in ABOUT_ALPHA
+
+
+def test_blocks_are_the_null_for_random_walks():
+    clip = np.arange(200) // 10
+
+    def draw(rng):
+        steps = rng.normal(size=(20, 10, 12))
+        return (3 * rng.normal(size=(20, 1, 12)) + steps.cumsum(axis=1)).reshape(200, 12)
+
+    assert rejections(draw, trials=20) == 20
+    assert rejections(draw, blocks=clip) in ABOUT_ALPHA
+
+
+@pytest.mark.parametrize("metric", table.DEFINITIONS)
+def test_relabelling_equals_recomputing(metric):
+    a, b = oracles.related(0)
+    orders = permutations.draw(200, 2, None, None, 0)
+    relabelled = grid.score_orders(a, b, metric, lambda n: orders)
+    recomputed = [metrics.layer_grid([a], [b[order]], metric=metric) for order in orders]
+    np.testing.assert_allclose(relabelled, recomputed, atol=2e-5)
+
+
+def test_permutations_keep_groups_and_the_order_inside_blocks():
+    block, place = np.arange(24) % 8, np.arange(24) // 8
+    orders = permutations.draw(24, 50, block % 2, block, 0)
+    assert (np.sort(orders) == np.arange(24)).all()
+    assert (place[orders] == place).all()
+    assert (block[orders] % 2 == block % 2).all()
+    assert (np.ptp(block[orders].reshape(-1, 3, 8), axis=1) == 0).all()
+    assert set(orders[:, 0]) == {0, 2, 4, 6}
+
+
+def test_the_statistics_by_hand():
+    scores = np.array([0.6, *np.arange(39) / 100]).reshape(-1, 1, 1)
+    result = calibration.summarise(scores, alpha=0.05)
+    assert (result.threshold, result.p_value) == (0.37, 1 / 40)
+    assert result.chance == pytest.approx(0.19)
+    assert result.calibrated == pytest.approx(0.23 / 0.63)
+
+
+def test_the_maximum_skips_undefined_and_immovable_pairs():
+    a, b = oracles.related(1)
+    group = np.arange(200) % 4
+    label = np.eye(12)[group]
+    with pytest.warns(RuntimeWarning, match=r"a\[0\] is constant"):
+        result = metrics.calibrate([a * 0, label, a], [label, b], metric="cka", groups=group)
+    assert result.best_pair == (2, 1)
+    assert result.score == pytest.approx(oracles.cka(a, b), abs=1e-5)
+    assert result.p_value == 1 / 201
+
+    immovable = metrics.calibrate(label, label, metric="cka", groups=group)
+    assert (immovable.p_value, immovable.calibrated) == (1, 0)
+    with pytest.warns(RuntimeWarning, match="constant"):
+        undefined = metrics.calibrate(a * 0, b, metric="cka")
+    assert np.isnan(undefined.p_value) and undefined.best_pair is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"permutations": 18}, "use 19"),
+        ({"blocks": np.arange(200) // 30}, "from 20 to 30 rows"),
+        ({"groups": np.arange(200)}, "nothing to permute"),
+        ({"groups": np.arange(200) % 2, "blocks": np.arange(200) // 10}, "spans"),
+        ({"groups": [0, 1]}, "one label a row"),
+        ({"metric": "ckaa"}, "not one of"),
+    ],
+)
+def test_impossible_requests_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.calibrate(*oracles.related(0), **options)

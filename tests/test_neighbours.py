@@ -1,0 +1,102 @@
+import jax
+import numpy as np
+import oracles
+import pytest
+
+from prh_jax import metrics
+
+KNN = ["mutual_knn", "cycle_knn", "lcs_knn", "edit_distance_knn", "cknna"]
+
+
+def noise(seed, n=500, d=12):
+    return np.random.default_rng(seed).normal(size=(n, d)).astype(np.float32)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean"])
+def test_neighbours_equal_a_float64_sort(similarity, center):
+    x = noise(0) + 0.5
+    found = metrics.nearest_neighbors(x, similarity=similarity, center=center)
+    expected = oracles.neighbours(x, similarity=similarity, center=center)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (256, 255), (1500, 10), (4500, 40)])
+def test_sizes_around_the_blocks(n, k):
+    x = noise(1, n)
+    distances = oracles.distances(x, "euclidean")
+    found = np.asarray(metrics.nearest_neighbors(x, k=k, similarity="euclidean"))
+    assert (np.diff(np.sort(found)) > 0).all()
+    np.testing.assert_allclose(
+        np.take_along_axis(distances, found, 1), np.sort(distances)[:, :k], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "euclidean"])
+def test_clusters_tighter_than_the_products_can_resolve(similarity):
+    x = noise(2) + 3000 * noise(3, 4)[np.arange(500) % 4]
+    found = np.asarray(metrics.nearest_neighbors(x, similarity=similarity))
+    same = np.sort(found) == np.sort(oracles.neighbours(x, similarity=similarity))
+    assert same.all(axis=1).mean() > 0.96
+
+
+def test_exclude_takes_labels_of_any_type():
+    x, clips = noise(4), np.array([f"clip{i // 25}" for i in range(500)])
+    found = metrics.nearest_neighbors(x, exclude=clips)
+    np.testing.assert_array_equal(found, oracles.neighbours(x, exclude=clips))
+    traced = jax.jit(lambda x, e: metrics.nearest_neighbors(x, exclude=e))
+    np.testing.assert_array_equal(traced(x, -(np.arange(500) // 25)), found)
+    with pytest.raises(ValueError, match="from 1 to 475"):
+        metrics.nearest_neighbors(x, k=476, exclude=clips)
+
+
+def test_a_zero_row_is_at_cosine_zero():
+    x = np.array([[1, 0], [0.3, 1], [0, 0], [-1, 0.1]])
+    assert metrics.nearest_neighbors(x, k=3)[0].tolist() == [1, 2, 3]
+
+
+def test_duplicates_find_each_other_and_never_themselves():
+    x = np.tile(noise(5, 250), (2, 1))
+    found = np.asarray(metrics.nearest_neighbors(x))
+    np.testing.assert_array_equal(found[:, 0], (np.arange(500) + 250) % 500)
+    assert (found != np.arange(500)[:, None]).all()
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("roundings", [0, 2])
+@pytest.mark.parametrize("metric", KNN)
+def test_constant_features_score_at_chance_against_themselves(metric, roundings, center):
+    x = (3 + roundings * 2e-7 * noise(6)).astype(np.float32)
+    independent = metrics.calibrate(noise(7), noise(8), metric=metric)
+    score = getattr(metrics, metric)(x, x, center=center)
+    assert score <= independent.chance + 4 * independent.null.std()
+    if metric != "cknna":
+        assert score >= independent.chance - 4 * independent.null.std()
+
+
+def test_ties_make_no_hubs_and_follow_the_seed():
+    x = np.ones((500, 12), np.float32)
+    found = np.asarray(metrics.nearest_neighbors(x))
+    assert np.bincount(found.ravel()).max() < 28  # Poisson with mean 10
+    np.testing.assert_array_equal(found, metrics.nearest_neighbors(x))
+    assert (found == metrics.nearest_neighbors(x, seed=1)).mean() < 0.01
+    assert metrics.tied_share(x) == 1
+    assert metrics.tied_share(noise(0)) == 0
+
+
+@pytest.mark.parametrize("metric", KNN)
+def test_sorted_duplicates_share_no_more_than_their_group(metric):
+    group = np.arange(500) // 100
+    x = noise(9, 5)[group]
+    result = metrics.calibrate(x, x, metric=metric, groups=group)
+    assert abs(result.score - result.chance) < 4 * result.null.std()
+    if metric == "mutual_knn":
+        assert result.score == pytest.approx(10 / 99, abs=0.015)
+
+
+def test_the_search_holds_no_square_matrix():
+    n = 65_536
+    rows = jax.ShapeDtypeStruct((n, 64), np.float32)
+    for function in (metrics.mutual_knn, metrics.cknna, metrics.cka):
+        memory = jax.jit(function).lower(rows, rows).compile().memory_analysis()
+        assert memory.temp_size_in_bytes < n * n * 4 / (4 if jax.default_backend() != "cpu" else 25)
