@@ -34,6 +34,11 @@ def _mix(h: Array) -> Array:
     return h ^ h >> 16
 
 
+def _top_k(scores: Array, count: int) -> tuple[Array, Array]:
+    # If XLA folds a later slice into it, a CPU falls back from selection to a full sort.
+    return jax.lax.optimization_barrier(jax.lax.top_k(scores, count))
+
+
 def _lots(salt: Array, rows: Array, columns: Array) -> Float[Array, "rows columns"]:
     """Uniform draws that depend on the pair alone, not on the blocks or the devices."""
     query = _mix(_mix(salt) + rows.astype(jnp.uint32))
@@ -69,11 +74,11 @@ def _rank(
 ) -> tuple[Array, Array, Array]:
     """The candidates nearest first, their sorted distances, and a number for each run of ties."""
     count = candidates.shape[1]
-    nearness, order = jax.lax.top_k(-distance, count)
+    nearness, order = _top_k(-distance, count)
     candidates, distance = jnp.take_along_axis(candidates, order, axis=1), -nearness
     apart = ~(jnp.diff(distance) <= _tolerance(space, rows, distance[:, :-1], metric))
     run = jnp.pad(jnp.cumsum(apart, axis=1), ((0, 0), (1, 0)))
-    _, order = jax.lax.top_k(-(run + _lots(salt, rows, candidates) / 2), count)
+    _, order = _top_k(-(run + _lots(salt, rows, candidates) / 2), count)
     return jnp.take_along_axis(candidates, order, axis=1), distance, run
 
 
@@ -82,11 +87,11 @@ def _largest(scores: Float[Array, "rows N"], count: int) -> tuple[Array, Array]:
     rows, size = scores.shape
     run = min(2 ** int(math.log2(max(size / count, 1)) / 2), 256)
     if run < 8:
-        return jax.lax.top_k(scores, count)
+        return _top_k(scores, count)
     runs = scores.reshape(rows, -1, run)
-    _, best = jax.lax.top_k(runs.max(axis=2), count)
+    _, best = _top_k(runs.max(axis=2), count)
     shortlist = jnp.take_along_axis(runs, best[:, :, None], axis=1).reshape(rows, -1)
-    values, places = jax.lax.top_k(shortlist, count)
+    values, places = _top_k(shortlist, count)
     return values, jnp.take_along_axis(best, places // run, axis=1) * run + places % run
 
 
@@ -159,7 +164,7 @@ def search(space: Space, salt: Array, k: int, metric: bool) -> Found:
     def second_pass(carry: tuple[Array, Found]) -> tuple[Array, Found]:
         doubtful, found = carry
         # Places past the last doubtful row repeat the first, and so write the same answer.
-        wanted, rows = jax.lax.top_k(doubtful, step)
+        wanted, rows = _top_k(doubtful, step)
         rows = jnp.where(wanted > 0, rows, rows[0])
         shares = rows.reshape(shape)
         again = devices.split_map(

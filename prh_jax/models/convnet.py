@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
+from prh_jax.models.layers import convolve
+
 Frames = UInt8[Array, "batch height width colours"]
 
 
@@ -24,20 +26,20 @@ class _ConvNet(nn.Module):
     def example(self) -> Frames:
         return jnp.zeros((1, *self.frame_shape), jnp.uint8)
 
-    def _conv(self, name: str, x: Array, features: int, size: int, stride: int) -> Array:
-        he = nn.initializers.he_uniform()
-        return nn.Conv(features, (size, size), stride, kernel_init=he, dtype=self.dtype, name=name)(
-            x
-        )
+    def _conv(self, name: str, x: Array, features: int, stride: int) -> Array:
+        def convolution(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+            return convolve(x, kernel, stride)
+
+        size = (2 * stride, 2 * stride)
+        return nn.Conv(features, size, dtype=self.dtype, conv_general_dilated=convolution, name=name)(x)
 
     def _dense(self, name: str, x: Array, features: int) -> Array:
-        lecun = nn.initializers.lecun_uniform()
-        return nn.Dense(features, kernel_init=lecun, dtype=self.dtype, name=name)(x)
+        return nn.Dense(features, dtype=self.dtype, name=name)(x)
 
     def _encode(self, frames: Frames) -> Float[Array, "batch latent"]:
         x = frames.astype(self.dtype) / 255
         for i, features in enumerate(self.channels):
-            x = nn.relu(self._conv(f"down{i}", x, features, size=4, stride=2))
+            x = nn.relu(self._conv(f"down{i}", x, features, stride=2))
         return self._dense("latent", x.reshape(len(x), -1), self.latent).astype(jnp.float32)
 
 
@@ -60,5 +62,5 @@ class Autoencoder(_ConvNet):
         x = self._dense("expand", latent, height * width * self.channels[-1])
         x = x.reshape(len(x), height, width, -1)
         for i, features in enumerate((*self.channels[-2::-1], self.frame_shape[2])):
-            x = _depth_to_space(self._conv(f"up{i}", nn.relu(x), 4 * features, size=2, stride=1))
+            x = _depth_to_space(self._conv(f"up{i}", nn.relu(x), 4 * features, stride=1))
         return x.astype(jnp.float32), {"latent": latent}

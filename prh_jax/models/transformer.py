@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from prh_jax.models.layers import causal_attention
+
 BLOCK_POINTS = (
     "pre_attn_norm",
     "attn",
@@ -28,13 +30,6 @@ def probe_points(layers: int) -> tuple[str, ...]:
 def residual_points(layers: int) -> tuple[str, ...]:
     """The probe points that lie on the residual stream."""
     return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
-
-
-def causal_attention(qkv: Float[Array, "batch time 3 heads size"]) -> Array:
-    q, k, v = qkv.transpose(2, 0, 3, 1, 4)
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k).astype(jnp.float32)
-    weights = jax.nn.softmax(jnp.where(jnp.tri(q.shape[2], dtype=bool), scores, -1e30))
-    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v).transpose(0, 2, 1, 3)
 
 
 class Transformer(nn.Module):
@@ -67,13 +62,11 @@ class Transformer(nn.Module):
             return x
 
         def dense(name: str, features: int, x: Array) -> Array:
-            lecun = nn.initializers.lecun_uniform()
-            return nn.Dense(features, False, self.dtype, kernel_init=lecun, name=name)(x)
+            return nn.Dense(features, use_bias=False, dtype=self.dtype, name=name)(x)
 
         def norm(name: str, x: Array) -> Array:
             return point(name, nn.LayerNorm(use_bias=False, dtype=self.dtype, name=name)(x))
 
-        # Unit-variance embeddings: with nanoGPT's 0.02 the text model learns several times slower.
         unit = nn.initializers.normal(1.0)
         table = self.param("tokens", unit, (self.vocabulary, self.width))
         positions = self.param("positions", unit, (self.context, self.width))

@@ -98,8 +98,7 @@ def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path)
     recipe = Recipe.of(task.model, task.objective, train)
     # Models of different kinds never share a seed's draws, which would align them from the start.
     stream = [task.keys["seed"], zlib.crc32(task.keys["model"].encode())]
-    key = np.random.SeedSequence(stream).generate_state(2)
-    state, held_out = initialise(recipe, key), stack(task.held_out)
+    state, held_out = initialise(recipe, np.random.default_rng(stream)), stack(task.held_out)
     if saved:
         moments = jax.tree.unflatten(jax.tree.structure(state.optimiser), saved["optimiser"])
         state, losses = devices.put(State(saved["params"], moments), P()), saved["losses"]
@@ -125,7 +124,7 @@ def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path)
     stops = sorted(stop for stop in evaluations | saves | every(slots) if stop > step)
 
     def batches(start: int, stop: int) -> PyTree:
-        drawn = [task.draw(np.random.default_rng([*stream, i])) for i in range(start, stop)]
+        drawn = [task.draw(np.random.default_rng([*stream, 1 + i])) for i in range(start, stop)]
         return stack(drawn + drawn[:1] * (slots - len(drawn)))
 
     if not saved:

@@ -1,4 +1,4 @@
-"""The compiled programs of training: initialisation, many steps in one call, and evaluation."""
+"""The compiled programs of training: many steps in one call, and evaluation."""
 
 import dataclasses
 import functools
@@ -8,11 +8,14 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, PyTree
 
 from prh_jax import devices
 from prh_jax.config import Train
+from prh_jax.models.weights import initial_params
 
 Objective = Callable[[nn.Module, PyTree, PyTree], Array]
 
@@ -60,10 +63,10 @@ def optimiser(train: Train) -> optax.GradientTransformation:
     )
 
 
-@jax.jit(static_argnums=0)
-def initialise(recipe: Recipe, key: Array) -> State:
-    params = recipe.model.init(key, recipe.model.example())
-    return devices.replicate(State(params, optimiser(recipe.train).init(params)))
+def initialise(recipe: Recipe, rng: np.random.Generator) -> State:
+    params = initial_params(recipe.model, rng)
+    moments = jax.eval_shape(optimiser(recipe.train).init, params)
+    return devices.put(State(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)), P())
 
 
 @jax.jit(static_argnums=0, donate_argnums=1)

@@ -1,0 +1,1 @@
+"""Times prh_jax beside its peers. See docs/performance.md."""
