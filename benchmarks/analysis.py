@@ -86,7 +86,14 @@ def mutual_knn() -> Case:
 def _cka_case(against: str, function: Callable[..., Any]) -> Case:
     ours, peer = _features(2, 4096)
     flops = 6 * 4096 * 256**2
-    return Case("linear CKA", against, lambda: metrics.cka(*ours), lambda: float(function(*peer)), _close, flops)
+    return Case(
+        "linear CKA",
+        against,
+        lambda: metrics.cka(*ours),
+        lambda: float(function(*peer)),
+        _close,
+        flops,
+    )
 
 
 def cka() -> Case:
@@ -109,7 +116,10 @@ def grid() -> Case:
         "17 x 17 grid",
         f"{_SEARCHER} for each pair",
         lambda: metrics.layer_grid(ours[:17], ours[17:]),
-        lambda: [[_overlap(_peer_neighbours(a), _peer_neighbours(b)) for b in peer[17:]] for a in peer[:17]],
+        lambda: [
+            [_overlap(_peer_neighbours(a), _peer_neighbours(b)) for b in peer[17:]]
+            for a in peer[:17]
+        ],
         _close,
         flops=34 * 2 * 4096**2 * 256,
     )

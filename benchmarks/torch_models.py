@@ -25,7 +25,9 @@ def convert(params: Mapping[str, Any]) -> Weights:
             arrays[f"{name}.{part}"] = x.transpose(3, 2, 0, 1) if x.ndim == 4 else x.T
     tensors = {name: torch.tensor(x, device=DEVICE).contiguous() for name, x in arrays.items()}
     return {
-        name: (x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x).requires_grad_()
+        name: (
+            x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+        ).requires_grad_()
         for name, x in tensors.items()
     }
 

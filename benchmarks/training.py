@@ -56,7 +56,9 @@ def _case(work: str, model: Any, objective: Any, peer_loss: Callable, batches: l
     with FlopCounterMode(display=False) as counter:
         peer_loss(weights, tensors[0]).backward()
     agree = functools.partial(np.allclose, rtol=2e-3 if dtype == "float32" else 5e-2)
-    return Case(work, "PyTorch eager", ours, peer, agree, counter.get_total_flops(), len(batches), dtype)
+    return Case(
+        work, "PyTorch eager", ours, peer, agree, counter.get_total_flops(), len(batches), dtype
+    )
 
 
 def _pictures(count: int) -> np.ndarray:
@@ -81,7 +83,9 @@ def _frames() -> list[np.ndarray]:
 
 def autoencoder() -> Case:
     model = Autoencoder((64, 64, 1), ConvModel.channels, ConvModel.latent)
-    return _case("autoencoder step", model, objectives.reconstruction, torch_models.reconstruction, _frames())
+    return _case(
+        "autoencoder step", model, objectives.reconstruction, torch_models.reconstruction, _frames()
+    )
 
 
 def contrastive() -> Case:
@@ -99,7 +103,9 @@ def real_activations(point: str, n: int, steps: int = 300) -> tuple[np.ndarray, 
     """Mean activations of a briefly trained image transformer, and the games' final boards."""
     model = Transformer(4, 82, 64, 2, 4)
     recipe = step.Recipe.of(model, objectives.next_token, Train(steps=steps))
-    state, _ = step.advance(recipe, step.initialise(recipe, np.random.default_rng(0)), _pictures(steps), np.int32(steps))
+    state, _ = step.advance(
+        recipe, step.initialise(recipe, np.random.default_rng(0)), _pictures(steps), np.int32(steps)
+    )
     games = tictactoe.split(0.1, 0)[1][:n]
     layers = readout.read_tokens(model, state.params, tictactoe.encode_image(games), {})["mean"]
     return layers[point], tictactoe.boards(games)[:, -1]

@@ -4,8 +4,11 @@ Work is divided over the `data` axis of the mesh set by `jax.set_mesh`. Without 
 here runs on one device, so library code calls them unconditionally.
 """
 
+import concurrent.futures
+import contextvars
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -112,6 +115,22 @@ def split_sum(function: Callable[[jax.Array], PyTree], count: int) -> PyTree:
     return jax.shard_map(
         lambda i: jax.lax.psum(share(i), AXIS), in_specs=P(AXIS), out_specs=P(), check_vma=False
     )(indices)
+
+
+def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`map`, in a few threads where there is one device.
+
+    Compiling, selecting and small factorisations each use one core. With several devices the
+    calls stay in order, since every device must meet the collectives in the same order.
+    """
+    if device_count() > 1:
+        return list(map(function, items))
+    pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        tasks = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
+        return [task.result() for task in tasks]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def is_leader() -> bool:

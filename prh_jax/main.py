@@ -3,6 +3,8 @@
 python -m prh_jax.main --config=tictactoe[:VARIANT] [--config.FIELD=VALUE ...] [--workdir=DIR]
 """
 
+import os
+
 from absl import flags, logging
 
 from prh_jax import cli
@@ -15,6 +17,8 @@ _DETECT = flags.DEFINE_bool("auto_cluster", False, "Take those three from a TPU 
 
 def main(request: cli.Request) -> None:
     config = request.config
+    # Left alone, OpenBLAS's threads spin after each factorisation, on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # JAX takes seconds to import, which --help and a mistyped flag should not wait for.
     from prh_jax import devices, runtime, studies
 

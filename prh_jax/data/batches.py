@@ -54,7 +54,9 @@ def draw_pairs(
     return Pairs(frames, *(x.astype(np.int32) for x in (clip, index, reach)))
 
 
-def gallery(clips: Clips, max_clips: int, max_frames: int, seed: int) -> Int[np.ndarray, "clips frames"]:
+def gallery(
+    clips: Clips, max_clips: int, max_frames: int, seed: int
+) -> Int[np.ndarray, "clips frames"]:
     """Evenly spaced frames of held-out clips, the same number from each.
 
     That number is at most the median length, and shorter clips are left out.

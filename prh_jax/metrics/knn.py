@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax.metrics.core import Job, Metric, score_pair
-from prh_jax.metrics.neighbours import Neighbours, finder
+from prh_jax.metrics.neighbours import Neighbours, lister
 
 Lists = Int[Array, "n k"]
 
@@ -66,8 +66,7 @@ def _definition(per_row: Callable[[Lists, Lists], Array]) -> Callable[..., Metri
         return jnp.where(a.valid & b.valid, scores, jnp.nan)
 
     def define(job: Job, **options: Any) -> Metric:
-        find = finder(job.n, **options)
-        return Metric(lambda x, side: find(x, side)[0], compare)
+        return Metric(lister(job.n, **options), compare)
 
     return define
 

@@ -1,7 +1,10 @@
 """Each row's nearest neighbours."""
 
+import contextlib
+import contextvars
+import hashlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +17,8 @@ from prh_jax.metrics.core import Order
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.search import Found, search
 from prh_jax.metrics.space import SIMILARITIES, Space, embed
+
+_memory: contextvars.ContextVar[dict | None] = contextvars.ContextVar("memory", default=None)
 
 
 class Neighbours(NamedTuple):
@@ -59,6 +64,42 @@ def finder(
         return _unpad(found, n), space
 
     return find
+
+
+@contextlib.contextmanager
+def remembered() -> Iterator[None]:
+    """Within this, metrics and nulls that ask for the same neighbours share one search."""
+    token = _memory.set({})
+    try:
+        yield
+    finally:
+        _memory.reset(token)
+
+
+def _digest(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return (
+        value.shape,
+        value.dtype,
+        hashlib.sha1(np.ascontiguousarray(value).view(np.uint8)).digest(),
+    )
+
+
+def lister(n: int, **options: Any) -> Callable[[Matrix, int], Neighbours]:
+    """`finder`, for callers that want the lists alone."""
+    find = finder(n, **options)
+
+    def neighbours(x: Matrix, side: int) -> Neighbours:
+        memory = _memory.get()
+        if memory is None or not isinstance(x, np.ndarray):
+            return find(x, side)[0]
+        key = (_digest(x), side, *((name, _digest(options[name])) for name in sorted(options)))
+        if key not in memory:
+            memory[key] = find(x, side)[0]
+        return memory[key]
+
+    return neighbours
 
 
 def _find(x: Any, **options: Any) -> Neighbours:

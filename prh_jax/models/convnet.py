@@ -31,7 +31,9 @@ class _ConvNet(nn.Module):
             return convolve(x, kernel, stride)
 
         size = (2 * stride, 2 * stride)
-        return nn.Conv(features, size, dtype=self.dtype, conv_general_dilated=convolution, name=name)(x)
+        return nn.Conv(
+            features, size, dtype=self.dtype, conv_general_dilated=convolution, name=name
+        )(x)
 
     def _dense(self, name: str, x: Array, features: int) -> Array:
         return nn.Dense(features, dtype=self.dtype, name=name)(x)

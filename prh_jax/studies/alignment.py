@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ import psutil
 from jaxtyping import Float, Int
 from scipy import stats
 
-from prh_jax import metrics
+from prh_jax import devices, metrics
 from prh_jax.config import Analysis, Config
 from prh_jax.errors import UserError, require
-from prh_jax.metrics import calibration, cca, table
+from prh_jax.metrics import calibration, cca, neighbours, table
 from prh_jax.metrics.core import Job
 
 Rows = Int[np.ndarray, " n"]
@@ -122,18 +123,30 @@ def grid(
     return tidy(a, b, metric, config.analysis, score=np.asarray(scores))
 
 
-def diagnose(side: Side, config: Config) -> pd.DataFrame:
-    """For each point, the share of rows whose neighbours were drawn by lot, and SVCCA's rank."""
-    search, dim = options("mutual_knn", config.analysis), config.analysis.svcca_dim
+def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
+    """For each point, the share of rows whose neighbours were drawn by lot, and SVCCA's rank.
+
+    `position` is 1 for a side that was compared as b, whose search then serves again.
+    """
+    search = options("mutual_knn", config.analysis) | {"seed": config.seed}
+    find, dim = neighbours.lister(_size(side), **search), config.analysis.svcca_dim
     rows = [
         {
             "point": point,
-            "tied_share": float(metrics.tied_share(x, **search)),
+            "tied_share": np.asarray(find(x, position).tied).mean(),
             "rank": int(cca.numerical_rank(x, dim=dim)) if "svcca" in config.metrics else np.nan,
         }
         for point, x in side.layers.items()
     ]
     return pd.DataFrame(rows).assign(model=side.model, state=side.state, seed=side.seed)
+
+
+def by_metric(function: Callable[[str], Any], config: Config) -> list[Any]:
+    """`function(metric)` for each metric. Those that share neighbours take turns in one thread."""
+    shared = [metric for metric in config.metrics if metric in table.KNN]
+    batches = [shared, *([metric] for metric in config.metrics if metric not in shared)]
+    done = devices.concurrently(lambda batch: {m: function(m) for m in batch}, batches)
+    return [next(each[metric] for each in done if metric in each) for metric in config.metrics]
 
 
 def against_chance(

@@ -60,16 +60,18 @@ def checkpoint_steps(config: ConvergenceConfig) -> list[int]:
 
 def measure(a: Side, b: Side, games: Games, config: ConvergenceConfig) -> pd.DataFrame:
     """Calibrated alignment at the best pair of points, and between the last residuals."""
-    null, last = (
-        Null("length", groups=tictactoe.lengths(games)),
-        residual_points(config.model.layers)[-1],
-    )
+    null = Null("length", groups=tictactoe.lengths(games))
+    last = residual_points(config.model.layers)[-1]
     pairs = {"best": (a, b), "last_residual": (a.only(last), b.only(last))}
-    return pd.DataFrame(
-        alignment.headline(x, y, metric, null, config, interval=False).row | {"pair": name}
-        for metric in config.metrics
-        for name, (x, y) in pairs.items()
-    )
+
+    def calibrate(metric: str) -> pd.DataFrame:
+        found = (
+            alignment.headline(*pair, metric, null, config, interval=False)
+            for pair in pairs.values()
+        )
+        return pd.DataFrame(each.row for each in found).assign(pair=list(pairs))
+
+    return pd.concat(alignment.by_metric(calibrate, config))
 
 
 def _compare(

@@ -18,6 +18,7 @@ from etils import epath
 from prh_jax import devices, files, locking, preemption, report, tables, workdir
 from prh_jax.config.common import Config, TrainingConfig
 from prh_jax.errors import UserError, require
+from prh_jax.metrics import neighbours
 from prh_jax.tables import Tables
 
 _PACKAGES = ("prh_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -39,11 +40,11 @@ def _say(message: str) -> None:
 class Run:
     """Every process calls each method together; only the leader writes."""
 
-    def __init__(self, config: Config, path: epath.Path) -> None:
+    def __init__(self, config: Config, path: epath.Path, mesh: jax.sharding.Mesh) -> None:
         self.config, self.path = config, path
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
-        self._data = ""
+        self._data, self._devices = "", [device.device_kind for device in mesh.devices.flat]
 
     def use_data(self, fingerprint: str) -> None:
         """Ties the models and the stages to the data that they came from."""
@@ -72,7 +73,11 @@ class Run:
         file = self.path / "stages" / f"{name.replace(' ', '-')}-{digest}.json"
         record = devices.from_leader(lambda: files.read_json(file) if file.exists() else None)
         if record is None:
-            with self.timed(name), warnings.catch_warnings(record=True) as caught:
+            with (
+                self.timed(name),
+                neighbours.remembered(),
+                warnings.catch_warnings(record=True) as caught,
+            ):
                 warnings.simplefilter("always", RuntimeWarning)
                 made = {key: tables.dumps(table) for key, table in compute(*arguments).items()}
             notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
@@ -95,7 +100,6 @@ class Run:
         for name in set(before.get("tables", ())) - set(made):
             (self.path / f"{name}.csv").unlink(missing_ok=True)
         headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
-        mesh = jax.sharding.get_mesh()
         results = {
             "format_version": workdir.FORMAT_VERSION,
             "complete": False,
@@ -104,7 +108,7 @@ class Run:
             "notes": self.notes,
             "tables": list(made),
             "versions": _versions(),
-            "devices": [device.device_kind for device in mesh.devices.flat],
+            "devices": self._devices,
             "processes": jax.process_count(),
             # A rerun passes through finished training in a moment; keep what it first took.
             "seconds": {
@@ -130,7 +134,11 @@ def open_run(config: Config, path: epath.PathLike) -> Iterator[Run]:
             f"train.batch_size={config.train.batch_size} does not divide between {mesh.size} "
             f"devices; use a multiple of {mesh.size}.",
         )
-    with contextlib.ExitStack() as stack, jax.set_mesh(mesh), preemption.watching():
+    with (
+        contextlib.ExitStack() as stack,
+        jax.set_mesh(mesh if mesh.size > 1 else None),
+        preemption.watching(),
+    ):
 
         def take() -> None:
             try:
@@ -144,4 +152,4 @@ def open_run(config: Config, path: epath.PathLike) -> Iterator[Run]:
                 ) from None
 
         devices.from_leader(take)
-        yield Run(config, path)
+        yield Run(config, path, mesh)

@@ -122,39 +122,39 @@ def _align(
     gallery: Gallery,
     config: TemporalConfig,
 ) -> Tables:
-    own, latents = (
-        gallery.encode(autoencoder),
-        {dt: gallery.encode(e) for dt, e in encoders.items()},
-    )
+    own = gallery.encode(autoencoder)
+    latents = {dt: gallery.encode(encoder) for dt, encoder in encoders.items()}
     # A seed's contrastive encoders all start from the same weights.
     fresh, new = gallery.encode(autoencoder, 0), gallery.encode(encoders[config.dts[0]], 0)
     pixels = Side("pixels", "untrained", own.seed, {"input": gallery.pixels()})
     baselines = (gallery.encode(twin), new, pixels)
-    rows = []
-    for metric in config.metrics:
+
+    def calibrate(metric: str) -> pd.DataFrame:
+        rows = []
         for name, null in gallery.nulls().items():
-            if name == "other_clips" and metric not in KNN:
+            if null.exclude is not None and metric not in KNN:
                 continue
             measure = functools.partial(
                 alignment.calibrated, metric=metric, null=null, config=config
             )
             untrained = measure(fresh, new)
             found = [
-                alignment.with_gain(measure(own, latent), untrained) | {"dt": dt}
-                for dt, latent in latents.items()
+                alignment.with_gain(measure(own, z), untrained) | {"dt": dt}
+                for dt, z in latents.items()
             ]
             # An interval would factorise thousands of pixel columns again for every subsample.
             cheap = metric in KNN or "cka" in metric
             found += [measure(own, b, interval=cheap or b is not pixels).row for b in baselines]
-            rows += [
-                row | {"gallery": name, "readout": "latent"} for row in (*found, untrained.row)
-            ]
-    calibration = pd.DataFrame(rows)
-    scores = calibration.drop(columns=["null", *alignment.STATISTICS])
-    diagnoses = [
-        alignment.diagnose(x, config).assign(dt=dt) for dt, x in {np.nan: own, **latents}.items()
-    ]
-    return {"calibration": calibration, "alignment": scores, "diagnostics": pd.concat(diagnoses)}
+            rows += [row | {"gallery": name} for row in (*found, untrained.row)]
+        return pd.DataFrame(rows).assign(readout="latent")
+
+    calibration = pd.concat(alignment.by_metric(calibrate, config))
+    diagnoses = [alignment.diagnose(z, config, 1).assign(dt=dt) for dt, z in latents.items()]
+    return {
+        "calibration": calibration,
+        "alignment": calibration.drop(columns=["null", *alignment.STATISTICS]),
+        "diagnostics": pd.concat([alignment.diagnose(own, config), *diagnoses]),
+    }
 
 
 def _retrieve(

@@ -3,12 +3,13 @@
 import functools
 import itertools
 from collections.abc import Callable
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
 from etils import epath
 
-from prh_jax import tables
+from prh_jax import devices, tables
 from prh_jax.config import TicTacToeConfig
 from prh_jax.data import tictactoe
 from prh_jax.data.tictactoe import MODALITIES, Games
@@ -40,7 +41,11 @@ def run(config: TicTacToeConfig, workdir: epath.PathLike) -> None:
 
 
 def _read(pair: list[Player], games: Games) -> dict[str, list[Side]]:
-    read = [player.read(games, step) for step in (None, 0) for player in pair]
+    read = [
+        x
+        for step in (None, 0)
+        for x in devices.concurrently(methodcaller("read", games, step), pair)
+    ]
     return {readout: [each[readout] for each in read] for readout in read[0]}
 
 
@@ -57,13 +62,14 @@ def _examples(games: Games, config: TicTacToeConfig) -> Tables:
 
 
 def _competence(pair: list[Player], config: TicTacToeConfig) -> Tables:
+    legal = devices.concurrently(lambda player: player.legal_share(config.num_samples), pair)
     rows = [
         {
-            **player.trained.keys,
-            "eval_loss": player.trained.history["eval_loss"].iloc[-1],
-            "legal_share": player.legal_share(config.num_samples),
+            **each.trained.keys,
+            "eval_loss": each.trained.history["eval_loss"].iloc[-1],
+            "legal_share": share,
         }
-        for player in pair
+        for each, share in zip(pair, legal, strict=True)
     ]
     history = pd.concat([player.trained.history for player in pair])
     return {"training": history, "competence": pd.DataFrame(rows)}
@@ -83,32 +89,33 @@ def _probe(sides: Sides, games: Games, config: TicTacToeConfig) -> Tables:
 
 
 def _align(sides: Sides, config: TicTacToeConfig) -> Tables:
-    grids, diagnoses = [], []
-    for readout in config.readouts:
-        for pair, metric in itertools.product(
-            (sides()[readout][:2], sides()[readout][2:]), config.metrics
-        ):
-            grids.append(alignment.grid(pair[0], pair[1], metric, config).assign(readout=readout))
-        diagnoses += [
-            alignment.diagnose(s, config).assign(readout=readout) for s in sides()[readout]
-        ]
-    return {"alignment": pd.concat(grids), "diagnostics": pd.concat(diagnoses)}
+    parts = []
+    for readout, start in itertools.product(config.readouts, (0, 2)):
+        pair = sides()[readout][start : start + 2]
+        grids = alignment.by_metric(functools.partial(alignment.grid, *pair, config=config), config)
+        diagnoses = [alignment.diagnose(side, config, i) for i, side in enumerate(pair)]
+        made = {"alignment": pd.concat(grids), "diagnostics": pd.concat(diagnoses)}
+        parts.append({name: table.assign(readout=readout) for name, table in made.items()})
+    return tables.concat(parts)
 
 
 def _calibrate(sides: Sides, games: Games, config: TicTacToeConfig) -> Tables:
     seed = sides()["mean"][0].seed
     raw = [players.raw_tokens(games, m, seed, config.data.with_result) for m in MODALITIES]
-    nulls = (Null("rows"), Null("length", groups=tictactoe.lengths(games)))
-    rows = []
-    for metric, null in itertools.product(config.metrics, nulls):
-        inputs = alignment.headline(raw[0], raw[1], metric, null, config)
-        for readout in config.readouts:
-            text, image, new_text, new_image = sides()[readout]
-            trained = alignment.headline(text, image, metric, null, config)
-            untrained = alignment.headline(new_text, new_image, metric, null, config)
-            found = (alignment.with_gain(trained, untrained), untrained.row, inputs.row)
-            rows += [row | {"readout": readout} for row in found]
-    return {"calibration": pd.DataFrame(rows)}
+
+    def calibrate(metric: str) -> pd.DataFrame:
+        rows = []
+        for null in (Null("rows"), Null("length", groups=tictactoe.lengths(games))):
+            inputs = alignment.headline(raw[0], raw[1], metric, null, config)
+            for readout in config.readouts:
+                text, image, new_text, new_image = sides()[readout]
+                trained = alignment.headline(text, image, metric, null, config)
+                untrained = alignment.headline(new_text, new_image, metric, null, config)
+                found = (alignment.with_gain(trained, untrained), untrained.row, inputs.row)
+                rows += [row | {"readout": readout} for row in found]
+        return pd.DataFrame(rows)
+
+    return {"calibration": pd.concat(alignment.by_metric(calibrate, config))}
 
 
 def _summarise(made: Tables) -> Tables:

@@ -66,7 +66,9 @@ def optimiser(train: Train) -> optax.GradientTransformation:
 def initialise(recipe: Recipe, rng: np.random.Generator) -> State:
     params = initial_params(recipe.model, rng)
     moments = jax.eval_shape(optimiser(recipe.train).init, params)
-    return devices.put(State(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)), P())
+    return devices.put(
+        State(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)), P()
+    )
 
 
 @jax.jit(static_argnums=0, donate_argnums=1)

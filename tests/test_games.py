@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from prh_jax.data import tictactoe
+from prh_jax.errors import UserError
+
+# X wins down the right column.
+TEXT = "X13 O22 X33 O21 X23"
+PICTURE = """
+    ggb ggb ggb
+    ggg gng gng
+    ggg ggg ggb
+
+    ggb ggb ggg
+    nng nnb ggg
+    ggb ggb ggg
+
+    ggg ggg ggg
+    ggg ggg ggg
+    ggg ggg ggg
+"""
+IDS = {
+    "text": {";": 0, " ": 1, "0": 2, "1": 3, "2": 4, "3": 5, "X": 6, "O": 7, "/": 8, "-": 9},
+    "image": {"b": 0, "n": 1, "g": 2, ";": 3},
+}
+
+
+def ids(text, modality):
+    return [IDS[modality][character] for character in text]
+
+
+def test_the_counts_of_games_and_positions():
+    games = tictactoe.all_games()
+    assert len(np.unique(games.view("S9"))) == 255_168
+    assert np.bincount(tictactoe.outcomes(games)).tolist() == [131_184, 77_904, 46_080]
+    by_length = np.bincount(tictactoe.lengths(games))[5:]
+    assert by_length.tolist() == [1_440, 5_328, 47_952, 72_576, 127_872]
+    boards = tictactoe.board_ids(tictactoe.boards(games))
+    assert len(np.unique(boards)) + 1 == 5_478  # and the empty board
+    assert len(np.unique(boards[:, -1])) == 958
+    assert tictactoe.optimum() == pytest.approx(12.4497, abs=5e-5)
+
+
+def test_both_encodings_of_a_written_out_game():
+    game = tictactoe.parse([TEXT])
+    assert tictactoe.encode_text(game)[0].tolist() == ids(f";{TEXT}".ljust(37), "text")
+    assert tictactoe.encode_image(game)[0].tolist() == ids(";" + "".join(PICTURE.split()), "image")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"{TEXT} 1-0", "X11 O21 X12 O22 X33 O23 0-1", "X11 O22 X33 O12 X32 O31 X13 O23 X21 1/2-1/2"],
+)
+def test_the_result_follows_the_last_move(text):
+    tokens = tictactoe.encode_text(tictactoe.parse([text]), with_result=True)
+    assert tokens[0].tolist() == ids(f";{text}".ljust(44), "text")
+
+
+def test_the_token_that_completes_each_move():
+    moves = np.arange(1, 10)
+    assert tictactoe.move_token(moves, "text").tolist() == [3, 7, 11, 15, 19, 23, 27, 31, 35]
+    assert tictactoe.move_token(moves, "image").tolist() == [21, 24, 27, 48, 51, 54, 75, 78, 81]
+
+
+def test_the_split_is_a_partition():
+    train, held_out = tictactoe.split(0.1, 0)
+    assert len(train) == 25_517
+    assert len(np.unique(np.concatenate([train, held_out]).view("S9"))) == 255_168
+
+
+@pytest.mark.parametrize("modality", tictactoe.MODALITIES)
+def test_only_finished_games_are_legal(modality):
+    games = tictactoe.parse([TEXT, TEXT[:15], f"{TEXT} O11", TEXT])
+    tokens = tictactoe.encode(games, modality)
+    tokens[3, -1] = 0
+    assert tictactoe.is_legal(tokens, modality).tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("text", ["", "O11", "X11 O11", "X14", "X11 X12"])
+def test_parse_refuses_what_is_no_game(text):
+    with pytest.raises(UserError, match="is not a game"):
+        tictactoe.parse([text])

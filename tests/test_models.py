@@ -1,0 +1,114 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+
+from prh_jax import metrics, probes
+from prh_jax.data import tictactoe
+from prh_jax.models import layers, readout
+from prh_jax.models.transformer import Transformer, probe_points
+from prh_jax.models.weights import initial_params
+
+
+def network(modality, width=16):
+    sizes = {"text": (10, 37), "image": (4, 82)}[modality]
+    model = Transformer(*sizes, width=width, layers=2, heads=2)
+    return model, initial_params(model, np.random.default_rng(0))
+
+
+@pytest.fixture(scope="module")
+def games():
+    return tictactoe.split(0.1, 0)[1][:5000]
+
+
+def test_every_point_is_causal_and_the_residuals_add_up(games):
+    model, params = network("text")
+    tokens = tictactoe.encode_text(games[:4])
+    changed = tokens.copy()
+    changed[:, 20:] = (changed[:, 20:] + 1) % 10
+    apply = jax.jit(model.apply)
+    before, after = (jax.device_get(apply(params, x)[1]) for x in (tokens, changed))
+    assert len(probe_points(2)) == 17 and set(before) == set(probe_points(2))
+    for point in before:
+        np.testing.assert_array_equal(before[point][:, :20], after[point][:, :20])
+        assert not np.allclose(before[point][:, 20], after[point][:, 20])
+    for total, parts in {
+        "layer0_post_attn": ("embedding", "layer0_attn"),
+        "layer1_post_mlp": ("layer1_post_attn", "layer1_mlp_proj"),
+    }.items():
+        np.testing.assert_allclose(before[total], sum(before[part] for part in parts), atol=1e-5)
+
+
+def test_readouts(games):
+    model, params = network("text")
+    tokens, last = tictactoe.encode_text(games[:45]), 4 * tictactoe.lengths(games[:45]) - 1
+    assert (tokens[np.arange(45), last] != 1).all()
+    read = readout.read_tokens(model, params, tokens, {"last": last})
+    embedded = params["params"]["tokens"][tokens] + params["params"]["positions"]
+    assert tuple(read["mean"]) == probe_points(2)
+    np.testing.assert_allclose(read["mean"]["embedding"], embedded.mean(axis=1), atol=1e-5)
+    np.testing.assert_allclose(read["last"]["embedding"], embedded[np.arange(45), last], atol=1e-5)
+
+
+@pytest.mark.parametrize(("modality", "published"), [("text", 0.545), ("image", 0.522)])
+def test_the_embedding_probe_scores_as_published(games, modality, published):
+    model, params = network(modality)
+    x = readout.read_tokens(model, params, tictactoe.encode(games, modality), {})["mean"]
+    result = probes.cross_validate(x["embedding"], tictactoe.boards(games)[:, -1])
+    assert result.accuracy.mean() == pytest.approx(published, abs=0.015)
+
+
+def test_ties_in_real_activations_create_no_alignment(games):
+    model, params = network("image")
+    games = games[:500]
+    x = readout.read_tokens(model, params, tictactoe.encode_image(games), {})["mean"]["embedding"]
+    # One value for each length, but for the rounding of sums taken in different orders.
+    assert len(np.unique(x, axis=0)) > 5 == len(np.unique(tictactoe.lengths(games)))
+    for center in (False, True):
+        assert metrics.tied_share(x, center=center) > 0.95
+        result = metrics.calibrate(x, x, groups=tictactoe.lengths(games), center=center)
+        assert abs(result.score - result.chance) < 4 * result.null.std()
+
+
+def test_samples_follow_the_model():
+    model, params = network("text")
+    tokens = readout.sample(model, params, start=0, count=400, seed=0)
+    logits = jax.jit(model.apply)(params, tokens[:1])[0][0, 0]
+    shares = np.bincount(tokens[:, 1], minlength=10) / 400
+    np.testing.assert_allclose(shares, special.softmax(logits), atol=0.07)
+
+
+def values_and_gradients(function, *inputs):
+    def total(*inputs):
+        result = function(*inputs)
+        return jnp.sin(result).sum(), result
+
+    with jax.default_matmul_precision("highest"):
+        return jax.tree.leaves(jax.jit(jax.grad(total, range(len(inputs)), has_aux=True))(*inputs))
+
+
+def test_attention_by_products_equals_the_library():
+    qkv = np.random.default_rng(0).normal(size=(2, 7, 3, 2, 4)).astype(np.float32)
+
+    def library(qkv):
+        return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2), is_causal=True)
+
+    ours, theirs = (values_and_gradients(f, qkv) for f in (layers.attend_by_products, library))
+    for x, y in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(x, y, atol=1e-5)
+
+
+@pytest.mark.parametrize(("stride", "outputs"), [(1, 2), (1, 5), (2, 2), (2, 16)])
+def test_convolution_by_product_equals_the_library(stride, outputs):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 8, 6, 3)).astype(np.float32)
+    kernel = rng.normal(size=(2 * stride, 2 * stride, 3, outputs)).astype(np.float32) / 4
+
+    def library(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", None, None, layout)
+
+    ours = values_and_gradients(lambda x, w: layers.convolve_by_product(x, w, stride), x, kernel)
+    for mine, theirs in zip(ours, values_and_gradients(library, x, kernel), strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-4)
