@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
+
+
+def student(count: int) -> float:
+    """How many standard errors a 95% interval spans each way, given `count` values."""
+    return special.stdtrit(count - 1, 0.975)
 
 
 def mean_interval(values: Any) -> tuple[float, float, float]:
     """The mean, and the ends of Student's 95% interval, which are NaN for a single value."""
     values = np.asarray(values, float)
     count, mean = len(values), values.mean()
-    margin = (
-        stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / count**0.5 if count > 1 else np.nan
-    )
+    margin = student(count) * values.std(ddof=1) / count**0.5 if count > 1 else np.nan
     return mean, mean - margin, mean + margin
 
 

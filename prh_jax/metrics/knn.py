@@ -42,7 +42,7 @@ def _common_subsequence(a: Lists, b: Lists) -> Array:
     n, k = a.shape
 
     def extend(best: Array, item: Array) -> tuple[Array, None]:
-        matched = jnp.pad(best[:-1] + (b.T == item), ((1, 0), (0, 0)))
+        matched = jnp.pad(best[:-1] + (item == b.T), ((1, 0), (0, 0)))
         return jax.lax.cummax(jnp.maximum(best, matched)), None
 
     return jax.lax.scan(extend, jnp.zeros((k + 1, n), jnp.int32), a.T)[0][-1] / k
@@ -53,7 +53,7 @@ def _edit_similarity(a: Lists, b: Lists) -> Array:
     insertions = jnp.arange(k + 1, dtype=jnp.int32)[:, None]
 
     def extend(cost: Array, item: Array) -> tuple[Array, None]:
-        rest = jnp.minimum(cost[1:] + 1, cost[:-1] + (b.T != item))
+        rest = jnp.minimum(cost[1:] + 1, cost[:-1] + (item != b.T))
         cost = jnp.concatenate([cost[:1] + 1, rest])
         return insertions + jax.lax.cummin(cost - insertions), None
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import psutil
 from jaxtyping import Float, Int
-from scipy import stats
 
 from prh_jax import devices, metrics
 from prh_jax.config import Analysis, Config
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import calibration, cca, neighbours, table
 from prh_jax.metrics.core import Job
+from prh_jax.statistics import student
 
 Rows = Int[np.ndarray, " n"]
 
@@ -175,7 +175,7 @@ def _subsamples(n: int, null: Null, config: Config) -> tuple[list[Rows], float]:
     halves = [np.flatnonzero(rng.permutation(count)[units] < half) for _ in range(draws)]
     if null.groups is not None and not all(_can_permute(null.take(rows)) for rows in halves):
         return [], np.nan
-    return halves, stats.t.ppf(0.975, min(draws, count) - 1) * np.sqrt(half / (count - half))
+    return halves, student(min(draws, count)) * np.sqrt(half / (count - half))
 
 
 def _can_permute(null: Null) -> bool:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 
 from etils import epath
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from prh_jax import devices
@@ -17,6 +16,9 @@ def display(folder: epath.Path, start: int, total: int) -> Iterator[Callable[...
     if not devices.is_leader() or start == total:
         yield lambda step, **losses: None
         return
+    # Where PyTorch is installed this imports it, which takes seconds.
+    from tensorboardX import SummaryWriter
+
     bar = tqdm(
         desc=folder.name, initial=start, total=total, unit="step", mininterval=1, disable=None
     )

@@ -1,0 +1,44 @@
+"""Starting the package's programs as a user would."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from prh_jax import cli, studies
+
+TESTS = Path(__file__).parent
+
+
+def start(*arguments, devices=1, module="prh_jax.main"):
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    path = os.pathsep.join([str(TESTS), *sys.path])
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        env=os.environ | settings | {"PYTHONPATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=500)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+def run(spec, workdir, **overrides):
+    """Runs a study in this process; `__` in a name stands for a dot."""
+    texts = {name.replace("__", "."): str(value) for name, value in overrides.items()}
+    studies.run(cli.read_request(spec, texts).config, workdir)
+    return workdir
+
+
+def table(workdir, name):
+    return pd.read_csv(workdir / f"{name}.csv", keep_default_na=False, na_values=[""])

@@ -1,0 +1,56 @@
+"""A training run small enough to repeat, and to kill: `python -m small_task WORKDIR HOW STEP`."""
+
+import os
+import signal
+import sys
+
+import jax
+import numpy as np
+from etils import epath
+
+from prh_jax.config import Train
+from prh_jax.data import tictactoe
+from prh_jax.models.transformer import Transformer
+from prh_jax.training import loop, objectives
+
+TRAIN = Train(steps=60, batch_size=8, eval_every=25, checkpoint_every=20, dtype="float32")
+TOKENS = tictactoe.encode_text(tictactoe.all_games()[::997])
+
+
+def fit(workdir, train=TRAIN, on_draw=lambda: None):
+    def draw(rng):
+        on_draw()
+        return TOKENS[rng.integers(len(TOKENS), size=8)]
+
+    model = Transformer(10, 37, width=8, layers=1, heads=1)
+    task = loop.Task({"model": "text", "seed": 0}, model, objectives.next_token, draw, [TOKENS[:8]])
+    return loop.fit(task, train, epath.Path(workdir))
+
+
+def signal_at(name, step):
+    """Sends this process the signal while the batch for that step is drawn."""
+    count = iter(range(10**6))
+    return lambda: next(count) == step and os.kill(os.getpid(), getattr(signal, name))
+
+
+def kill_during_save(step):
+    """Dies when the checkpoint is written but not yet renamed into place."""
+    rename = os.rename
+
+    def renamed(source, target, **options):
+        if os.path.basename(target) == str(step):
+            os.kill(os.getpid(), signal.SIGKILL)
+        rename(source, target, **options)
+
+    os.rename = renamed
+
+
+def flat(params):
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(params)])
+
+
+if __name__ == "__main__":
+    workdir, how, step = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    if how == "save":
+        kill_during_save(step)
+    fit(workdir, on_draw=(lambda: None) if how == "save" else signal_at(how, step))

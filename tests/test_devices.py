@@ -1,0 +1,82 @@
+import functools
+import json
+
+import jax
+import numpy as np
+import on_devices
+import programs
+import pytest
+import small_task
+
+from prh_jax import metrics, probes
+from prh_jax.config import Train
+from prh_jax.models.transformer import Transformer
+from prh_jax.training import objectives, step
+
+
+@pytest.fixture(scope="module")
+def eight(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eight")
+    programs.finish(programs.start(folder, devices=8, module="on_devices"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(eight):
+    with jax.default_matmul_precision("highest"):
+        return on_devices.measure(), json.loads((eight / "found.json").read_text())
+
+
+def test_losses_and_metrics_are_the_same_on_one_device_and_on_eight(found):
+    one, many = found
+    assert one["neighbours"] == many["neighbours"]
+    for name in set(one) - {"flops", "frames"}:
+        np.testing.assert_allclose(many[name], one[name], rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_each_device_holds_and_works_on_its_own_share_of_the_batch(found):
+    one, many = found
+    assert (one["frames"], many["frames"]) == ([16], [2] * 8)
+    if jax.default_backend() == "cpu":
+        assert all(many["flops"][name] < flops / 3 for name, flops in one["flops"].items())
+
+
+def test_a_checkpoint_from_eight_devices_resumes_on_one(eight, tmp_path):
+    assert (eight / "checkpoints" / "text-seed0" / "30").exists()
+    with jax.default_matmul_precision("highest"):
+        resumed, whole = small_task.fit(eight), small_task.fit(tmp_path)
+    np.testing.assert_allclose(resumed.history.iloc[:, 3:], whole.history.iloc[:, 3:], rtol=1e-5)
+    np.testing.assert_allclose(*(small_task.flat(x.params()) for x in (resumed, whole)), atol=1e-4)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_programs_lower_for_accelerators(platform, monkeypatch):
+    # The code picks an accelerator's convolution, attention, block sizes and dtype by this.
+    monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
+
+    def lowered(function, *arguments):
+        exported = jax.export.export(jax.jit(function), platforms=[platform])(*arguments)
+        assert exported.platforms == (platform,)
+        return exported.mlir_module()
+
+    def advance(recipe, state, batches):
+        return step.advance(recipe, state, batches, 1)[1]
+
+    # Shapes that no other test uses, so that no trace made for a CPU is reused.
+    size = {"tpu": 24, "cuda": 40}[platform]
+    recipe = step.Recipe.of(Transformer(4, 82, size, 2, 2), objectives.next_token, Train())
+    state = step.initialise(recipe, np.random.default_rng(0))
+    assert "bf16" in lowered(functools.partial(advance, recipe, state), np.zeros((2, 8, 82), "i1"))
+    for _, recipe, state, batches in on_devices.video_steps():
+        recipe = step.Recipe.of(recipe.model, recipe.objective, Train(steps=size))
+        assert "convolution" in lowered(functools.partial(advance, recipe, state), batches)
+
+    x, labels = np.zeros((100 * size, 5), np.float32), np.zeros((100 * size, 9), np.int32)
+    svm = functools.partial(probes.fit_linear_svm, num_classes=3)
+    for text in (
+        lowered(metrics.mutual_knn, x, x),
+        lowered(metrics.cka, x, x),
+        lowered(lambda x, labels: svm(x, labels).weights, x, labels),
+    ):
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products and all("HIGHEST" in line for line in products)

@@ -1,0 +1,163 @@
+import dataclasses
+import json
+import shutil
+
+import jax
+import numpy as np
+import programs
+import pytest
+import study_checks
+from etils import epath
+from programs import table
+
+import prh_jax
+from prh_jax import cli, locking, metrics, report
+from prh_jax.data import tictactoe
+from prh_jax.errors import UserError
+from prh_jax.studies import players, probing, runs
+from prh_jax.training import loop
+
+SMOKE = "tictactoe:smoke"
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("tictactoe")
+    out, _ = programs.finish(programs.start(f"--config={SMOKE}", f"--workdir={workdir}"))
+    assert "text held-out loss" in out
+    return workdir
+
+
+@pytest.fixture
+def copy(smoke, tmp_path):
+    return shutil.copytree(smoke, tmp_path / "copy")
+
+
+def test_the_output_keeps_the_contract(smoke):
+    study_checks.check_contract(smoke, study_checks.CONTRACT)
+    assert len(table(smoke, "probes")) == 2 * 2 * 17 * 9
+    assert len(table(smoke, "alignment")) == 2 * 4 * 17 * 17
+    rows = table(smoke, "calibration").query("metric == 'cka' and null == 'length'")
+    assert rows["model_a"].tolist() == ["text", "text", "text_tokens"]
+    trained, untrained, _ = rows["score"] - rows["chance"]
+    assert rows["gain"].iloc[0] == pytest.approx(trained - untrained)
+
+
+def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):
+    games = tictactoe.split(0.1, 0)[1][:256]
+    texts = [tictactoe.spell(tokens, "text") for tokens in tictactoe.encode_text(games)]
+    for state, step in (("trained", None), ("untrained", 0)):
+        a, b = (
+            prh_jax.load_model(smoke, m, step=step).activations(texts) for m in ("text", "image")
+        )
+        row = table(smoke, "alignment").query(
+            "metric == 'cka' and point_a == 'final_ln' and point_b == 'lm_head' and state_a == @state"
+        )
+        assert metrics.cka(a["final_ln"], b["lm_head"]) == pytest.approx(
+            row["score"].item(), abs=1e-4
+        )
+    with pytest.raises(UserError, match="0 models .* image-seed0, text-seed0"):
+        prh_jax.load_model(smoke, "text", seed=1)
+
+
+def test_a_rerun_repeats_nothing(smoke, copy, monkeypatch):
+    monkeypatch.setattr(loop, "advance", None)
+    monkeypatch.setattr(players.Player, "read", None)
+    monkeypatch.setattr(report, "draw", lambda path: "")
+    (copy / "probes.csv").unlink()
+    programs.run(SMOKE, copy)
+    for name in study_checks.CONTRACT:
+        assert table(copy, name).equals(table(smoke, name))
+
+
+def test_new_analysis_settings_reuse_the_models(copy, monkeypatch):
+    monkeypatch.setattr(loop, "advance", None)
+    monkeypatch.setattr(report, "draw", lambda path: "")
+    folds = []
+    probe = probing.probe_points
+
+    def spy(side, labels, groups, *rest):
+        folds.append((labels, groups))
+        return probe(side.only("final_ln"), labels, groups, *rest)
+
+    monkeypatch.setattr(probing, "probe_points", spy)
+    programs.run(SMOKE, copy, metrics="cka", readouts="last", probe__folds="grouped")
+    assert set(table(copy, "alignment")[["metric", "readout"]].to_numpy().ravel()) == {
+        "cka",
+        "last",
+    }
+    boards, groups = folds[0]
+    np.testing.assert_array_equal(
+        groups[:, None] == groups, (boards[:, None] == boards).all(axis=2)
+    )
+
+
+def test_other_training_settings_are_refused_by_name(smoke, copy):
+    with pytest.raises(UserError, match=r"train.steps \(was 40, now 50\), model.width \(was 16"):
+        programs.run(SMOKE, copy, model__width=32, train__steps=50)
+    with pytest.raises(UserError, match="holds a tictactoe run"):
+        programs.run("moving_mnist:smoke", copy)
+    for name in ("config.json", "results.json"):
+        assert (copy / name).read_text() == (smoke / name).read_text()
+
+
+def test_a_newer_format_is_refused(copy):
+    (copy / "config.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="format version 99"):
+        programs.run(SMOKE, copy)
+
+
+def test_a_workdir_in_use_gets_one_line(copy):
+    with locking.hold(epath.Path(copy)):
+        _, err = programs.finish(programs.start(f"--config={SMOKE}", f"--workdir={copy}"), 2)
+    assert err.count("\n") == 1 and "Another run is using" in err
+
+
+def test_a_lease_is_refused_while_renewed_and_taken_once_stale(tmp_path):
+    folder = epath.Path(tmp_path)
+    with locking.lease(folder, 0.1), pytest.raises(UserError, match="Another run"):
+        locking.lease(folder, 1).__enter__()
+    (folder / ".lease").write_text("left by a killed run")
+    with locking.lease(folder, 0.1):
+        assert (folder / ".lease").read_text().isdigit()
+
+
+def test_mistakes_are_refused_before_training(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="Cannot write to"):
+        programs.run(SMOKE, tmp_path / "file" / "run")
+    with pytest.raises(UserError, match="RSA is quadratic"):
+        programs.run(SMOKE, tmp_path, metrics="rsa", num_games=20_000)
+    _, err = programs.finish(
+        programs.start(f"--config={SMOKE}", f"--workdir={tmp_path}", devices=3), 2
+    )
+    assert "batch_size=16 does not divide between 3 devices" in err
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_the_paper_variant_builds_and_takes_a_step(tmp_path, monkeypatch):
+    config = cli.read_request("tictactoe:paper", {}).config
+    train = config.train
+    assert (train.batch_size, train.steps, train.warmup_fraction * train.steps) == (
+        2048,
+        10_000,
+        2000,
+    )
+    config.train = dataclasses.replace(train, steps=1, batch_size=8)
+    monkeypatch.setattr(players, "_LOSS_GAMES", 8)
+    with runs.open_run(config, tmp_path) as run:
+        trained = players.train(run, config, "text", 0).trained
+    blocks = 2 * (12 * 256**2 + 2 * 256)
+    assert (
+        sum(x.size for x in jax.tree.leaves(trained.params())) == blocks + (10 + 37 + 1 + 10) * 256
+    )
+    assert trained.history["eval_loss"][1] < trained.history["eval_loss"][0]
+
+
+def test_two_processes_give_the_one_process_result(smoke, tmp_path):
+    flags = (f"--config={SMOKE}", "--config.metrics=mutual_knn,cka")
+    study_checks.check_two_processes(smoke, tmp_path, *flags)
+    accuracy = [
+        table(x, "probes").groupby(["model", "state"])["accuracy"].mean() for x in (smoke, tmp_path)
+    ]
+    np.testing.assert_allclose(*accuracy, atol=0.001)

@@ -1,0 +1,61 @@
+import dataclasses
+import signal
+
+import numpy as np
+import programs
+import pytest
+import small_task
+from small_task import TRAIN, fit, flat
+
+from prh_jax import preemption
+from prh_jax.errors import Preempted, UserError
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return fit(tmp_path_factory.mktemp("whole"))
+
+
+def saved_steps(workdir):
+    names = (each.name for each in (workdir / "checkpoints" / "text-seed0").iterdir())
+    return sorted(int(name) for name in names if name.isdigit())
+
+
+def test_the_loss_falls_and_is_logged(whole):
+    assert whole.history["step"].tolist() == [0, 25, 50, 60]
+    assert whole.history["eval_loss"].is_monotonic_decreasing
+    assert whole.history["train_loss"][1:].is_monotonic_decreasing
+    (events,) = (whole.folder.parent.parent / "tensorboard" / "text-seed0").iterdir()
+    assert events.read_bytes().count(b"eval_loss") == 3
+
+
+@pytest.mark.parametrize(("how", "step", "last_whole"), [("SIGKILL", 55, 40), ("save", 40, 20)])
+def test_a_killed_run_resumes_to_the_same_bits(whole, tmp_path, how, step, last_whole):
+    programs.finish(programs.start(tmp_path, how, step, module="small_task"), -signal.SIGKILL)
+    assert saved_steps(tmp_path) == [0, last_whole]
+    draws = []
+    resumed = fit(tmp_path, on_draw=lambda: draws.append(1))
+    assert len(draws) == TRAIN.steps - last_whole
+    np.testing.assert_array_equal(flat(resumed.params()), flat(whole.params()))
+    assert resumed.history.equals(whole.history)
+
+
+def test_sigterm_saves_between_checkpoints(whole, tmp_path):
+    with preemption.watching(), pytest.raises(Preempted):
+        fit(tmp_path, on_draw=small_task.signal_at("SIGTERM", 27))
+    assert saved_steps(tmp_path) == [0, 25]
+    with preemption.watching():
+        np.testing.assert_array_equal(flat(fit(tmp_path).params()), flat(whole.params()))
+
+
+def test_bfloat16_trains_float32_weights_to_a_similar_loss(whole, tmp_path):
+    half = fit(tmp_path, dataclasses.replace(TRAIN, dtype="bfloat16"))
+    assert flat(half.params()).dtype == np.float32
+    assert np.abs(flat(half.params()) - flat(whole.params())).max() > 1e-4
+    np.testing.assert_allclose(half.history["eval_loss"], whole.history["eval_loss"], rtol=0.02)
+
+
+def test_a_diverged_loss_is_named_and_not_saved(tmp_path):
+    with pytest.raises(UserError, match="text-seed0 diverged by step 10 .*train.learning_rate"):
+        fit(tmp_path, dataclasses.replace(TRAIN, learning_rate=1e4))
+    assert saved_steps(tmp_path) == [0]
