@@ -13,7 +13,7 @@ def _games(fraction: float) -> list[np.ndarray]:
     """Each encoding of the games, through a random linear map to 64 dimensions."""
     rng, games = np.random.default_rng(0), tictactoe.all_games()
     games = rng.permutation(games)[: round(len(games) * fraction)]
-    sides = []
+    sides: list[Any] = []
     for modality in tictactoe.MODALITIES:
         tokens = tictactoe.encode(games, modality)
         tables = rng.standard_normal((tokens.shape[1], 10, 64), np.float32)

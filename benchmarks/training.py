@@ -1,4 +1,4 @@
-"""Training steps as the studies take them, against eager PyTorch with the same weights and batches."""
+"""Training steps as the studies take them, against eager PyTorch on the same weights and data."""
 
 import functools
 from collections.abc import Callable

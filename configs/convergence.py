@@ -9,6 +9,9 @@ VARIANTS = ("smoke", "default", "paper")
 
 
 def get_config(variant: str = "default") -> ConvergenceConfig:
+    # The published width is the largest. One optimiser serves all four.
+    paper = ConvergenceConfig(widths=(32, 64, 128, 256), num_games=5000)
+    paper.train.batch_size = 256
     return {
         "default": ConvergenceConfig(),
         "smoke": ConvergenceConfig(
@@ -25,10 +28,5 @@ def get_config(variant: str = "default") -> ConvergenceConfig:
             moves=(3,),
             push_sizes=(1.0,),
         ),
-        # The published width is the largest. One optimiser serves all four.
-        "paper": ConvergenceConfig(
-            train=Train(steps=10_000, batch_size=256, learning_rate=2e-3, checkpoint_every=10_000),
-            widths=(32, 64, 128, 256),
-            num_games=5000,
-        ),
+        "paper": paper,
     }[variant]

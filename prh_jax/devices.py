@@ -78,43 +78,22 @@ def put(tree: PyTree, spec: P) -> PyTree:
     )
 
 
-def split_map(function: Callable[[jax.Array], PyTree], count: int) -> PyTree:
-    """Stacks `function(i)` for i below `count`; each device takes its share, one i at a time."""
+def split_map(function: Callable[..., PyTree], count: int, *shared: PyTree) -> PyTree:
+    """Stacks `function(i, *shared)` for i below `count`; each device takes its share of i in turn.
+
+    `function` must get its arrays through `shared`: `shard_map` cannot take them from a closure.
+    """
     size = device_count()
+
+    def share(indices: jax.Array, shared: tuple) -> PyTree:
+        results = jax.lax.map(lambda i: function(i, *shared), indices)
+        return jax.lax.all_gather(results, AXIS, tiled=True) if size > 1 else results
+
     if size == 1:
-        return jax.lax.map(function, jnp.arange(count))
-
-    def share(indices: jax.Array) -> PyTree:
-        return jax.lax.all_gather(jax.lax.map(function, indices), AXIS, tiled=True)
-
+        return share(jnp.arange(count), shared)
     padded = jnp.minimum(jnp.arange(count + -count % size), count - 1)
-    results = jax.shard_map(share, in_specs=P(AXIS), out_specs=P(), check_vma=False)(padded)
-    return jax.tree.map(lambda x: x[:count], results)
-
-
-def split_sum(function: Callable[[jax.Array], PyTree], count: int) -> PyTree:
-    """Sums `function(i)` for i below `count`; each device takes its share, one i at a time."""
-    size = device_count()
-
-    def term(i: jax.Array) -> PyTree:
-        value = function(jnp.minimum(i, count - 1))
-        return jax.tree.map(lambda x: jnp.where(i < count, x, 0), value)
-
-    def share(indices: jax.Array) -> PyTree:
-        def add(total: PyTree, i: jax.Array) -> tuple[PyTree, None]:
-            return jax.tree.map(jnp.add, total, term(i)), None
-
-        if len(indices) == 1:
-            return term(indices[0])
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
-        return jax.lax.scan(add, zeros, indices)[0]
-
-    indices = jnp.arange(count + -count % size)
-    if size == 1:
-        return share(indices)
-    return jax.shard_map(
-        lambda i: jax.lax.psum(share(i), AXIS), in_specs=P(AXIS), out_specs=P(), check_vma=False
-    )(indices)
+    divided = jax.shard_map(share, in_specs=(P(AXIS), P()), out_specs=P(), check_vma=False)
+    return jax.tree.map(lambda x: x[:count], divided(padded, shared))
 
 
 def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

@@ -21,7 +21,7 @@ def keep_freed_memory() -> None:
 
 def cache_compilations() -> None:
     """Keeps every compiled program, in `JAX_COMPILATION_CACHE_DIR` or the user's cache folder."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "prh_jax" / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

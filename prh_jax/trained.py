@@ -16,7 +16,9 @@ from prh_jax.models.convnet import Autoencoder, Encoder
 from prh_jax.models.transformer import Transformer
 from prh_jax.training.checkpoints import Checkpoints
 
-_MODULES = {module.__name__: module for module in (Transformer, Encoder, Autoencoder)}
+_MODULES: dict[str, Any] = {
+    module.__name__: module for module in (Transformer, Encoder, Autoencoder)
+}
 
 
 @dataclasses.dataclass(frozen=True)

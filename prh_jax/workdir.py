@@ -46,7 +46,7 @@ def read_description(path: epath.Path) -> dict[str, Any]:
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= (
             _flatten(value, f"{prefix}{name}.")

@@ -51,7 +51,8 @@ def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):
             prh_jax.load_model(smoke, m, step=step).activations(texts) for m in ("text", "image")
         )
         row = table(smoke, "alignment").query(
-            "metric == 'cka' and point_a == 'final_ln' and point_b == 'lm_head' and state_a == @state"
+            "metric == 'cka' and point_a == 'final_ln' and point_b == 'lm_head' and "
+            f"state_a == '{state}'"
         )
         assert metrics.cka(a["final_ln"], b["lm_head"]) == pytest.approx(
             row["score"].item(), abs=1e-4

@@ -1,6 +1,7 @@
 import dataclasses
 import signal
 
+import jax
 import numpy as np
 import programs
 import pytest
@@ -9,6 +10,7 @@ from small_task import TRAIN, fit, flat
 
 from prh_jax import preemption
 from prh_jax.errors import Preempted, UserError
+from prh_jax.training import optimisers
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +61,22 @@ def test_a_diverged_loss_is_named_and_not_saved(tmp_path):
     with pytest.raises(UserError, match="text-seed0 diverged by step 10 .*train.learning_rate"):
         fit(tmp_path, dataclasses.replace(TRAIN, learning_rate=1e4))
     assert saved_steps(tmp_path) == [0]
+
+
+def test_the_schedules():
+    train = dataclasses.replace(TRAIN, steps=1000, learning_rate=1.0, warmup_fraction=0.2)
+    steps = np.array([100, 200, 400, 600, 1000])
+    cosine = optimisers.schedule(train)(steps)
+    np.testing.assert_allclose(cosine, [0.5025, 1, 0.8682, 0.55, 0.1], atol=1e-4)
+    linear = optimisers.schedule(dataclasses.replace(train, schedule="linear"))(steps)
+    np.testing.assert_allclose(linear, [0.5025, 1, 1, 0.7, 0.1], atol=1e-4)
+
+
+def test_muon_orthogonalises_hidden_layers_alone():
+    gradient = np.diag([0.3, 0.1, 0.03]).astype(np.float32) + np.float32(0.001)
+    grads = {"layer0_attn": {"kernel": gradient}, "lm_head": {"kernel": gradient}}
+    settings = {"learning_rate": 0.5, "warmup_fraction": 0, "weight_decay": 0}
+    optimiser = optimisers.optimiser(dataclasses.replace(TRAIN, optimizer="muon", **settings))
+    updates, _ = jax.jit(lambda g: optimiser.update(g, optimiser.init(g), g))(grads)
+    np.testing.assert_allclose(np.linalg.svdvals(updates["layer0_attn"]["kernel"]), 1, atol=0.35)
+    np.testing.assert_allclose(updates["lm_head"]["kernel"], -0.5, atol=1e-3)

@@ -66,11 +66,16 @@ def _check(name: str, limits: Any, value: Any) -> None:
 
 @dataclasses.dataclass
 class Train:
-    """AdamW with linear warm-up and cosine decay."""
+    """A linear warm-up, then a cosine decay, or a plateau and a linear decay.
+
+    "muon" updates the hidden dense layers by Muon, and all else by AdamW.
+    """
 
     steps: int = setting(5000, least=1)
     batch_size: int = setting(32, least=1)
     learning_rate: float = setting(3e-3, above=0)
+    optimizer: str = setting("adamw", among=("adamw", "muon"))
+    schedule: str = setting("cosine", among=("cosine", "linear"))
     final_rate_ratio: float = setting(0.1, least=0)
     warmup_fraction: float = setting(0.04, least=0, below=1)
     beta2: float = setting(0.95, above=0, below=1)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from prh_jax.config.common import METRICS, TrainingConfig, setting
+from prh_jax.config.common import METRICS, Train, TrainingConfig, setting
 from prh_jax.errors import require
 
 NUM_GAMES = 255_168
@@ -33,6 +33,16 @@ class Probe:
 
 @dataclasses.dataclass
 class GameConfig(TrainingConfig):
+    train: Train = dataclasses.field(
+        default_factory=lambda: Train(
+            steps=3000,
+            learning_rate=6e-3,
+            optimizer="muon",
+            schedule="linear",
+            final_rate_ratio=0.0,
+            eval_every=300,
+        )
+    )
     data: GameData = dataclasses.field(default_factory=GameData)
     model: TransformerModel = dataclasses.field(default_factory=TransformerModel)
     probe: Probe = dataclasses.field(default_factory=Probe)
@@ -70,7 +80,7 @@ class TicTacToeConfig(GameConfig):
     study: ClassVar[str] = "tictactoe"
     training_fields: ClassVar[tuple[str, ...]] = ("seed", "data", "model", "train")
 
-    num_samples: int = setting(256, least=1)
+    num_samples: int = setting(128, least=1)
 
     def validate(self) -> None:
         super().validate()

@@ -28,7 +28,7 @@ class Subspace(NamedTuple):
 
 @jax.jit
 def _extend_triangle(x: Array, triangle: Array | None, centre: Centring) -> Array:
-    """One step of a streamed QR. A covariance matrix would lose directions under 3e-4 of the top."""
+    """One step of a streamed QR. A covariance would lose directions under 3e-4 of the top."""
     rows = centre(x) if triangle is None else jnp.concatenate([triangle, centre(x)])
     return jnp.linalg.qr(rows, mode="r")
 
@@ -121,7 +121,7 @@ def define_pwcca(job: Job) -> Metric:
 
 
 def svcca(a: Any, b: Any, *, dim: int = 10, standardize: bool = False) -> Float[Array, ""]:
-    """The mean canonical correlation of each side's top `dim` singular vectors (Raghu et al., 2017).
+    """The mean canonical correlation of the top `dim` singular vectors (Raghu et al., 2017).
 
     Directions past the numerical rank are dropped. `standardize` z-scores the features first.
     """

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from prh_jax.metrics.core import EPS, padded, usual_width
 from prh_jax.metrics.inputs import Matrix
 
-_CHUNK_ROWS = 2**15
+CHUNK_ROWS = 2**15
 
 
 class Centring(NamedTuple):
@@ -26,7 +26,7 @@ class Centring(NamedTuple):
         return (x.astype(jnp.float32) - self.first - self.offset) * self.gain
 
 
-def chunks(x: Matrix, rows: int = _CHUNK_ROWS) -> Iterator[Matrix]:
+def chunks(x: Matrix, rows: int = CHUNK_ROWS) -> Iterator[Matrix]:
     """The rows in pieces, ready for a device. A traced array stays whole."""
     if isinstance(x, jax.core.Tracer) or (isinstance(x, Array) and len(x) <= rows):
         yield x
@@ -51,7 +51,7 @@ def widened(x: Matrix) -> Matrix:
 
 
 def column_summary(x: Array, first: Array) -> tuple[Array, Array]:
-    """Each column's sum and greatest distance from `first`, a row that keeps offsets out of sums."""
+    """Each column's sum and greatest distance from `first`, a row that takes out any offset."""
     shifted = x.astype(jnp.float32) - first
     return shifted.sum(axis=0), jnp.abs(shifted).max(axis=0)
 

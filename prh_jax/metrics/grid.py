@@ -47,12 +47,13 @@ def _score_stacks(compare: Callable, stack_a: Any, stack_b: Any, orders: Array |
     """[orders, La, Lb] scores. The devices divide the (order, layer of b) tasks between them."""
     count = len(jax.tree.leaves(stack_b)[0])
 
-    def column(task: Array) -> Array:
+    def column(task: Array, stack_a: Any, stack_b: Any, orders: Array | None) -> Array:
         b = jax.tree.map(lambda x: x[task % count], stack_b)
         b = b if orders is None else b.relabel(orders[task // count])
         return jax.vmap(lambda a: compare(a, b).mean())(stack_a)
 
-    scores = devices.split_map(column, count * (1 if orders is None else len(orders)))
+    tasks = count * (1 if orders is None else len(orders))
+    scores = devices.split_map(column, tasks, stack_a, stack_b, orders)
     return scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1)
 
 
@@ -66,8 +67,8 @@ def score_orders(
     layers_a, layers_b = list(named_a.values()), list(named_b.values())
     n = len(layers_a[0])
     rows = None if orders is None else orders(n)
-    widths = (tuple(x.shape[1] for x in layers) for layers in (layers_a, layers_b))
-    job = Job(n, *widths, repeats=1 if rows is None else len(rows))
+    widths_a, widths_b = (tuple(x.shape[1] for x in layers) for layers in (layers_a, layers_b))
+    job = Job(n, widths_a, widths_b, repeats=1 if rows is None else len(rows))
     definition = table.definition(metric)(job, **options)
     stacks_a, places_a = _prepare(definition, layers_a, 0)
     stacks_b, places_b = _prepare(definition, layers_b, 1)

@@ -68,7 +68,7 @@ def explain_nan(scores: jax.Array, a: Mapping[str, Matrix], b: Mapping[str, Matr
     """
     if is_traced(scores, a, b):
         return
-    undefined = np.isnan(scores).reshape(len(a), len(b), -1).any(axis=2)
+    undefined: Any = np.isnan(scores).reshape(len(a), len(b), -1).any(axis=2)
     if not undefined.any():
         return
     whole = [*undefined.all(axis=1), *undefined.all(axis=0)]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax import devices
-from prh_jax.metrics import centring, kernels
+from prh_jax.metrics import centring, inputs, kernels
 from prh_jax.metrics.centring import Centring
 from prh_jax.metrics.core import EPS, Job, Metric, Order, dot, score_pair
 from prh_jax.metrics.inputs import Matrix
@@ -39,12 +39,21 @@ def cross_product(a: Array, b: Array) -> Array:
     return devices.replicate(dot(a.T, b))
 
 
+def _own_product(x: Array) -> Array:
+    """xᵀx. It is symmetric, so one of its four blocks need not be computed."""
+    half = x.shape[1] // 2
+    if half < 64:
+        return cross_product(x, x)
+    top, corner = cross_product(x[:, :half], x), cross_product(x[:, half:], x[:, half:])
+    return jnp.block([[top], [top[:, half:].T, corner]])
+
+
 def _factor(rows: Array, unbiased: bool) -> Factor:
     return Factor(rows, jnp.square(rows).sum(axis=1) if unbiased else None, jnp.float32(1))
 
 
 def _moments(a: Factor, b: Factor) -> Moments:
-    cross = cross_product(a.rows, b.rows)
+    cross = _own_product(a.rows) if a is b else cross_product(a.rows, b.rows)
     if a.diagonal is None or b.diagonal is None:
         return Moments(cross, None)
     return Moments(cross, jnp.stack([a.diagonal * b.diagonal, a.diagonal, b.diagonal]).sum(axis=1))
@@ -117,10 +126,15 @@ def _ratio(moments: tuple[Moments, ...], n: Array) -> Array:
     return _hsic(moments[0], n) / _norm(moments[1], n) / _norm(moments[2], n)
 
 
+@jax.jit(static_argnums=2)
+def _whole_cka(a: Array, b: Array, unbiased: bool) -> Array:
+    return _compare_factors(_prepare_factor(a, unbiased), _prepare_factor(b, unbiased))
+
+
 def streamed_cka(a: Matrix, b: Matrix, unbiased: bool) -> Array:
     """CKA of one pair, holding no more than a chunk of either."""
-    if isinstance(a, jax.core.Tracer) != isinstance(b, jax.core.Tracer):
-        return _compare_factors(*(_prepare_factor(centring.whole(x), unbiased) for x in (a, b)))
+    if len(a) <= centring.CHUNK_ROWS or inputs.is_traced(a, b):
+        return _whole_cka(centring.whole(a), centring.whole(b), unbiased)
     centrings = (centring.fit(a), centring.fit(b))
     moments = centring.accumulate(
         lambda pair, total: _add_moments(pair, total, centrings, unbiased),

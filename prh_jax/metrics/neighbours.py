@@ -82,7 +82,7 @@ def _digest(value: Any) -> Any:
     return (
         value.shape,
         value.dtype,
-        hashlib.sha1(np.ascontiguousarray(value).view(np.uint8)).digest(),
+        hashlib.sha1(np.ascontiguousarray(value).view(np.uint8).data).digest(),
     )
 
 

@@ -76,14 +76,14 @@ def _inner_product(a: Implicit, b: Implicit) -> Array:
     n = len(a.points)
     count, size = _blocks(n)
 
-    def block(i: Array) -> Array:
+    def block(i: Array, a: Implicit, b: Implicit) -> Array:
         places = i * size + jnp.arange(size)
         rows = jnp.minimum(places, n - 1)
         weight = jnp.where(rows[:, None] == jnp.arange(n), a.diagonal, 1)
         k, l = (_kernel_rows(x.points, rows) - x.terms[rows, None] - x.terms for x in (a, b))  # noqa: E741
         return jnp.where(places < n, (k * l * weight).sum(axis=1), 0).sum()
 
-    return devices.split_sum(block, count)
+    return devices.split_map(block, count, a, b).sum()
 
 
 @jax.jit(static_argnums=2)
@@ -91,10 +91,10 @@ def _prepare_implicit(x: Array, sigma: Array | None, unbiased: bool) -> Implicit
     points, n = _in_sigmas(x, sigma), len(x)
     count, size = _blocks(n)
 
-    def row_sums(i: Array) -> Array:
+    def row_sums(i: Array, points: Array) -> Array:
         return _kernel_rows(points, jnp.minimum(i * size + jnp.arange(size), n - 1)).sum(axis=1)
 
-    sums = devices.split_map(row_sums, count).ravel()[:n]
+    sums = devices.split_map(row_sums, count, points).ravel()[:n]
     terms = kernels.centring_terms(sums, jnp.zeros(n, jnp.float32), unbiased)
     kernel = Implicit(points, terms, jnp.float32(not unbiased), jnp.float32(1))
     norm = jnp.sqrt(_inner_product(kernel, kernel))

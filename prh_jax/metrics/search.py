@@ -147,11 +147,11 @@ def search(space: Space, salt: Array, k: int, metric: bool) -> Found:
     block = min(2 ** int(math.log2(max(budget / size, 32))), 512 if on_cpu else 8192)
     block = min(block, -(-size // max(2, devices.device_count())))
 
-    def first_pass(i: Array) -> Found:
+    def first_pass(i: Array, space: Space, half: Array, salt: Array) -> Found:
         rows = jnp.minimum(i * block + jnp.arange(block), size - 1)
         return _by_products(space, half, rows, salt, k, metric)
 
-    found = _flatten(devices.split_map(first_pass, -(-size // block)))
+    found = _flatten(devices.split_map(first_pass, -(-size // block), space, half, salt))
     found = jax.tree.map(lambda x: x[:size], found)
 
     shape = (
@@ -161,15 +161,15 @@ def search(space: Space, salt: Array, k: int, metric: bool) -> Found:
     step = math.prod(shape)
     found = found._replace(settled=found.settled & space.finite)
 
+    def search_again(i: Array, shares: Array, space: Space, salt: Array) -> Found:
+        return _by_distances(space, shares[i], salt, k, metric)
+
     def second_pass(carry: tuple[Array, Found]) -> tuple[Array, Found]:
         doubtful, found = carry
         # Places past the last doubtful row repeat the first, and so write the same answer.
         wanted, rows = _top_k(doubtful, step)
         rows = jnp.where(wanted > 0, rows, rows[0])
-        shares = rows.reshape(shape)
-        again = devices.split_map(
-            lambda j: _by_distances(space, shares[j], salt, k, metric), len(shares)
-        )
+        again = devices.split_map(search_again, shape[0], rows.reshape(shape), space, salt)
         found = jax.tree.map(lambda x, y: x.at[rows].set(y), found, _flatten(again))
         return doubtful.at[rows].set(0), found
 

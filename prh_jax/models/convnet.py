@@ -18,7 +18,7 @@ def _depth_to_space(x: Array) -> Array:
 
 
 class _ConvNet(nn.Module):
-    frame_shape: tuple[int, int, int]
+    frame_shape: tuple[int, ...]
     channels: tuple[int, ...]
     latent: int
     dtype: Any = "float32"

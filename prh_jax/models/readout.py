@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int, PyTree
 
 from prh_jax import devices
-from prh_jax.models.transformer import Transformer, probe_points
+from prh_jax.models.transformer import probe_points
 
 Layers = dict[str, Float[np.ndarray, "n d"]]
 
@@ -46,7 +46,7 @@ def _pool(model: nn.Module, params: PyTree, tokens: Array, places: dict[str, Arr
 
 
 def read_tokens(
-    model: Transformer,
+    model: nn.Module,
     params: PyTree,
     tokens: Int[np.ndarray, "n time"],
     places: Mapping[str, Int[np.ndarray, " n"]],
@@ -78,7 +78,7 @@ def _complete(model: nn.Module, params: PyTree, tokens: Array, noise: Array) -> 
 
 
 def sample(
-    model: Transformer, params: PyTree, start: int, count: int, seed: int
+    model: nn.Module, params: PyTree, start: int, count: int, seed: int
 ) -> Int[np.ndarray, "count time"]:
     """Sequences drawn from the model at temperature 1, by the Gumbel-max trick."""
     noise = np.random.default_rng(seed).gumbel(size=(count, model.context, model.vocabulary))

@@ -76,13 +76,12 @@ def _in_basis(
     count, shares = len(problems.signs), devices.device_count()
     signs = jnp.pad(problems.signs, ((0, -count % shares), (0, 0))).reshape(-1, shares, len(design))
 
-    def share(index: Array) -> Solution:
-        part = dataclasses.replace(problems, design=design, signs=signs[:, index])
-        return minimize(part, HEADROOM * tolerance, max_iterations)
+    def share(index: Array, dealt: Problems, tolerance: Array, limit: Array) -> Solution:
+        return minimize(dataclasses.replace(dealt, signs=dealt.signs[:, index]), tolerance, limit)
 
-    weights, _, lower = (
-        x.swapaxes(0, 1).reshape(-1, x.shape[-1])[:count] for x in devices.split_map(share, shares)
-    )
+    dealt = dataclasses.replace(problems, design=design, signs=signs)
+    parts = devices.split_map(share, shares, dealt, HEADROOM * tolerance, max_iterations)
+    weights, _, lower = (x.swapaxes(0, 1).reshape(-1, x.shape[-1])[:count] for x in parts)
     # The certificate is for the weights that the caller gets, on the caller's data.
     weights = weights @ basis
     upper = problems.upper_bound(weights, weights @ problems.design.T)

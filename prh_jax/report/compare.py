@@ -107,8 +107,9 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         f"The statistic is the maximum over all pairs of layers. Its null {_NULLS[best['null']]} "
         f"{analysis['permutations']} times and takes the maximum each time, so searching many "
         f"layers earns nothing. kNN metrics use k = {analysis['k']} and {analysis['similarity']} "
-        f"similarity on {'centred' if analysis['center'] else 'uncentred'} features; preprocessing: "
-        f"{found.config['preprocess']}. An interval is that of the chosen pair, as if fixed in advance."
+        f"similarity on {'centred' if analysis['center'] else 'uncentred'} features; "
+        f"preprocessing: {found.config['preprocess']}. An interval is that of the chosen pair, as "
+        "if it had been fixed in advance."
     )
     caution = (
         "Beating chance is a low bar: two networks that see the same inputs pass it untrained. "

@@ -17,7 +17,7 @@ _ANSWERS = {
 _RULE = (
     "The rule is fixed in advance. The measure is calibrated text-image alignment with game length "
     "held fixed, at the pair of points chosen on other games. The models converge if the 95% "
-    "intervals over seeds lie above zero both for the gain (trained less untrained, at the greatest "
+    "intervals over seeds lie above zero both for the gain (trained less untrained, at the top "
     "width) and for the trend (the trained value's slope per doubling of width). They do not if "
     "either lies at or below zero. The first row decides; the others cannot overrule it."
 )
@@ -121,10 +121,8 @@ def _boards(probes: pd.DataFrame) -> Plot:
             style.COLOURS, rows.groupby("target", sort=False), strict=False
         ):
             for state, line in part.groupby("state", sort=False):
-                label, dashes = (
-                    f"{target.replace('_', '/')}, {state}",
-                    "-" if state == "trained" else ":",
-                )
+                label = f"{target.replace('_', '/')}, {state}"
+                dashes = "-" if state == "trained" else ":"
                 shared.by_point(axes, line, "accuracy", label=label, color=colour, linestyle=dashes)
         axes.set(title=model, ylabel="accuracy")
     style.legend_below(figure, panels[0, 0], columns=3)
@@ -180,18 +178,18 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             "Towards what?",
             [
                 f"From here on the networks have width {widest}. Scores against the facts are raw. "
-                "Length and outcome take few values, so their neighbours are drawn by lot and their "
-                "kNN scores cannot be high: read CKA for those."
+                "Length and outcome take few values, so their neighbours are drawn by lot and "
+                "their kNN scores cannot be high: read CKA for those."
             ],
             [_truth(rows, *key) for key, rows in truths],
         ),
         Section(
             "Move by move",
             [
-                "The networks are read at the token that completes a move: its column digit, or its "
-                "board's last pixel. In the image, the upper two rows of later boards on the same "
-                "sheet row are already visible there, except after moves 3, 6 and 9. Mine is the "
-                "player who has just moved; the shuffled control gives each position another's board."
+                "The networks are read at the token that completes a move: its column digit, or "
+                "its board's last pixel. In the image, the upper two rows of later boards on the "
+                "same sheet row are already visible there, except after moves 3, 6 and 9. Mine is "
+                "the player who has just moved; the control gives each position another's board."
             ],
             [_moves(found["moves"]), _boards(found["probes"])],
         ),

@@ -62,7 +62,7 @@ def name_ticks(axis: Any, names: Sequence[str], rotation: int = 0) -> None:
     axis.set_ticks(range(0, len(names), every), short[::every], rotation=rotation, fontsize=7)
 
 
-def log_ticks(axes: Axes, values: Sequence[float]) -> None:
+def log_ticks(axes: Axes, values: Sequence[float] | np.ndarray) -> None:
     axes.set_xscale("log")
     axes.set_xticks(values, [f"{value:g}" for value in values])
     axes.minorticks_off()

@@ -56,7 +56,8 @@ def _lead(found: Findings) -> str:
     )
     if len(first) > 1 and len(ends) > 1:
         change = mean_interval(last["score"].to_numpy() - first["score"].to_numpy())
-        text += f" Over seeds, widening the window {shared.direction(*change[1:])} it: {interval(*change)}."
+        text += f" Over seeds, widening the window {shared.direction(*change[1:])} it: "
+        text += f"{interval(*change)}."
     gain = shared.estimate(first, "gain", "gain_low", "gain_high")
     text += f" At the shortest window the gain over untrained networks is {interval(*gain)}."
     if (count := found.results["clips"]["gallery"]) < _FEW_CLIPS:
@@ -168,11 +169,9 @@ def _likeness(table: pd.DataFrame) -> Plot:
 
 
 def build(found: Findings) -> tuple[str, str, list[Section]]:
-    calibration, source, clips = (
-        found["calibration"],
-        found.config["data"]["source"],
-        found.results["clips"],
-    )
+    calibration = found["calibration"]
+    source = found.config["data"]["source"]
+    clips = found.results["clips"]
     main = calibration["metric"] == found.config["metrics"][0]
     curves = [_alignment(calibration[main], "headline", PUBLISHED.get(source))]
     if not main.all():
@@ -188,8 +187,8 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             "Data",
             [
                 f"{clips['train']:,} clips for training, {clips['held_out']:,} held out, "
-                f"{clips['skipped']:,} skipped. The gallery is {calibration['n'].iloc[0]:,} frames, "
-                f"the same number from each of {clips['gallery']:,} held-out clips.",
+                f"{clips['skipped']:,} skipped. The gallery is {calibration['n'].iloc[0]:,} "
+                f"frames, the same number from each of {clips['gallery']:,} held-out clips.",
                 *found.results["notes"],
             ],
         ),
@@ -201,7 +200,8 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         Section(
             "What the encoders keep",
             [
-                f"The autoencoder's held-out MSE is {errors['mse']:.4f}; the mean frame's is {errors['mean_frame_mse']:.4f}."
+                f"The autoencoder's held-out MSE is {errors['mse']:.4f}; the mean frame's "
+                f"is {errors['mean_frame_mse']:.4f}."
             ],
             [
                 *_pictures(found),

@@ -112,7 +112,7 @@ def _boards(rows: pd.DataFrame, model: str, suffix: str) -> Plot:
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=7)
         axes.set_title(point, fontsize=7)
         axes.axis("off")
-    caption = f"The trained {model} model's accuracy on the board: blue above the point's mean, red below."
+    caption = f"The trained {model} model's accuracy: blue above the point's mean, red below."
     return Plot(f"boards_{model}_{suffix}", caption, figure)
 
 
@@ -134,7 +134,7 @@ def _grid(rows: pd.DataFrame, metric: str, readout: str) -> Plot:
         scores = shared.matrix(part, "point_a", "point_b", "score")
         style.heatmap(axes, scores, f"{name}, {state}", vmin=0, vmax=rows["score"].max())
         axes.set(xlabel="image", ylabel="text")
-    caption = f"{name} for every pair of points ({readout} readout). Raw scores: length is not held fixed."
+    caption = f"{name} for every pair of points ({readout} readout). Length is not held fixed."
     return Plot(f"alignment_{metric}_{readout}", caption, figure)
 
 

@@ -86,9 +86,9 @@ def check_size(
     free = psutil.virtual_memory().available
     require(
         needed < free,
-        f"{prefix}Permutations and neighbour lists of {n:,} rows need {needed / 2**30:.1f} GiB, and "
-        f"the limit is the {free / 2**30:.1f} GiB free; use fewer rows, or lower analysis.k or "
-        "analysis.permutations.",
+        f"{prefix}Permutations and neighbour lists of {n:,} rows need {needed / 2**30:.1f} GiB, "
+        f"and the limit is the {free / 2**30:.1f} GiB free; use fewer rows, or lower analysis.k "
+        "or analysis.permutations.",
     )
 
 
@@ -243,7 +243,7 @@ def headline(
 
 
 def with_gain(trained: Headline, untrained: Headline) -> dict[str, Any]:
-    """The trained row, with its excess over chance less the untrained one's, paired by subsample."""
+    """The trained row, with its excess over chance less the untrained one's: a paired gain."""
     gain = trained.row["score"] - trained.row["chance"]
     gain -= untrained.row["score"] - untrained.row["chance"]
     paired = len(trained.excesses) == len(untrained.excesses)

@@ -38,7 +38,7 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
         for side in pair:
             if len(side) < side.num_stored:
                 run.note(
-                    f"{side.num_stored - len(side)} rows of {side.path} have no matching id, and were left out."
+                    f"Left out {side.num_stored - len(side)} rows of {side.path}: no matching id."
                 )
 
         parts = [run.stage(metric, _align, a, b, metric, null, config) for metric in config.metrics]
@@ -132,7 +132,8 @@ def _gallery_sizes(a: np.ndarray, b: np.ndarray, config: CompareConfig) -> Table
     rows = []
     for n in [*(size for size in sizes if size >= max(100, 2 * config.analysis.k)), len(order)]:
         ks = {"fixed": config.analysis.k, "n/100": max(1, round(n / 100))}
-        options = alignment.options("mutual_knn", config.analysis) | {"k": max(ks.values())}
+        options = alignment.options("mutual_knn", config.analysis)
+        options["k"] = max(ks.values())
         lists = [
             np.asarray(metrics.nearest_neighbors(x[order[:n]], seed=config.seed + side, **options))
             for side, x in enumerate((a, b))

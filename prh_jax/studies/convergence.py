@@ -124,10 +124,8 @@ def _truth(pair: list[Player], games: Games, config: ConvergenceConfig) -> Table
             games, player.modality, player.trained.keys["seed"], player.with_result
         )
         facts = descriptions(games) | {"tokens": tokens.layers["input"]}
-        truth, sides = (
-            dataclasses.replace(tokens, model="truth", layers=facts),
-            player.read(games, step),
-        )
+        truth = dataclasses.replace(tokens, model="truth", layers=facts)
+        sides = player.read(games, step)
         for readout, metric in itertools.product(config.readouts, config.metrics):
             grid = alignment.grid(sides[readout], truth, metric, config)
             rows.append(grid.assign(readout=readout, step=step))

@@ -62,7 +62,7 @@ def _unit(x: np.ndarray) -> np.ndarray:
 def probe_directions(
     x: np.ndarray, taken: np.ndarray, c: float
 ) -> tuple[Float[np.ndarray, "9 d"], float]:
-    """Unit vectors towards "taken" for each cell, and the activations' typical distance from their mean."""
+    """Unit vectors towards "taken" for each cell, and the typical length of the centred rows."""
     x = x - x.mean(axis=0)
     spread = float(np.sqrt(np.square(x).sum(axis=1).mean()))
     # One scale for all coordinates, so that the direction is that of the stream's own geometry.
@@ -91,10 +91,8 @@ def push_cells(player: Player, games: Games, config: ConvergenceConfig) -> Table
             probe_directions(read[token][point], fitting.taken, config.probe.c)
             for token in ("player", "row")
         ]
-        by_cell, spread = (
-            np.stack([fit[0] for fit in fits], axis=1),
-            np.array([fit[1] for fit in fits]),
-        )
+        by_cell = np.stack([fit[0] for fit in fits], axis=1)
+        spread = np.array([fit[1] for fit in fits])
         other = (asked.cell + rng.integers(1, 9, len(asked.cell))) % 9
         directions = {
             "probe": by_cell[asked.cell],

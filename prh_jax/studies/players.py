@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from prh_jax.studies.alignment import Rows, Side
 from prh_jax.studies.runs import Run
 from prh_jax.training import loop, objectives
 
-_LOSS_GAMES = 2048
+_LOSS_GAMES = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Player:
         return self.trained.keys["model"]
 
     def read(self, games: Games, step: int | None, moves: Rows | None = None) -> dict[str, Side]:
-        """The network at `step` by readout: "mean", and "last" at each game's last or given move."""
+        """The network at `step` by readout: "mean", and "last" at the last or the given move."""
         moves = tictactoe.lengths(games) if moves is None else moves
         places = {"last": tictactoe.move_token(moves, self.modality)}
         tokens = tictactoe.encode(games, self.modality, self.with_result)
@@ -60,7 +61,7 @@ def train(
     modality: str,
     seed: int,
     snapshots: Collection[int] = (),
-    **shape: int,
+    **shape: Any,
 ) -> Player:
     """`shape` overrides the model's fields, and joins the keys of its rows."""
     training, held_out = split(config)

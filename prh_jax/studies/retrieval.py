@@ -30,9 +30,9 @@ class Gallery:
         count, per_clip = indices.shape
         require(
             config.analysis.k <= (count - 1) * per_clip,
-            f"analysis.k={config.analysis.k} exceeds the {(count - 1) * per_clip} frames that other "
-            f"clips offer in a gallery of {count} held-out clips of {per_clip} frames; lower it, "
-            "or add clips or gallery_frames.",
+            f"analysis.k={config.analysis.k} exceeds the {(count - 1) * per_clip} frames that "
+            f"other clips offer in a gallery of {count} held-out clips of {per_clip} frames; "
+            "lower it, or add clips or gallery_frames.",
         )
         alignment.check_size(config, indices.size, [config.model.latent], [config.model.latent])
         return cls(indices, clips.frames[indices.ravel()])
@@ -104,7 +104,7 @@ def likeness(
 
 
 def examples(models: list[Trained], gallery: Gallery, config: TemporalConfig) -> bytes:
-    """`examples.npz`: frames, the first model's reconstructions, and neighbours from other clips."""
+    """`examples.npz`: frames, the first model's reconstructions, and other-clip neighbours."""
     rows = np.linspace(0, len(gallery.frames) - 1, 8).astype(int)
     frames, queries = gallery.frames[rows], rows[1::3]
     rebuilt = readout.in_batches(readout.output, models[0].model, models[0].params(), frames)

@@ -91,8 +91,8 @@ def _probe(sides: Sides, games: Games, config: TicTacToeConfig) -> Tables:
 def _align(sides: Sides, config: TicTacToeConfig) -> Tables:
     parts = []
     for readout, start in itertools.product(config.readouts, (0, 2)):
-        pair = sides()[readout][start : start + 2]
-        grids = alignment.by_metric(functools.partial(alignment.grid, *pair, config=config), config)
+        a, b = pair = sides()[readout][start : start + 2]
+        grids = alignment.by_metric(functools.partial(alignment.grid, a, b, config=config), config)
         diagnoses = [alignment.diagnose(side, config, i) for i, side in enumerate(pair)]
         made = {"alignment": pd.concat(grids), "diagnostics": pd.concat(diagnoses)}
         parts.append({name: table.assign(readout=readout) for name, table in made.items()})

@@ -116,11 +116,9 @@ def _run(task: Task, train: Train, checkpoints: Checkpoints, events: epath.Path)
     def every(period: int) -> set[int]:
         return {*range(0, train.steps, period), *task.snapshots, train.steps}
 
-    evaluations, saves, slots = (
-        every(train.eval_every),
-        every(train.checkpoint_every),
-        steps_per_call(),
-    )
+    evaluations = every(train.eval_every)
+    saves = every(train.checkpoint_every)
+    slots = steps_per_call()
     stops = sorted(stop for stop in evaluations | saves | every(slots) if stop > step)
 
     def batches(start: int, stop: int) -> PyTree:

@@ -1,7 +1,6 @@
 """The compiled programs of training: many steps in one call, and evaluation."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from jaxtyping import Array, Float, PyTree
 from prh_jax import devices
 from prh_jax.config import Train
 from prh_jax.models.weights import initial_params
+from prh_jax.training.optimisers import optimiser
 
 Objective = Callable[[nn.Module, PyTree, PyTree], Array]
 
@@ -45,22 +45,6 @@ class Recipe:
 def training_dtype(train: Train) -> str:
     automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     return automatic if train.dtype == "auto" else train.dtype
-
-
-def optimiser(train: Train) -> optax.GradientTransformation:
-    rate, warmup = train.learning_rate, int(train.warmup_fraction * train.steps)
-    schedule = optax.warmup_cosine_decay_schedule(
-        rate / (warmup + 1), rate, warmup, train.steps, rate * train.final_rate_ratio
-    )
-    return optax.chain(
-        optax.clip_by_global_norm(train.clip_norm),
-        optax.adamw(
-            schedule,
-            b2=train.beta2,
-            weight_decay=train.weight_decay,
-            mask=functools.partial(jax.tree.map, lambda x: x.ndim > 1),
-        ),
-    )
 
 
 def initialise(recipe: Recipe, rng: np.random.Generator) -> State:
