@@ -99,9 +99,9 @@ class ConvergenceConfig(GameConfig):
     num_seeds: int = setting(3, least=2)
     metrics: tuple[str, ...] = setting(("mutual_knn", "cka"), among=METRICS)
     readouts: tuple[str, ...] = setting(READOUTS, among=READOUTS)
-    num_games: int = setting(3000, least=64)
+    num_games: int = setting(2000, least=64)
     widths: tuple[int, ...] = setting((16, 32, 64), least=2)
-    num_checkpoints: int = setting(6, least=2)
+    num_checkpoints: int = setting(5, least=2)
     moves: tuple[int, ...] = setting((3, 4, 5, 6, 7), least=1, below=10)
     push_sizes: tuple[float, ...] = setting((0.25, 0.5, 1.0), above=0)
 
