@@ -29,6 +29,7 @@ def get_config(variant: str = "default") -> ConvergenceConfig:
             num_games=128,
             moves=(3,),
             push_sizes=(1.0,),
+            quick_compile=True,
         ),
         "paper": paper,
     }[variant]

@@ -18,6 +18,7 @@ def get_config(variant: str = "default") -> TicTacToeConfig:
             probe=Probe(num_folds=2),
             num_games=256,
             num_samples=16,
+            quick_compile=True,
         ),
         "paper": TicTacToeConfig(
             model=TransformerModel(width=256, heads=1),

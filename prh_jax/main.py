@@ -24,7 +24,7 @@ def main(request: cli.Request) -> None:
 
     if not flags.FLAGS["verbosity"].present:
         logging.set_verbosity(logging.ERROR)
-    runtime.tune()
+    runtime.tune(config.quick_compile)
     devices.start_cluster(_ADDRESS.value, _SIZE.value, _RANK.value, _DETECT.value)
     studies.run(config, request.workdir)
 

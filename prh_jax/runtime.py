@@ -27,6 +27,17 @@ def cache_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def tune() -> None:
+def compile_quickly() -> None:
+    """Unoptimised machine code, for runs that are nearly all compilation. Call it before any."""
+    flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+    if jax.__version_info__ < (0, 11):  # later versions abort on this flag
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    given = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in flags if flag not in given), given])
+
+
+def tune(quick_compile: bool) -> None:
+    if quick_compile:
+        compile_quickly()
     keep_freed_memory()
     cache_compilations()

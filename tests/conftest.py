@@ -10,6 +10,15 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/prh
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+
+def pytest_configure():
+    from prh_jax import runtime
+
+    # The suite is mostly compilation. Set XLA_FLAGS, even to nothing, to test optimised code.
+    if "XLA_FLAGS" not in os.environ:
+        runtime.compile_quickly()
+
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("seeded")
 

@@ -110,6 +110,8 @@ class Config:
     seed: int = setting(0, least=0, below=2**30)
     metrics: tuple[str, ...] = setting(STUDY_METRICS, among=METRICS)
     analysis: Analysis = dataclasses.field(default_factory=Analysis)
+    # Compile about three times as fast and run slower. `main` applies it to the whole process.
+    quick_compile: bool = False
 
     def validate(self) -> None:
         """Raises `UserError` for a value that cannot work. Reads no file."""

@@ -67,6 +67,7 @@ class TemporalConfig(TrainingConfig):
             analysis=Analysis(permutations=19, subsamples=3),
             gallery_clips=16,
             gallery_frames=8,
+            quick_compile=True,
         )
 
     @classmethod

@@ -36,7 +36,9 @@ def _mix(h: Array) -> Array:
 
 def _top_k(scores: Array, count: int) -> tuple[Array, Array]:
     # If XLA folds a later slice into it, a CPU falls back from selection to a full sort.
-    return jax.lax.optimization_barrier(jax.lax.top_k(scores, count))
+    # One barrier around the pair would crash the compiler on a mesh.
+    values, indices = jax.lax.top_k(scores, count)
+    return jax.lax.optimization_barrier(values), jax.lax.optimization_barrier(indices)
 
 
 def _lots(salt: Array, rows: Array, columns: Array) -> Float[Array, "rows columns"]:

@@ -91,7 +91,7 @@ def _probes(probes: pd.DataFrame) -> Plot:
     for axes, (model, rows) in zip(panels[0], probes.groupby("model", sort=False), strict=True):
         for i, (target, part) in enumerate(rows.groupby("target", sort=False)):
             colour = style.COLOURS[i % len(style.COLOURS)]
-            shared.by_point(axes, part, "accuracy", label=target, color=colour)
+            shared.by_point(axes, part, "accuracy", label=f"target: {target}", color=colour)
             axes.axhline(part["majority"].mean(), color=colour, linestyle=":")
         axes.set(title=model, ylabel="accuracy")
     style.legend_below(figure, panels[0, 0])

@@ -80,8 +80,8 @@ def _curve(axes: Axes, rows: pd.DataFrame) -> None:
     _window_axis(axes, curve)
 
 
-def _window_axis(axes: Axes, rows: pd.DataFrame) -> None:
-    windows = np.sort(rows["dt"].dropna().unique())
+def _window_axis(axes: Axes, rows: pd.DataFrame, *more: float) -> None:
+    windows = np.unique([*rows["dt"].dropna(), *more])
     style.log_ticks(
         axes, windows if len(windows) <= 8 else windows[[0, 1, 2, 4, len(windows) // 2, -1]]
     )
@@ -95,6 +95,7 @@ def _alignment(rows: pd.DataFrame, name: str, published: tuple | None) -> Plot:
         _curve(axes, part)
         if published and metric == "mutual_knn":
             axes.plot(*published, "x-", color="black", linewidth=1, label="published")
+            _window_axis(axes, part, published[0][-1])
         axes.set(title=_GALLERIES[gallery], ylabel=shared.METRIC_NAMES[metric], ylim=(0, None))
     style.legend_below(figure, panels[0], columns=2 * min(len(groups), 2))
     caption = (
@@ -129,7 +130,7 @@ def _pictures(found: Findings) -> list[Plot]:
     )
     names = np.array(["autoencoder", *(f"Δt = {dt:g}" for dt in found.config["dts"])])
     shown = np.unique([0, *np.linspace(1, len(names) - 1, 3).round().astype(int)])
-    nearest, panels = style.panels(len(examples["queries"]), 1, (6, 0.85 * len(shown) + 0.2))
+    nearest, panels = style.panels(len(examples["queries"]), 1, (6.6, 0.85 * len(shown) + 0.2))
     for axes, query, lists in zip(
         panels[:, 0], examples["queries"], examples["neighbours"][shown].swapaxes(0, 1), strict=True
     ):
@@ -148,7 +149,7 @@ def _pictures(found: Findings) -> list[Plot]:
 
 def _likeness(table: pd.DataFrame) -> Plot:
     measures = {
-        "same_digits": "share with the query's two digits",
+        "same_digits": "share with the same digits",
         "position_error": "position error (pixels)",
     }
     figure, panels = style.panels(2, 2, (4.6, 2.9))
@@ -162,7 +163,7 @@ def _likeness(table: pd.DataFrame) -> Plot:
                 levels["autoencoder"], color=style.COLOURS[1], linestyle="--", label="autoencoder"
             )
             axes.axhline(levels["chance"], color=style.GREY, linestyle=":", label="chance")
-            axes.set(title=_GALLERIES[gallery], ylabel=label, ylim=(0, None))
+            axes.set(title=_GALLERIES[gallery], ylabel=label, ylim=(0, 1.15 * rows[value].max()))
             _window_axis(axes, rows)
     style.legend_below(figure, panels[0, 0])
     return Plot("likeness", "What a frame's k nearest neighbours have in common with it.", figure)
