@@ -104,3 +104,14 @@ def test_the_maximum_skips_undefined_and_immovable_pairs():
 def test_impossible_requests_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         metrics.calibrate(*oracles.related(0), **options)
+
+
+def test_excluded_labels_do_not_lower_the_null():
+    exclude = np.arange(200) % 3
+    assert rejections(lambda rng: rng.normal(size=(200, 12)), trials=30, exclude=exclude) <= 5
+
+
+def test_too_few_blocks_to_reach_significance_warn():
+    a, _ = oracles.related(0)
+    with pytest.warns(RuntimeWarning, match="only 24 ways"):
+        metrics.calibrate(a, a, blocks=np.arange(200) // 50)

@@ -5,7 +5,7 @@ import pytest
 import study_checks
 from programs import table
 
-from prh_jax import tables
+from prh_jax import report, tables
 from prh_jax.errors import UserError
 
 HOSTILE = "=1+1<script>$x^$"
@@ -46,6 +46,16 @@ def test_a_changed_file_is_read_again(pair, tmp_path):
         np.save(pair["b"], np.roll(np.load(pair["b"]), shift, axis=0))
         workdir = programs.run("compare", tmp_path / "run", metrics="mutual_knn", **pair)
         assert (table(workdir, "calibration")["p_value"].item() <= 0.05) == significant
+
+
+def test_a_refused_rerun_leaves_the_report_true(pair, tmp_path):
+    workdir = programs.run("compare", tmp_path / "run", metrics="mutual_knn", **pair)
+    with pytest.raises(UserError):
+        programs.run("compare", workdir, analysis__k=199, **pair)
+    (workdir / "figures" / "stale.png").touch()
+    report.draw(workdir)
+    assert "use k = 10 " in (workdir / "report.html").read_text()
+    assert not (workdir / "figures" / "stale.png").exists()
 
 
 def test_impossible_jobs_name_the_files(pair, tmp_path):

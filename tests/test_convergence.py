@@ -133,7 +133,7 @@ def test_the_smoke_study(tmp_path):
     rows = table(workdir, "calibration").query("pair == 'best'")
     assert len(rows.query("model_a != model_b")) == 2 * 2 * 2
     ceiling = rows.query("model_a == model_b")
-    assert len(ceiling) == 2 * 2 * 2 and (ceiling["seed_a"] != ceiling["seed_b"]).all()
+    assert len(ceiling) == 2 * 2 and (ceiling["seed_a"] != ceiling["seed_b"]).all()
     pushes = table(workdir, "interventions")
     assert (pushes["after"] != pushes["before"]).all()
 

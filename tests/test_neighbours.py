@@ -100,3 +100,10 @@ def test_the_search_holds_no_square_matrix():
     for function in (metrics.mutual_knn, metrics.cknna, metrics.cka):
         memory = jax.jit(function).lower(rows, rows).compile().memory_analysis()
         assert memory.temp_size_in_bytes < n * n * 4 / (4 if jax.default_backend() != "cpu" else 25)
+
+
+@pytest.mark.parametrize("options", [{"similarity": "euclidean"}, {"center": True}])
+def test_float64_rows_far_from_the_origin(options):
+    x = noise(0).astype(np.float64)
+    found = metrics.nearest_neighbors(x + 1e8, **options)
+    np.testing.assert_array_equal(found, oracles.neighbours(x, **options))

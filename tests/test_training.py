@@ -80,3 +80,10 @@ def test_muon_orthogonalises_hidden_layers_alone():
     updates, _ = jax.jit(lambda g: optimiser.update(g, optimiser.init(g), g))(grads)
     np.testing.assert_allclose(np.linalg.svdvals(updates["layer0_attn"]["kernel"]), 1, atol=0.35)
     np.testing.assert_allclose(updates["lm_head"]["kernel"], -0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_the_loop_moves_every_weight(tmp_path, name):
+    trained = fit(tmp_path, dataclasses.replace(TRAIN, optimizer=name, weight_decay=0))
+    moves = jax.tree.map(lambda a, b: np.abs(a - b).max(), trained.params(0), trained.params())
+    assert min(jax.tree.leaves(moves)) > 0.01

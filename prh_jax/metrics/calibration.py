@@ -1,6 +1,7 @@
 """A score beside what chance would give it (Gröger, Wen and Brbić, 2026)."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -75,9 +76,11 @@ def permuted_scores(
 ) -> Float[np.ndarray, "count+1 La Lb"]:
     if metric in table.KNN:
         options["seed"] = seed
-    scores = grid.score_orders(
-        a, b, metric, lambda n: draw(n, count, groups, blocks, seed), **options
+    exclude = options.get("exclude")
+    orders = functools.partial(
+        draw, count=count, groups=groups, blocks=blocks, seed=seed, exclude=exclude
     )
+    scores = grid.score_orders(a, b, metric, orders, **options)
     return np.asarray(scores, np.float64)
 
 

@@ -28,7 +28,9 @@ def _named(layers: Any, side: str) -> dict[str, Any]:
 
 
 def _stack(*parts: Array) -> Any:
-    on_host = jax.default_backend() == "cpu" and not inputs.is_traced(parts)
+    """On one CPU device NumPy does this with no transfer and no compilation."""
+    alone = jax.default_backend() == "cpu" and devices.device_count() == 1
+    on_host = alone and not inputs.is_traced(parts)
     return np.stack(parts) if on_host else jnp.stack(parts)
 
 
@@ -54,7 +56,7 @@ def _score_stacks(compare: Callable, stack_a: Any, stack_b: Any, orders: Array |
 
     tasks = count * (1 if orders is None else len(orders))
     scores = devices.split_map(column, tasks, stack_a, stack_b, orders)
-    return scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1)
+    return devices.replicate(scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1))
 
 
 def score_orders(

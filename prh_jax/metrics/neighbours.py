@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from prh_jax import devices
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Order
 from prh_jax.metrics.inputs import Matrix
@@ -33,7 +34,7 @@ class Neighbours(NamedTuple):
 
 @jax.jit(static_argnums=1)
 def _unpad(found: Found, n: int) -> Neighbours:
-    return Neighbours(found.indices[:n], found.tied[:n], found.settled[:n].all())
+    return devices.replicate(Neighbours(found.indices[:n], found.tied[:n], found.settled[:n].all()))
 
 
 def finder(

@@ -1,11 +1,16 @@
 """Random reorderings of the rows that respect groups and blocks."""
 
+import math
+import warnings
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from prh_jax.metrics import inputs
+
+# With fewer, the null often draws the rows in their own order.
+_FEW_WAYS = 100
 
 
 def _members(blocks: Any, n: int) -> Int[np.ndarray, "blocks size"]:
@@ -21,15 +26,38 @@ def _members(blocks: Any, n: int) -> Int[np.ndarray, "blocks size"]:
     return np.argsort(codes, kind="stable").reshape(len(sizes), -1)
 
 
-def draw(n: int, count: int, groups: Any, blocks: Any, seed: int) -> Int[np.ndarray, "count+1 n"]:
-    """The rows in their own order, then `count` permutations of them."""
-    members = _members(blocks, n)
-    codes = np.zeros(n, int) if groups is None else np.asarray(inputs.as_codes(groups, "groups", n))
+def _codes(labels: Any, name: str, n: int) -> Int[np.ndarray, " n"]:
+    return np.zeros(n, int) if labels is None else np.asarray(inputs.as_codes(labels, name, n), int)
+
+
+def draw(
+    n: int, count: int, groups: Any, blocks: Any, seed: int, exclude: Any = None
+) -> Int[np.ndarray, "count+1 n"]:
+    """The rows in their own order, then `count` permutations of them.
+
+    Rows that share an `exclude` label stay together, or the null would score neighbours that the
+    real lists cannot have, and come out too low.
+    """
+    members, codes = _members(blocks, n), _codes(groups, "groups", n)
+    apart = _codes(exclude, "exclude", n)
+    as_blocks = (apart[members] == apart[members[:, :1]]).all() and apart.max() == len(members) - 1
+    if not as_blocks:
+        codes = np.unique(codes * n + apart, return_inverse=True)[1]
     if (codes[members] != codes[members[:, :1]]).any():
-        raise ValueError("A block spans several groups; each block must lie within one group.")
+        raise ValueError(
+            "A block spans several groups, or `exclude` labels; it must lie within one."
+        )
     group = codes[members[:, 0]]
     if np.bincount(group).max() < 2:
         raise ValueError("groups and blocks leave nothing to permute; no two can swap places.")
+    log_ways = sum(math.lgamma(size + 1) for size in np.bincount(group))
+    if log_ways < math.log(_FEW_WAYS):
+        warnings.warn(
+            f"The rows can be permuted in only {math.exp(log_ways):.0f} ways, so p cannot fall much "
+            f"under {math.exp(-log_ways):.2f} and chance is overstated; use more blocks or rows.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     rng, orders = np.random.default_rng(seed), np.tile(np.arange(n, dtype=np.int32), (count + 1, 1))
     for peers in np.split(
         members[np.argsort(group, kind="stable")], np.bincount(group).cumsum()[:-1]

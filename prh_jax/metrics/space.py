@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from prh_jax.metrics import centring
 from prh_jax.metrics.core import EPS, padded, round_up, usual_width
 from prh_jax.metrics.inputs import Matrix
 
@@ -63,5 +64,7 @@ def embed(x: Matrix, labels: Matrix | None, similarity: str, center: bool) -> Sp
     labels = np.arange(n, dtype=np.int32) if labels is None else labels
     pad = np.pad if isinstance(labels, np.ndarray) else jnp.pad
     labels = pad(labels, (0, size - n), constant_values=-1)
+    if center or similarity == "euclidean":
+        x = centring.whole(x)
     x = padded(x, size, usual_width(width))
     return _embed(x, labels, np.float32(width), similarity, center)

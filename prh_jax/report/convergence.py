@@ -77,7 +77,8 @@ def _scale(rows: pd.DataFrame, pair: str, readout: str, metric: str) -> Plot:
     title = f"{_PAIRS[pair].capitalize()}, {readout} readout, game length held fixed"
     figure.suptitle(title, fontsize=10)
     caption = (
-        "Bands are 95% intervals over seeds. Excess loss is the two models' mean, over the optimum."
+        "Bands are 95% intervals over seeds; the dashed ceilings pair each seed with the next, so "
+        "theirs share networks. Excess loss is the two models' mean, over the optimum."
     )
     return Plot(f"scale_{metric}_{readout}_{pair}", caption, figure)
 

@@ -21,9 +21,10 @@ class Findings:
 
     @classmethod
     def read(cls, path: epath.Path) -> "Findings":
-        record, results = workdir.read_description(path), files.read_json(path / "results.json")
+        workdir.read_description(path)
+        results = files.read_json(path / "results.json")
         made = {name: tables.read(path / f"{name}.csv") for name in results["tables"]}
-        return cls(path, record["study"], record["config"], results, made)
+        return cls(path, results["study"], results["config"], results, made)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]

@@ -58,3 +58,7 @@ def write_report(
     environment.filters.update(embed=embed, number=number)
     page = environment.get_template("page.jinja").render(title=title, lead=lead, sections=sections)
     files.write(workdir / "report.html", page)
+    drawn = {plot.name for section in sections for plot in section.figures}
+    for file in workdir.glob("figures/*.png"):
+        if file.stem not in drawn:
+            file.unlink(missing_ok=True)

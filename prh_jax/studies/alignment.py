@@ -23,6 +23,8 @@ Rows = Int[np.ndarray, " n"]
 STATISTICS = ("chance", "p_value", "calibrated", "low", "high", "gain", "gain_low", "gain_high")
 # Enough permutations to estimate a chance level, where no p-value is wanted.
 _CHANCE_PERMUTATIONS = 9
+# Fewer blocks than this in a subsample have too few permutations to give it a chance level.
+_LEAST_HALF = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +72,17 @@ def options(metric: str, analysis: Analysis, exclude: Rows | None = None) -> dic
 
 
 def check_size(
-    config: Config, n: int, widths_a: list[int], widths_b: list[int], where: str = ""
+    config: Config,
+    n: int,
+    widths_a: list[int],
+    widths_b: list[int],
+    where: str = "",
+    copies: int = 2,
 ) -> None:
-    """Refuses, before any work, a comparison that a metric or the memory cannot take."""
+    """Refuses, before any work, a comparison that a metric or the memory cannot take.
+
+    `copies` is how many times over the features will be held.
+    """
     job, prefix = Job(n, tuple(widths_a), tuple(widths_b)), f"{where}: " if where else ""
     with warnings.catch_warnings(action="ignore"):
         for metric in config.metrics:
@@ -80,15 +90,15 @@ def check_size(
                 table.definition(metric)(job, **options(metric, config.analysis))
             except ValueError as error:
                 raise UserError(f"{prefix}{error}") from None
-    needed = (
-        8 * n * (config.analysis.permutations + 3 * config.analysis.k * len(widths_a + widths_b))
-    )
-    free = psutil.virtual_memory().available
+    layers, analysis = len(widths_a + widths_b), config.analysis
+    # In 4-byte values a row: prepared layers, neighbour lists, permutations, and RSA's matrices.
+    per_row = copies * sum(widths_a + widths_b) + 6 * analysis.k * layers + analysis.permutations
+    per_row += n * (2 * layers + 3) * ("rsa" in config.metrics)
+    needed, free = 4 * n * per_row, psutil.virtual_memory().available
     require(
         needed < free,
-        f"{prefix}Permutations and neighbour lists of {n:,} rows need {needed / 2**30:.1f} GiB, "
-        f"and the limit is the {free / 2**30:.1f} GiB free; use fewer rows, or lower analysis.k "
-        "or analysis.permutations.",
+        f"{prefix}Comparing {n:,} rows needs {needed / 2**30:.1f} GiB, and the limit is the "
+        f"{free / 2**30:.1f} GiB of free memory; use fewer rows, layers or metrics.",
     )
 
 
@@ -169,7 +179,7 @@ def _subsamples(n: int, null: Null, config: Config) -> tuple[list[Rows], float]:
     count, rng = units.max() + 1, np.random.default_rng(config.seed)
     half = count // 2
     neighbours = half * n // count - (1 if null.exclude is None else n // count)
-    if half < 2 or neighbours < max(config.analysis.k, 3):
+    if half < _LEAST_HALF or neighbours < max(config.analysis.k, 3):
         return [], np.nan
     draws = config.analysis.subsamples
     halves = [np.flatnonzero(rng.permutation(count)[units] < half) for _ in range(draws)]

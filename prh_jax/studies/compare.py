@@ -1,5 +1,6 @@
 """How alike are two sets of features that someone brings?"""
 
+import warnings
 import zlib
 
 import numpy as np
@@ -62,7 +63,8 @@ def _null(labels: dict[str, RowLabels], n: int, config: CompareConfig) -> Null:
     given = {name: labels[name].joint for name in ("groups", "blocks") if name in labels}
     null = Null("+".join(given) or "rows", **given)
     try:
-        permutations.draw(n, 1, null.groups, null.blocks, config.seed)
+        with warnings.catch_warnings(action="ignore"):
+            permutations.draw(n, 1, null.groups, null.blocks, config.seed)
     except ValueError as error:
         raise UserError(
             f"{' and '.join(getattr(config, name) for name in given)}: {error}"

@@ -31,6 +31,8 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
 
         for (width, seed), pair in pairs.items():
             other = seed + 1 if seed + 1 in config.seeds else config.seed
+            if other == seed - 1:  # of two seeds, the same two networks again
+                continue
             name = f"ceiling width{width} seed{seed} seed{other}"
             parts.append(run.stage(name, _ceiling, pair, pairs[width, other], games, config))
 

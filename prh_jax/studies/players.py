@@ -51,8 +51,9 @@ def split(config: GameConfig) -> tuple[Games, Games]:
 
 
 def check_analysis(config: GameConfig, width: int) -> None:
-    widths = [width] * len(probe_points(config.model.layers))
-    alignment.check_size(config, config.num_games, widths, widths)
+    widths = [width * (4 if "mlp_fc" in p else 1) for p in probe_points(config.model.layers)]
+    # Two readouts of the trained and the untrained networks, and their prepared forms.
+    alignment.check_size(config, config.num_games, widths, widths, copies=6)
 
 
 def train(

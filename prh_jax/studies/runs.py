@@ -69,6 +69,7 @@ class Run:
     def stage(self, name: str, compute: Callable[..., Tables], *arguments: Any) -> Tables:
         """`compute(*arguments)`, unless it has finished before with these settings and data."""
         settings = workdir.describe(self.config)["config"] | {"num_seeds": None}
+        del settings["quick_compile"]
         digest = hashlib.sha256(json.dumps([settings, self._data]).encode()).hexdigest()[:12]
         file = self.path / "stages" / f"{name.replace(' ', '-')}-{digest}.json"
         record = devices.from_leader(lambda: files.read_json(file) if file.exists() else None)
@@ -101,7 +102,8 @@ class Run:
             (self.path / f"{name}.csv").unlink(missing_ok=True)
         headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
         results = {
-            "format_version": workdir.FORMAT_VERSION,
+            # Its own copy of the settings: `config.json` may move on to a run that never ends.
+            **workdir.describe(self.config),
             "complete": False,
             "headline": {name: None if pd.isna(v) else v for name, v in headline.items()},
             **extra,

@@ -49,10 +49,12 @@ def training_dtype(train: Train) -> str:
 
 def initialise(recipe: Recipe, rng: np.random.Generator) -> State:
     params = initial_params(recipe.model, rng)
-    moments = jax.eval_shape(optimiser(recipe.train).init, params)
-    return devices.put(
-        State(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), moments)), P()
-    )
+    return devices.put(State(params, jax.device_get(_first_moments(recipe, params))), P())
+
+
+@jax.jit(static_argnums=0)
+def _first_moments(recipe: Recipe, params: PyTree) -> optax.OptState:
+    return devices.replicate(optimiser(recipe.train).init(params))
 
 
 @jax.jit(static_argnums=0, donate_argnums=1)
