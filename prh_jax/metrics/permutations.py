@@ -53,8 +53,8 @@ def draw(
     log_ways = sum(math.lgamma(size + 1) for size in np.bincount(group))
     if log_ways < math.log(_FEW_WAYS):
         warnings.warn(
-            f"The rows can be permuted in only {math.exp(log_ways):.0f} ways, so p cannot fall much "
-            f"under {math.exp(-log_ways):.2f} and chance is overstated; use more blocks or rows.",
+            f"The rows can be permuted in only {math.exp(log_ways):.0f} ways, so p cannot fall "
+            f"far under {math.exp(-log_ways):.2f} and chance is overstated; use more blocks.",
             RuntimeWarning,
             stacklevel=2,
         )
