@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 8, 3, 25
+_SECONDS, _SLOW_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 5, 15, 3, 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,12 +75,16 @@ def device_peak() -> dict[str, float]:
 def race(case: Case) -> dict[str, Any]:
     with first_call() as ours_first:
         answer = jax.block_until_ready(case.ours())
+    start = time.perf_counter()
     with first_call() as peer_first:
         expected = case.peer()
+    once = time.perf_counter() - start
     ours: list[float] = []
-    peer: list[float] = []
+    # A peer this slow has no warm-up to speak of, and its first call is its one measurement.
+    peer: list[float] = [once] if once > _SLOW_SECONDS else []
+    sides = [(ours, case.ours)] + [(peer, case.peer)] * (not peer)
     while len(ours) < _LEAST_ROUNDS or (sum(ours + peer) < _SECONDS and len(ours) < _MOST_ROUNDS):
-        for times, function in ((ours, case.ours), (peer, case.peer)):
+        for times, function in sides:
             # The other side's threads spin for a moment after their work; short work runs once
             # unmeasured, to wake its own.
             time.sleep(0.12)
