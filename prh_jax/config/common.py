@@ -68,13 +68,15 @@ def _check(name: str, limits: Any, value: Any) -> None:
 class Train:
     """A linear warm-up, then a cosine decay, or a plateau and a linear decay.
 
-    "muon" updates the hidden dense layers by Muon, and all else by AdamW.
+    "muon" updates the hidden dense layers by Muon, at `muon_rate_ratio` times the learning rate,
+    and all else by AdamW.
     """
 
     steps: int = setting(5000, least=1)
     batch_size: int = setting(32, least=1)
     learning_rate: float = setting(3e-3, above=0)
     optimizer: str = setting("adamw", among=("adamw", "muon"))
+    muon_rate_ratio: float = setting(2.0, above=0)
     schedule: str = setting("cosine", among=("cosine", "linear"))
     final_rate_ratio: float = setting(0.1, least=0)
     warmup_fraction: float = setting(0.04, least=0, below=1)

@@ -78,8 +78,16 @@ class GameConfig(TrainingConfig):
 @dataclasses.dataclass
 class TicTacToeConfig(GameConfig):
     study: ClassVar[str] = "tictactoe"
-    training_fields: ClassVar[tuple[str, ...]] = ("seed", "data", "model", "train")
+    training_fields: ClassVar[tuple[str, ...]] = (
+        "seed",
+        "data",
+        "model",
+        "train",
+        "text_steps_ratio",
+    )
 
+    # The text model's steps over the image model's: text is learnt much sooner.
+    text_steps_ratio: float = setting(1.0, above=0)
     num_samples: int = setting(128, least=1)
 
     def validate(self) -> None:
@@ -91,7 +99,10 @@ class TicTacToeConfig(GameConfig):
 class ConvergenceConfig(GameConfig):
     study: ClassVar[str] = "convergence"
     training_fields: ClassVar[tuple[str, ...]] = (
-        *TicTacToeConfig.training_fields,
+        "seed",
+        "data",
+        "model",
+        "train",
         "widths",
         "num_checkpoints",
     )

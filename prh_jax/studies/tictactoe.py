@@ -1,7 +1,9 @@
 """Do a transformer trained on move text and one trained on pictures hold one representation?"""
 
+import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from operator import methodcaller
 
@@ -30,7 +32,7 @@ def run(config: TicTacToeConfig, workdir: epath.PathLike) -> None:
         players.check_analysis(config, config.model.width)
         parts = [_examples(games, config)]
         for seed in config.seeds:
-            pair = [players.train(run, config, modality, seed) for modality in MODALITIES]
+            pair = [players.train(run, _budget(config, m), m, seed) for m in MODALITIES]
             parts.append(run.stage(f"competence seed{seed}", _competence, pair, config))
             sides = functools.cache(functools.partial(_read, pair, games))
             parts.append(run.stage(f"probes seed{seed}", _probe, sides, games, config))
@@ -38,6 +40,13 @@ def run(config: TicTacToeConfig, workdir: epath.PathLike) -> None:
             parts.append(run.stage(f"calibration seed{seed}", _calibrate, sides, games, config))
         parts.append(_summarise(tables.concat(parts)))
         run.finish(parts, optimum=tictactoe.optimum())
+
+
+def _budget(config: TicTacToeConfig, modality: str) -> TicTacToeConfig:
+    steps = config.train.steps * (config.text_steps_ratio if modality == "text" else 1)
+    return dataclasses.replace(
+        config, train=dataclasses.replace(config.train, steps=math.ceil(steps))
+    )
 
 
 def _read(pair: list[Player], games: Games) -> dict[str, list[Side]]:

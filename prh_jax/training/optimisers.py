@@ -11,8 +11,6 @@ from prh_jax.config import Train
 
 # The linear schedule holds the peak rate until this share of the steps.
 _PLATEAU_END = 0.4
-# Muon's rate, relative to AdamW's.
-_MUON_SCALE = 2.0
 
 
 def schedule(train: Train) -> optax.Schedule:
@@ -41,7 +39,7 @@ def optimiser(train: Train) -> optax.GradientTransformation:
         axes = functools.partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
         muon = optax.chain(
             optax.contrib.scale_by_muon(weight_dimension_numbers=axes),
-            optax.scale(_MUON_SCALE),
+            optax.scale(train.muon_rate_ratio),
             optax.add_decayed_weights(decay),
             optax.scale_by_learning_rate(rate),
         )
