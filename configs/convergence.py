@@ -11,11 +11,10 @@ VARIANTS = ("smoke", "default", "paper")
 def get_config(variant: str = "default") -> ConvergenceConfig:
     # The published width is the largest. One optimiser serves all four.
     paper = ConvergenceConfig(widths=(32, 64, 128, 256), num_games=5000)
+    paper.train.steps = 5000
     paper.train.batch_size = 256
-    default = ConvergenceConfig()
-    default.train.steps = 2000
     return {
-        "default": default,
+        "default": ConvergenceConfig(),
         "smoke": ConvergenceConfig(
             model=TransformerModel(layers=1, heads=1),
             train=Train(steps=10, batch_size=16),

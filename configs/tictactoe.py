@@ -9,8 +9,11 @@ VARIANTS = ("smoke", "default", "paper")
 
 
 def get_config(variant: str = "default") -> TicTacToeConfig:
+    default = TicTacToeConfig(text_steps_ratio=0.4)
+    default.train.steps = 3800
+    default.train.muon_rate_ratio = 0.6
     return {
-        "default": TicTacToeConfig(),
+        "default": default,
         "smoke": TicTacToeConfig(
             model=TransformerModel(width=16, heads=2),
             train=Train(steps=40, batch_size=16, eval_every=20, checkpoint_every=20),

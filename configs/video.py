@@ -10,10 +10,8 @@ VARIANTS = ("smoke", "default", "paper")
 
 def get_config(variant: str = "default") -> TemporalConfig:
     data = VideoData(source="video")
-    default = TemporalConfig(data=data, dts=(0.25, 1.0, 4.0), gallery_frames=10)
-    default.train.steps = 500
     return {
-        "default": default,
+        "default": TemporalConfig(data=data, dts=(0.25, 1.0, 4.0), gallery_frames=10),
         "smoke": TemporalConfig.smoke(data, dts=(0.25, 1.0)),
         "paper": TemporalConfig.paper(data, dts=(0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)),
     }[variant]

@@ -45,7 +45,7 @@ class TemporalConfig(TrainingConfig):
 
     train: Train = dataclasses.field(
         default_factory=lambda: Train(
-            steps=600, batch_size=64, learning_rate=2e-3, eval_every=100, checkpoint_every=200
+            steps=400, batch_size=64, learning_rate=2e-3, eval_every=100, checkpoint_every=200
         )
     )
     data: VideoData = dataclasses.field(default_factory=VideoData)

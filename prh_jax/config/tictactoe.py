@@ -35,7 +35,7 @@ class Probe:
 class GameConfig(TrainingConfig):
     train: Train = dataclasses.field(
         default_factory=lambda: Train(
-            steps=3000,
+            steps=2000,
             learning_rate=6e-3,
             optimizer="muon",
             schedule="linear",
