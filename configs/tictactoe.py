@@ -9,7 +9,7 @@ VARIANTS = ("smoke", "default", "paper")
 
 
 def get_config(variant: str = "default") -> TicTacToeConfig:
-    default = TicTacToeConfig(text_steps_ratio=0.4)
+    default = TicTacToeConfig(text_steps_ratio=0.45)
     default.train.steps = 3800
     default.train.muon_rate_ratio = 0.6
     return {
