@@ -9,8 +9,8 @@ VARIANTS = ("smoke", "default", "paper")
 
 
 def get_config(variant: str = "default") -> TicTacToeConfig:
-    default = TicTacToeConfig(text_steps_ratio=0.45)
-    default.train.steps = 3800
+    default = TicTacToeConfig(text_steps_ratio=0.5263, analysis=Analysis(subsamples=10))
+    default.train.steps = 3800  # and so 2,000 for text
     default.train.muon_rate_ratio = 0.6
     return {
         "default": default,

@@ -12,7 +12,7 @@ ABOUT_ALPHA = range(3, 21)
 def rejections(draw, trials=200, **options):
     rng = np.random.default_rng(0)
     results = (
-        metrics.calibrate(draw(rng), draw(rng), permutations=39, seed=seed, **options)
+        metrics.calibrate(draw(rng), draw(rng), permutations=99, seed=seed, **options)
         for seed in range(trials)
     )
     return sum(result.p_value <= 0.05 for result in results)

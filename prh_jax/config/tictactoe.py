@@ -84,10 +84,13 @@ class TicTacToeConfig(GameConfig):
         "model",
         "train",
         "text_steps_ratio",
+        "text_muon_rate_ratio",
     )
 
-    # The text model's steps over the image model's: text is learnt much sooner.
+    # Text is learnt sooner, and at a higher rate. These give its model a share of `train.steps`,
+    # and its own `train.muon_rate_ratio`.
     text_steps_ratio: float = setting(1.0, above=0)
+    text_muon_rate_ratio: float = setting(2.0, above=0)
     num_samples: int = setting(128, least=1)
 
     def validate(self) -> None:

@@ -43,10 +43,13 @@ def run(config: TicTacToeConfig, workdir: epath.PathLike) -> None:
 
 
 def _budget(config: TicTacToeConfig, modality: str) -> TicTacToeConfig:
-    steps = config.train.steps * (config.text_steps_ratio if modality == "text" else 1)
-    return dataclasses.replace(
-        config, train=dataclasses.replace(config.train, steps=math.ceil(steps))
+    if modality != "text":
+        return config
+    steps = math.ceil(config.train.steps * config.text_steps_ratio)
+    train = dataclasses.replace(
+        config.train, steps=steps, muon_rate_ratio=config.text_muon_rate_ratio
     )
+    return dataclasses.replace(config, train=train)
 
 
 def _read(pair: list[Player], games: Games) -> dict[str, list[Side]]:
