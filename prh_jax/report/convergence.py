@@ -63,6 +63,7 @@ def _scale(rows: pd.DataFrame, pair: str, readout: str, metric: str) -> Plot:
         style.band(losses, line.assign(excess=excess), "excess", "calibrated", color=colour)
     steps.set_xscale("symlog", linthresh=across["step"][across["step"] > 0].min(), linscale=0.4)
     steps.set_xticks(across["step"].unique(), across["step"].unique())
+    steps.set_xlim(left=0)
     losses.set_xscale("log")
     losses.xaxis.set_major_formatter("{x:g}")
     losses.invert_xaxis()
