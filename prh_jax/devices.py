@@ -96,13 +96,20 @@ def split_map(function: Callable[..., PyTree], count: int, *shared: PyTree) -> P
     return jax.tree.map(lambda x: x[:count], divided(padded, shared))
 
 
+def streams() -> int:
+    """How many programs are worth running at once: one seldom fills a CPU's cores."""
+    alone = device_count() == 1 and jax.default_backend() == "cpu"
+    return min(os.cpu_count() or 1, 4) if alone else 1
+
+
 def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`map`, in a few threads where there is one device.
 
     Compiling, selecting and small factorisations each use one core. With several devices the
     calls stay in order, since every device must meet the collectives in the same order.
     """
-    if device_count() > 1:
+    items = list(items)
+    if device_count() > 1 or len(items) == 1:
         return list(map(function, items))
     pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:

@@ -40,9 +40,9 @@ def cka(
     """
     a, b = inputs.as_matrices({"a": a, "b": b}).values()
     job = Job(len(a), (a.shape[1],), (b.shape[1],))
-    metric = define(job, kernel=kernel, unbiased=unbiased, sigma=sigma)
-    if kernel == "rbf" or linear.wants_grams(job):
-        return score_pair(lambda _: metric, a, b)
+    if kernel != "linear" or linear.wants_grams(job):
+        return score_pair(define, a, b, kernel=kernel, unbiased=unbiased, sigma=sigma)
+    define(job, unbiased=unbiased, sigma=sigma)  # which checks the options
     score = linear.streamed_cka(a, b, bool(unbiased))
     inputs.explain_nan(score, {"a": a}, {"b": b})
     return score

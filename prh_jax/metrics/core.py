@@ -1,6 +1,6 @@
 """What a metric is: work done once for each layer, and a cheap comparison of the results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from prh_jax import devices
 from prh_jax.metrics import inputs
 from prh_jax.metrics.inputs import Matrix
 
@@ -60,6 +61,13 @@ def padded(x: Matrix, rows: int, columns: int) -> Matrix:
     return result
 
 
+def prepare_all(metric: Metric, layers: Sequence[tuple[Matrix, int]], options: Any) -> list[Any]:
+    """`metric.prepare` of each layer and its side, several at once where that is quicker."""
+    if devices.streams() == 1 or inputs.is_traced(layers, options):
+        return [metric.prepare(*layer) for layer in layers]
+    return devices.concurrently(lambda layer: jax.block_until_ready(metric.prepare(*layer)), layers)
+
+
 @jax.jit(static_argnums=(0, 3))
 def _compare(compare: Callable, a: Any, b: Any, per_row: bool) -> Array:
     return compare(a, b) if per_row else compare(a, b).mean()
@@ -70,6 +78,7 @@ def score_pair(
 ) -> Float[Array, "..."]:
     a, b = inputs.as_matrices({"a": a, "b": b}).values()
     metric = define(Job(len(a), (a.shape[1],), (b.shape[1],)), **options)
-    score = _compare(metric.compare, metric.prepare(a, 0), metric.prepare(b, 1), per_row)
+    first, second = prepare_all(metric, [(a, 0), (b, 1)], options)
+    score = _compare(metric.compare, first, second, per_row)
     inputs.explain_nan(score, {"a": a}, {"b": b})
     return score

@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax import devices
 from prh_jax.metrics import inputs, table
-from prh_jax.metrics.core import Job, Metric
-from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.core import Job, prepare_all
 
 
 def _named(layers: Any, side: str) -> dict[str, Any]:
@@ -34,12 +33,12 @@ def _stack(*parts: Array) -> Any:
     return np.stack(parts) if on_host else jnp.stack(parts)
 
 
-def _prepare(metric: Metric, layers: Sequence[Matrix], side: int) -> tuple[list[Any], np.ndarray]:
-    """Stacks of the layers whose prepared forms have one shape, and each layer's place in them."""
+def _stacks(prepared: list[Any], count: int) -> tuple[list[Any], np.ndarray]:
+    """Takes the first `count` layers from the list: stacks of each shape, and the places in them."""
     groups: dict[tuple, dict[int, Any]] = collections.defaultdict(dict)
-    for i, x in enumerate(layers):
-        prepared = metric.prepare(x, side)
-        groups[tuple(part.shape for part in jax.tree.leaves(prepared))][i] = prepared
+    for i in range(count):
+        layer = prepared.pop(0)  # so that it is freed once it is stacked
+        groups[tuple(part.shape for part in jax.tree.leaves(layer))][i] = layer
     places = np.argsort([i for group in groups.values() for i in group])
     return [jax.tree.map(_stack, *groups.pop(shape).values()) for shape in list(groups)], places
 
@@ -59,6 +58,19 @@ def _score_stacks(compare: Callable, stack_a: Any, stack_b: Any, orders: Array |
     return devices.replicate(scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1))
 
 
+def _score_in_streams(compare: Callable, stack_a: Any, stack_b: Any, orders: Any) -> Any:
+    """`_score_stacks`, with the orders in equal shares that run side by side."""
+    if orders is None or devices.streams() == 1 or inputs.is_traced(stack_a, stack_b):
+        return _score_stacks(compare, stack_a, stack_b, orders)
+    stack_a, stack_b = jax.device_put((stack_a, stack_b))
+    shape = (devices.streams(), -(-len(orders) // devices.streams()), orders.shape[1])
+    shares = devices.concurrently(
+        lambda share: np.asarray(_score_stacks(compare, stack_a, stack_b, share)),
+        np.resize(orders, shape),
+    )
+    return np.concatenate(shares)[: len(orders)]
+
+
 def score_orders(
     a: Any, b: Any, metric: str, orders: Callable[[int], Int[Any, "K n"]] | None, **options: Any
 ) -> Float[Any, "K La Lb"]:
@@ -72,9 +84,13 @@ def score_orders(
     widths_a, widths_b = (tuple(x.shape[1] for x in layers) for layers in (layers_a, layers_b))
     job = Job(n, widths_a, widths_b, repeats=1 if rows is None else len(rows))
     definition = table.definition(metric)(job, **options)
-    stacks_a, places_a = _prepare(definition, layers_a, 0)
-    stacks_b, places_b = _prepare(definition, layers_b, 1)
-    blocks = [[_score_stacks(definition.compare, x, y, rows) for y in stacks_b] for x in stacks_a]
+    sided = [(x, side) for side, layers in enumerate((layers_a, layers_b)) for x in layers]
+    prepared = prepare_all(definition, sided, options)
+    stacks_a, places_a = _stacks(prepared, len(layers_a))
+    stacks_b, places_b = _stacks(prepared, len(layers_b))
+    blocks = [
+        [_score_in_streams(definition.compare, x, y, rows) for y in stacks_b] for x in stacks_a
+    ]
     # Joining on the host spares a compilation for each new set of shapes.
     join: Any = jnp.block if inputs.is_traced(blocks) else np.block
     scores = join(blocks)[:, places_a][:, :, places_b]

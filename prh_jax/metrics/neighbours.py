@@ -16,7 +16,8 @@ from prh_jax import devices
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Order
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.search import Found, search
+from prh_jax.metrics.ranking import Found
+from prh_jax.metrics.search import search
 from prh_jax.metrics.space import SIMILARITIES, Space, embed
 
 _memory: contextvars.ContextVar[dict | None] = contextvars.ContextVar("memory", default=None)
@@ -61,7 +62,7 @@ def finder(
         space = embed(x, labels, similarity, bool(center))
         salt = 2 * seed + side
         salt = salt.astype(np.uint32) if isinstance(salt, Array) else np.uint32(int(salt) % 2**32)
-        found = search(space, salt, int(k), similarity != "dot")
+        found = search(space, n, salt, int(k), similarity != "dot", labels is not None)
         return _unpad(found, n), space
 
     return find

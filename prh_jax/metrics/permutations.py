@@ -62,6 +62,6 @@ def draw(
     for peers in np.split(
         members[np.argsort(group, kind="stable")], np.bincount(group).cumsum()[:-1]
     ):
-        places = np.tile(np.arange(len(peers), dtype=np.int32), (count, 1))
+        places = np.tile(np.arange(len(peers)), (count, 1))
         orders[1:, peers] = peers[rng.permuted(places, axis=1, out=places)]
     return orders

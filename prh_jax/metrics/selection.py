@@ -1,0 +1,53 @@
+"""The largest entries of each column of a matrix, exactly, without sorting it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+# Past this many, a heap is quicker than a pass for each.
+_MOST_PASSES = 48
+
+
+def top_k(scores: Array, count: int) -> tuple[Array, Array]:
+    """`jax.lax.top_k`, along the last axis."""
+    # If XLA folds a later slice into it, a CPU falls back from selection to a full sort.
+    # One barrier around the pair would crash the compiler on a mesh.
+    values, indices = jax.lax.top_k(scores, count)
+    return jax.lax.optimization_barrier(values), jax.lax.optimization_barrier(indices)
+
+
+def _places(scores: Float[Array, "N columns"], count: int) -> Int[Array, "count columns"]:
+    if jax.default_backend() != "cpu" or count > _MOST_PASSES:
+        return top_k(scores.T, count)[1].T
+    # A CPU's `top_k` is scalar code on one core. These passes are vector code, across the columns.
+    place = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+
+    def take_best(keys: Array, _: None) -> tuple[Array, Array]:
+        best = jnp.where(keys == keys.max(axis=0), place, len(keys)).min(axis=0)
+        return jnp.where(place == best, jnp.iinfo(jnp.int32).min, keys), best
+
+    # Integers in the order of the floats, with room below minus infinity for those already taken.
+    bits = jax.lax.bitcast_convert_type(scores, jnp.int32)
+    return jax.lax.scan(take_best, bits ^ (bits >> 31 & 0x7FFFFFFF), length=count)[1]
+
+
+def take(x: Array, places: Int[Array, "count columns"]) -> Array:
+    return jnp.take_along_axis(x, places, axis=0, mode="promise_in_bounds")
+
+
+def largest(scores: Float[Array, "N columns"], count: int) -> Int[Array, "count columns"]:
+    """The rows of each column's `count` largest scores, in order. N is a multiple of 256.
+
+    It works in two levels: those scores lie in the `count` runs of rows with the largest maxima.
+    """
+    size, columns = scores.shape
+    run = min(2 ** int(math.log2(max(size / count, 1)) / 2), 256)
+    if run < 4:
+        return _places(scores, count)
+    runs = _places(scores.reshape(-1, run, columns).max(axis=1), count)
+    shortlist = (runs[:, None] * run + jnp.arange(run, dtype=runs.dtype)[:, None]).reshape(
+        -1, columns
+    )
+    return take(shortlist, _places(take(scores, shortlist), count))
