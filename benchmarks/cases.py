@@ -2,9 +2,15 @@
 
 from typing import Any
 
+from prh_jax import devices, runtime
+
 
 def race(name: str) -> dict[str, Any]:
     # Only that process should load PyTorch and take the accelerator.
     from benchmarks import analysis, timing, training
 
+    if name in training.CASES:
+        # `main` does both, and PyTorch has the benefit of the first too.
+        runtime.keep_freed_memory()
+        devices.divide_cpu()
     return timing.race((analysis.CASES | training.CASES)[name]())

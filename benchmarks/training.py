@@ -11,7 +11,7 @@ import torch
 from benchmarks import torch_models
 from benchmarks.timing import Case
 from benchmarks.torch_models import DEVICE
-from prh_jax import runtime
+from prh_jax import devices
 from prh_jax.config import ConvModel, Train
 from prh_jax.data import tictactoe
 from prh_jax.data.batches import Pairs
@@ -25,18 +25,18 @@ _BATCH = 64
 
 def _case(work: str, model: Any, objective: Any, peer_loss: Callable, batches: list) -> Case:
     """Both sides clip the gradient and take AdamW steps, at a constant rate."""
-    # `main` does this, and PyTorch has the benefit too.
-    runtime.keep_freed_memory()
     train = Train(learning_rate=1e-4, warmup_fraction=0, final_rate_ratio=1, weight_decay=0)
     recipe, dtype = step.Recipe.of(model, objective, train), step.training_dtype(train)
-    state, stacked = step.initialise(recipe, np.random.default_rng(0)), loop.stack(batches)
+    with devices.training_mesh(_BATCH):
+        state, stacked = step.initialise(recipe, np.random.default_rng(0)), loop.stack(batches)
     weights = torch_models.convert(state.params["params"])
     adam = torch.optim.AdamW(weights.values(), 1e-4, (0.9, train.beta2), weight_decay=0, fused=True)
     tensors = jax.tree.map(lambda x: torch.tensor(x, device=DEVICE), batches)
 
     def ours() -> np.ndarray:
         nonlocal state
-        state, losses = step.advance(recipe, state, stacked, np.int32(len(batches)))
+        with devices.training_mesh(_BATCH):
+            state, losses = step.advance(recipe, state, stacked, np.int32(len(batches)))
         return np.asarray(losses)
 
     def peer() -> np.ndarray:

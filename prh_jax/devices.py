@@ -5,6 +5,7 @@ here runs on one device, so library code calls them unconditionally.
 """
 
 import concurrent.futures
+import contextlib
 import contextvars
 import json
 import os
@@ -22,13 +23,15 @@ from jaxtyping import PyTree
 from prh_jax.errors import UserError, require
 
 AXIS = "data"
+# Like the number of devices, this is set once for the process.
+_cpu_is_divided = False
 
 
-def start_cluster(address: str | None, size: int | None, rank: int | None, detect: bool) -> None:
+def start_cluster(address: str | None, size: int | None, rank: int | None, detect: bool) -> bool:
     """Joins a multi-process run, if the flags ask for one. Call it before any other JAX work."""
     given = [flag is not None for flag in (address, size, rank)]
     if not detect and not any(given):
-        return
+        return False
     require(
         detect or all(given),
         "--coordinator_address, --num_processes and --process_id go together; give all three, "
@@ -44,11 +47,42 @@ def start_cluster(address: str | None, size: int | None, rank: int | None, detec
         )
     except ValueError as error:
         raise UserError(f"Cannot join a cluster: {error}") from error
+    return True
+
+
+def _cores() -> int:
+    """Up to four: more would leave each too small a share of a batch."""
+    usable = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
+    return min(len(usable), 4)
+
+
+def divide_cpu() -> None:
+    """Gives training a device for each core, unless the user has set their number. Call it first.
+
+    A step's operations are too small for XLA to divide well, so each core takes rows of the batch.
+    """
+    global _cpu_is_divided
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        jax.config.update("jax_num_cpu_devices", _cores())
+        _cpu_is_divided = True
+
+
+def _for_training_alone() -> bool:
+    return _cpu_is_divided and jax.default_backend() == "cpu"
 
 
 def make_mesh(count: int | None = None) -> Mesh:
-    """One `data` axis over the first `count` devices, or over all of them."""
+    """One `data` axis over the first `count` devices, or over all that analysis should use."""
+    count = count or (1 if _for_training_alone() else None)
     return Mesh(np.array(jax.devices()[:count]), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def training_mesh(batch_size: int) -> contextlib.AbstractContextManager:
+    """After `divide_cpu`, sets a mesh of as many cores as divide the batch."""
+    available = jax.device_count() if _for_training_alone() else 1
+    count = max(size for size in range(1, available + 1) if batch_size % size == 0)
+    return jax.set_mesh(make_mesh(count)) if count > 1 else contextlib.nullcontext()
 
 
 def device_count() -> int:
@@ -99,7 +133,7 @@ def split_map(function: Callable[..., PyTree], count: int, *shared: PyTree) -> P
 def streams() -> int:
     """How many programs are worth running at once: one seldom fills a CPU's cores."""
     alone = device_count() == 1 and jax.default_backend() == "cpu"
-    return min(os.cpu_count() or 1, 4) if alone else 1
+    return _cores() if alone else 1
 
 
 def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -111,7 +145,7 @@ def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
     items = list(items)
     if device_count() > 1 or len(items) == 1:
         return list(map(function, items))
-    pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    pool = concurrent.futures.ThreadPoolExecutor(_cores())
     try:
         tasks = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
         return [task.result() for task in tasks]

@@ -25,7 +25,9 @@ def main(request: cli.Request) -> None:
     if not flags.FLAGS["verbosity"].present:
         logging.set_verbosity(logging.ERROR)
     runtime.tune(config.quick_compile)
-    devices.start_cluster(_ADDRESS.value, _SIZE.value, _RANK.value, _DETECT.value)
+    clustered = devices.start_cluster(_ADDRESS.value, _SIZE.value, _RANK.value, _DETECT.value)
+    if not clustered and not config.quick_compile:
+        devices.divide_cpu()
     studies.run(config, request.workdir)
 
 

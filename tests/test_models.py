@@ -6,7 +6,7 @@ from scipy import special
 
 from prh_jax import metrics, probes
 from prh_jax.data import tictactoe
-from prh_jax.models import layers, readout
+from prh_jax.models import convolution, layers, readout
 from prh_jax.models.transformer import Transformer, probe_points
 from prh_jax.models.weights import initial_params
 
@@ -99,16 +99,17 @@ def test_attention_by_products_equals_the_library():
         np.testing.assert_allclose(x, y, atol=1e-5)
 
 
-@pytest.mark.parametrize(("stride", "outputs"), [(1, 2), (1, 5), (2, 2), (2, 16)])
-def test_convolution_by_product_equals_the_library(stride, outputs):
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (3, 16), (3, 20), (20, 4)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_cpu_convolution_equals_the_library(stride, inputs, outputs):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(2, 8, 6, 3)).astype(np.float32)
-    kernel = rng.normal(size=(2 * stride, 2 * stride, 3, outputs)).astype(np.float32) / 4
+    x = rng.normal(size=(2, 8, 6, inputs)).astype(np.float32)
+    kernel = rng.normal(size=(2 * stride, 2 * stride, inputs, outputs)).astype("f4") / inputs
 
     def library(x, kernel):
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", None, None, layout)
 
-    ours = values_and_gradients(lambda x, w: layers.convolve_by_product(x, w, stride), x, kernel)
+    ours = values_and_gradients(lambda x, w: convolution.convolve_on_cpu(x, w, stride), x, kernel)
     for mine, theirs in zip(ours, values_and_gradients(library, x, kernel), strict=True):
         np.testing.assert_allclose(mine, theirs, atol=1e-4)

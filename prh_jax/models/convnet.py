@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from prh_jax.models.layers import convolve
+from prh_jax.models.convolution import convolve
+from prh_jax.models.layers import product
 
 Frames = UInt8[Array, "batch height width colours"]
 
@@ -36,7 +37,7 @@ class _ConvNet(nn.Module):
         )(x)
 
     def _dense(self, name: str, x: Array, features: int) -> Array:
-        return nn.Dense(features, dtype=self.dtype, name=name)(x)
+        return nn.Dense(features, dtype=self.dtype, dot_general=product, name=name)(x)
 
     def _encode(self, frames: Frames) -> Float[Array, "batch latent"]:
         x = frames.astype(self.dtype) / 255

@@ -1,44 +1,97 @@
-"""Convolution and attention, each in the form that XLA runs fastest on the device at hand."""
+"""A transformer's layers: plain on an accelerator, and with gradients written out for a CPU."""
+
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+Rows = Float[Array, "rows width"]
 Heads = Float[Array, "batch time heads size"]
 Projections = Float[Array, "batch time qkv=3 heads size"]
 
-
-def convolve(x: Float[Array, "batch height width inputs"], kernel: Array, stride: int) -> Array:
-    """A convolution with "SAME" padding, whose kernel is twice its stride on each side."""
-    if jax.default_backend() == "cpu":
-        return convolve_by_product(x, kernel, stride)
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "SAME", None, None, layout)
+_LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
 
-def convolve_by_product(x: Array, kernel: Array, stride: int) -> Array:
-    """Inside a loop, a CPU takes twenty times as long over XLA's own convolution as over this."""
-    batch, height, width, _ = x.shape
-    rows, columns, edges = height // stride, width // stride, (stride // 2, stride - stride // 2)
-    # As cells of stride x stride pixels, each patch is 2 x 2 cells.
-    x = jnp.pad(x, ((0, 0), edges, edges, (0, 0))).reshape(batch, rows + 1, stride, columns + 1, -1)
-    cells = x.swapaxes(2, 3).reshape(batch, rows + 1, columns + 1, -1)
-    inputs, outputs = cells.shape[-1], kernel.shape[-1]
-    weights = kernel.reshape(2, stride, 2, -1).swapaxes(1, 2).reshape(4, inputs, outputs)
-    corners = [(slice(i, i + rows), slice(j, j + columns)) for i in (0, 1) for j in (0, 1)]
-    # Either the inputs or the outputs are held four times over: choose the narrower.
-    if inputs <= outputs:
-        patches = jnp.concatenate([cells[:, i, j] for i, j in corners], axis=-1)
-        result = patches.reshape(-1, 4 * inputs) @ weights.reshape(-1, outputs)
-        return result.reshape(batch, rows, columns, outputs)
-    terms = cells.reshape(-1, inputs) @ weights.swapaxes(0, 1).reshape(inputs, -1)
-    terms = terms.reshape(*cells.shape[:3], 4, outputs)
-    first, *rest = (terms[:, i, j, corner] for corner, (i, j) in enumerate(corners))
-    return sum(rest, first)
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def product(x: Rows, kernel: Array, *_: Any, **__: Any) -> Rows:
+    """`x @ kernel`, as the `dot_general` of a dense layer."""
+    return _product(x, kernel) if _on_cpu() else x @ kernel
+
+
+@jax.custom_vjp
+def _product(x: Rows, kernel: Array) -> Rows:
+    """Left to itself, XLA makes the kernel's gradient transposed, and reads it so in the update."""
+    return x @ kernel
+
+
+def summed_products(x: Rows, y: Rows) -> Array:
+    """xᵀy. Over many rows, a CPU takes two thirds of the time with the narrower side first."""
+    if len(x) > x.shape[1] > y.shape[1]:
+        return jax.lax.optimization_barrier(y.T @ x).T
+    return x.T @ y
+
+
+def _product_backward(saved: tuple[Rows, Array], gradient: Rows) -> tuple[Rows, Array]:
+    x, kernel = saved
+    return gradient @ kernel.T, summed_products(x, gradient)
+
+
+_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
+
+
+def gelu(x: Array) -> Array:
+    return _gelu(x) if _on_cpu() else jax.nn.gelu(x)
+
+
+@jax.custom_vjp
+def _gelu(x: Array) -> Array:
+    """The gradient takes the tanh again, which is quicker than writing it to memory."""
+    return x * (1 + jnp.tanh(x * (_LINEAR + _CUBIC * x * x))) / 2
+
+
+def _gelu_backward(x: Array, gradient: Array) -> tuple[Array]:
+    x, gradient = jax.lax.optimization_barrier((x, gradient))
+    tanh = jnp.tanh(x * (_LINEAR + _CUBIC * x * x))
+    return (gradient * (1 + tanh) / 2 * (1 + (1 - tanh) * x * (_LINEAR + 3 * _CUBIC * x * x)),)
+
+
+_gelu.defvjp(lambda x: (_gelu(x), x), _gelu_backward)
+
+
+def layer_norm(x: Rows, scale: Float[Array, " width"]) -> Rows:
+    return _layer_norm(x, scale) if _on_cpu() else _normalise(x, scale)[0]
+
+
+@jax.custom_vjp
+def _layer_norm(x: Rows, scale: Array) -> Rows:
+    """The gradient's sums are matrix-vector products, which a CPU takes in half the time."""
+    return _normalise(x, scale)[0]
+
+
+def _normalise(x: Rows, scale: Array) -> tuple[Rows, tuple[Array, ...]]:
+    mean = x.mean(axis=1, keepdims=True)
+    gain = jax.lax.rsqrt(jnp.maximum((x * x).mean(axis=1, keepdims=True) - mean**2, 0) + 1e-6)
+    return (x - mean) * gain * scale, (x, mean, gain, scale)
+
+
+def _normalise_backward(saved: tuple[Array, ...], gradient: Rows) -> tuple[Rows, Array]:
+    x, mean, gain, scale = saved
+    unit = (x - mean) * gain
+    along, weights = gradient * unit, scale / len(scale)
+    d_unit = gradient * scale - (gradient @ weights)[:, None] - unit * (along @ weights)[:, None]
+    return gain * d_unit, jnp.ones(len(x), x.dtype) @ along
+
+
+_layer_norm.defvjp(_normalise, _normalise_backward)
 
 
 def causal_attention(qkv: Projections) -> Heads:
-    if jax.default_backend() == "cpu":
+    if _on_cpu():
         return attend_by_products(qkv)
     return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2), is_causal=True)
 
@@ -54,9 +107,11 @@ def attend_by_products(qkv: Projections) -> Heads:
 
 def _attend(qkv: Projections) -> tuple[Heads, tuple[Array, ...]]:
     time, size, dtype = qkv.shape[1], qkv.shape[-1], qkv.dtype
-    q, k, v = qkv.transpose(2, 0, 3, 1, 4)
-    q_t, k_t, v_t = qkv.transpose(2, 0, 3, 4, 1)
-    scores = k @ (q_t * size**-0.5) + jnp.where(jnp.tri(time, dtype=bool).T, 0, -1e30).astype(dtype)
+    q, k, v = (qkv[:, :, i].swapaxes(1, 2) for i in range(3))
+    k_t, v_t = (qkv[:, :, i].transpose(0, 2, 3, 1) for i in (1, 2))
+    q = q * size**-0.5
+    mask = jnp.where(jnp.tri(time, dtype=bool).T, 0, -1e30).astype(dtype)
+    scores = jnp.einsum("bhks,bhqs->bhkq", k, q) + mask
     weights = jnp.exp(scores - scores.max(axis=-2, keepdims=True))  # [keys, queries]
     norm = 1 / weights.sum(axis=-2, keepdims=True)
     mixed = (v_t @ weights) * norm
@@ -68,7 +123,7 @@ def _attend_backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Project
     d_mixed, scale = gradient.transpose(0, 2, 3, 1) * norm, q.shape[-1] ** -0.5
     d_scores = weights * (v @ d_mixed - (d_mixed * mixed).sum(axis=-2, keepdims=True))
     d_q = scale * (k_t @ d_scores).transpose(0, 3, 1, 2)
-    d_k = scale * (d_scores @ q).swapaxes(1, 2)
+    d_k = (d_scores @ q).swapaxes(1, 2)
     d_v = (weights @ d_mixed.swapaxes(2, 3)).swapaxes(1, 2)
     return (jnp.stack([d_q, d_k, d_v], axis=2),)
 

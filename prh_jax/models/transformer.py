@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from prh_jax.models.layers import causal_attention
+from prh_jax.models.layers import causal_attention, gelu, layer_norm, product
 
 BLOCK_POINTS = (
     "pre_attn_norm",
@@ -30,6 +30,13 @@ def probe_points(layers: int) -> tuple[str, ...]:
 def residual_points(layers: int) -> tuple[str, ...]:
     """The probe points that lie on the residual stream."""
     return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
+
+
+class _Norm(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[1:])
+        return layer_norm(x.astype(jnp.float32), scale)
 
 
 class Transformer(nn.Module):
@@ -62,17 +69,18 @@ class Transformer(nn.Module):
             return x
 
         def dense(name: str, features: int, x: Array) -> Array:
-            return nn.Dense(features, use_bias=False, dtype=self.dtype, name=name)(x)
+            layer = nn.Dense(features, False, self.dtype, dot_general=product, name=name)
+            return layer(x)
 
         def norm(name: str, x: Array) -> Array:
-            return point(name, nn.LayerNorm(use_bias=False, dtype=self.dtype, name=name)(x))
+            return point(name, _Norm(name=name)(x).astype(self.dtype))
 
         unit = nn.initializers.normal(1.0)
         table = self.param("tokens", unit, (self.vocabulary, self.width))
         positions = self.param("positions", unit, (self.context, self.width))
         # A product, since the gradient of a gather is a slow scatter.
-        x = jax.nn.one_hot(tokens, self.vocabulary) @ table + positions[:time]
-        x = point("embedding", x.reshape(batch * time, self.width))
+        x = product(jax.nn.one_hot(tokens.ravel(), self.vocabulary), table)
+        x = point("embedding", (x.reshape(batch, time, -1) + positions[:time]).reshape(x.shape))
         for i in range(self.layers):
             at = f"layer{i}_"
             h = dense(at + "qkv", 3 * self.width, norm(at + "pre_attn_norm", x))
@@ -80,7 +88,7 @@ class Transformer(nn.Module):
             h = point(at + "attn", dense(at + "attn", self.width, h))
             x = point(at + "post_attn", x + h)
             h = dense(at + "mlp_fc", 4 * self.width, norm(at + "pre_ffn_norm", x))
-            h = dense(at + "mlp_proj", self.width, nn.gelu(point(at + "mlp_fc", h)))
+            h = dense(at + "mlp_proj", self.width, gelu(point(at + "mlp_fc", h)))
             x = point(at + "post_mlp", x + point(at + "mlp_proj", h))
         logits = dense("lm_head", self.vocabulary, norm("final_ln", x))
         point("lm_head", logits.astype(jnp.float32))

@@ -157,7 +157,11 @@ def fit(task: Task, train: Train, workdir: epath.Path) -> Trained:
     """Trains the task's model, or finishes training it, under `workdir/checkpoints`."""
     folder = workdir / "checkpoints" / task.name
     devices.from_leader(lambda: _write_card(task, folder))
-    with preemption.deferred(), Checkpoints(folder, keep={0, *task.snapshots}) as checkpoints:
+    with (
+        preemption.deferred(),
+        Checkpoints(folder, keep={0, *task.snapshots}) as checkpoints,
+        devices.training_mesh(train.batch_size),
+    ):
         losses = _run(task, train, checkpoints, workdir / "tensorboard" / task.name)
     preemption.check()
     return Trained(task.keys, task.model, _history(task, losses), folder)
