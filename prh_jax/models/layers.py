@@ -30,10 +30,13 @@ def _product(x: Rows, kernel: Array) -> Rows:
 
 
 def summed_products(x: Rows, y: Rows) -> Array:
-    """xᵀy. Over many rows, a CPU takes two thirds of the time with the narrower side first."""
-    if len(x) > x.shape[1] > y.shape[1]:
-        return jax.lax.optimization_barrier(y.T @ x).T
-    return x.T @ y
+    """xᵀy. Over many rows a CPU does best with the narrower first, and a wide one transposed."""
+    barrier = jax.lax.optimization_barrier
+    if len(x) <= x.shape[1]:
+        return x.T @ y
+    if x.shape[1] > y.shape[1]:
+        return barrier(summed_products(y, x)).T
+    return (barrier(x.T) if x.shape[1] >= 256 else x.T) @ y
 
 
 def _product_backward(saved: tuple[Rows, Array], gradient: Rows) -> tuple[Rows, Array]:
