@@ -19,11 +19,11 @@ _CASES = (
     *("transformer_64", "transformer_256", "autoencoder", "contrastive"),
 )
 _SCALES = ("scale_knn", "scale_cka", "scale_svcca")
-_ONLY = flags.DEFINE_list("only", [*_CASES, *_SCALES], "The cases to run.")
+_WAITS = ("help", "new_n", "second_run")
+_ALL = (*_CASES, *_SCALES, *_WAITS)
+_ONLY = flags.DEFINE_list("only", list(_ALL), "The cases to run.")
 _JSON = flags.DEFINE_string("json", None, "A file for every figure measured.")
-flags.register_validator(
-    "only", lambda names: {*names} <= {*_CASES, *_SCALES}, f"choose from {_CASES + _SCALES}"
-)
+flags.register_validator("only", lambda names: {*names} <= {*_ALL}, f"choose from {_ALL}")
 
 
 def _alone(function: Callable, *arguments: Any) -> Any:
@@ -33,34 +33,40 @@ def _alone(function: Callable, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def _show(rows: list[dict[str, Any]]) -> None:
     if rows:
-        print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format), end="\n\n")
+        print(
+            pd.DataFrame(rows).to_string(index=False, na_rep="", float_format=_figure), end="\n\n"
+        )
 
 
 def main(_: list[str]) -> int:
     # PyTorch shares the accelerator.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from benchmarks import cases, scale, timing
+    from benchmarks import cases, scale, timing, waits
 
     machine = _alone(timing.machine)
     print(machine, flush=True)
-    races: list[dict[str, Any]] = []
-    scales: list[dict[str, Any]] = []
+    rows: dict[str, list[dict[str, Any]]] = {"races": [], "scales": [], "waits": []}
     for name in _ONLY.value:
         if name in _SCALES:
-            scales += [_alone(scale.measure, name, fraction) for fraction in (0.1, 1)]
+            rows["scales"] += [_alone(scale.measure, name, fraction) for fraction in (0.1, 1)]
+        elif name in _WAITS:
+            rows["waits"] += _alone(waits.CASES[name])
         else:
             row = _alone(cases.race, name)
             rate = row.pop("flops") / row["ours_s"] / 1e9 / machine[f"gflops_{row.pop('dtype')}"]
-            races.append(row | {"share_of_matmul": rate})
+            rows["races"].append(row | {"share_of_matmul": rate})
         print(name, "done", flush=True)
         if _JSON.value:
-            record = {"machine": machine, "races": races, "scales": scales}
-            Path(_JSON.value).write_text(json.dumps(record, indent=2))
-    _show(races)
-    _show(scales)
-    return int(not all(row["agree"] for row in races))
+            Path(_JSON.value).write_text(json.dumps({"machine": machine} | rows, indent=2))
+    for table in rows.values():
+        _show(table)
+    return int(not all(row["agree"] for row in rows["races"]))
 
 
 if __name__ == "__main__":

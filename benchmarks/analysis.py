@@ -137,6 +137,7 @@ def calibrate() -> Case:
         lambda: [float(x) for x in calibrated_similarity.calibrate(*peer, similarity, K=200)],
         # The two draw different permutations.
         lambda ours, peer: _close([ours.calibrated, ours.p_value, ours.threshold], peer, 2e-3),
+        flops=4 * 1024**2 * 256,
     )
 
 

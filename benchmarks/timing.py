@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-_SECONDS, _SLOW_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 5, 15, 3, 11
+_SECONDS, _SLOW_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 30, 30, 5, 51
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,12 +92,14 @@ def race(case: Case) -> dict[str, Any]:
                 timed(function)
             times.append(timed(function))
     ours_s, peer_s = (statistics.median(times) / case.units for times in (ours, peer))
+    low, high = np.quantile(np.divide(peer, ours), [0.25, 0.75])
     return {
         "work": case.work,
         "against": case.against,
         "ours_s": ours_s,
         "peer_s": peer_s,
         "ratio": peer_s / ours_s,
+        "quartiles": f"{low:.3g}-{high:.3g}",
         "agree": bool(case.agree(answer, expected)),
         "compile_s": ours_first["compile_s"],
         "ours_mb": round(ours_first["growth_mb"]),

@@ -13,7 +13,8 @@ TESTS = Path(__file__).parent
 
 
 def start(*arguments, devices=1, module="prh_jax.main"):
-    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    # JAX takes -1 for "not set".
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices or -1)}
     path = os.pathsep.join([str(TESTS), *sys.path])
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],

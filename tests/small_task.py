@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from etils import epath
 
+from prh_jax import devices
 from prh_jax.config import Train
 from prh_jax.data import tictactoe
 from prh_jax.models.transformer import Transformer
@@ -51,6 +52,9 @@ def flat(params):
 
 if __name__ == "__main__":
     workdir, how, step = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    devices.divide_cpu()
+    with devices.training_mesh(TRAIN.batch_size):
+        print(devices.device_count(), devices.make_mesh().size, flush=True)
     if how == "save":
         kill_during_save(step)
     fit(workdir, on_draw=(lambda: None) if how == "save" else signal_at(how, step))

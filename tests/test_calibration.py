@@ -115,3 +115,15 @@ def test_too_few_blocks_to_reach_significance_warn():
     a, _ = oracles.related(0)
     with pytest.warns(RuntimeWarning, match="only 24 ways"):
         metrics.calibrate(a, a, blocks=np.arange(200) // 50)
+
+
+@pytest.mark.parametrize(("layers_a", "layers_b"), [(1, 1), (3, 2)])
+def test_a_null_of_stored_kernels_over_several_blocks(layers_a, layers_b):
+    rng, n = np.random.default_rng(0), 701
+    # Few distinct values make the rounding of a long sum add up.
+    label = np.eye(3)[rng.integers(3, size=n)] @ rng.normal(size=(3, 2 * n))
+    layers = [label + i * rng.normal(size=label.shape) for i in range(3)]
+    a, b, orders = layers[:layers_a], layers[:layers_b], permutations.draw(n, 2, None, None, 0)
+    expected = [[[oracles.cka(x, y[order]) for y in b] for x in a] for order in orders]
+    found = grid.score_orders(a, b, "cka", lambda n: orders)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

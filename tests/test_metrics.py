@@ -74,6 +74,16 @@ def test_streamed_metrics_over_several_chunks():
     assert metrics.svcca(a, b) == pytest.approx(oracles.svcca(a, b), abs=1e-4)
 
 
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_cka_of_layers_wide_enough_to_be_halved(unbiased):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(400, 131))
+    b = a @ rng.normal(size=(131, 140)) + 5 * rng.normal(size=(400, 140))
+    expected = close("cka")(oracles.cka(a, b, "linear", unbiased))
+    assert metrics.cka(a, b, unbiased=unbiased) == expected
+    assert metrics.layer_grid([a], [b], metric="cka", unbiased=unbiased)[0, 0] == expected
+
+
 def test_svcca_keeps_faint_directions_and_drops_absent_ones():
     a, b = oracles.related(4)
     graded = a * np.logspace(0, -4, 12) @ stats.ortho_group.rvs(12, random_state=0)

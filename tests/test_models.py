@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,6 +98,23 @@ def test_attention_by_products_equals_the_library():
     ours, theirs = (values_and_gradients(f, qkv) for f in (layers.attend_by_products, library))
     for x, y in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(x, y, atol=1e-5)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 8), (8, 3), (400, 3), (260, 256)])
+def test_the_dense_norm_and_gelu_layers_equal_the_library(inputs, outputs):
+    rng = np.random.default_rng(0)
+    x, scale = rng.normal(1, 2, (300, inputs)).astype("f4"), rng.normal(size=inputs).astype("f4")
+    kernel = rng.normal(size=(inputs, outputs)).astype("f4") / inputs**0.5
+
+    def ours(x, scale, kernel):
+        return layers.gelu(layers.product(layers.layer_norm(x, scale), kernel))
+
+    def library(x, scale, kernel):
+        return nn.gelu(nn.LayerNorm(use_bias=False).apply({"params": {"scale": scale}}, x) @ kernel)
+
+    found, expected = (values_and_gradients(f, x, scale, kernel) for f in (ours, library))
+    for mine, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=2e-5 * np.abs(theirs).max())
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (3, 16), (3, 20), (20, 4)])

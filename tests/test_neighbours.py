@@ -40,6 +40,23 @@ def test_clusters_tighter_than_the_products_can_resolve(similarity):
     assert same.all(axis=1).mean() > 0.96
 
 
+def test_neighbours_too_close_for_the_products_are_ordered_by_distance():
+    # Each row's nearest two differ by far less than the rounding of a product.
+    centres, step = 30 * noise(2, 150), np.eye(12, dtype=np.float32)
+    x = np.concatenate([centres, centres + 0.1001 * step[0], centres + 0.1 * step[1]])
+    found = metrics.nearest_neighbors(x, k=2, similarity="euclidean")
+    np.testing.assert_array_equal(found[:150], np.arange(150)[:, None] + [300, 150])
+
+
+def test_the_search_of_an_accelerator_finds_the_same_neighbours(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # A size and a k that no other test uses, so that no trace made for a CPU is reused.
+    x = noise(0, 1100)
+    found = metrics.nearest_neighbors(x, k=7)
+    np.testing.assert_array_equal(found, oracles.neighbours(x, k=7))
+    assert metrics.tied_share(x[np.arange(1100) % 50], k=7) == 1
+
+
 def test_exclude_takes_labels_of_any_type():
     x, clips = noise(4), np.array([f"clip{i // 25}" for i in range(500)])
     found = metrics.nearest_neighbors(x, exclude=clips)

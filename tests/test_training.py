@@ -8,7 +8,7 @@ import pytest
 import small_task
 from small_task import TRAIN, fit, flat
 
-from prh_jax import preemption
+from prh_jax import devices, preemption
 from prh_jax.errors import Preempted, UserError
 from prh_jax.training import optimisers
 
@@ -40,6 +40,21 @@ def test_a_killed_run_resumes_to_the_same_bits(whole, tmp_path, how, step, last_
     assert len(draws) == TRAIN.steps - last_whole
     np.testing.assert_array_equal(flat(resumed.params()), flat(whole.params()))
     assert resumed.history.equals(whole.history)
+
+
+def test_a_divided_cpu_trains_the_same_model_and_resumes_to_the_same_bits(whole, tmp_path):
+    def train(name, step, status=0):
+        run = programs.start(tmp_path / name, "SIGKILL", step, devices=None, module="small_task")
+        return programs.finish(run, status)[0]
+
+    cores = {1: 1, 2: 2, 3: 2}.get(devices.streams(), 4)
+    if jax.default_backend() == "cpu":
+        assert train("cut", 55, -signal.SIGKILL).split() == [str(cores), "1"]
+    for name in ("cut", "straight"):
+        train(name, -1)
+    cut, straight = (flat(fit(tmp_path / name).params()) for name in ("cut", "straight"))
+    np.testing.assert_array_equal(cut, straight)
+    np.testing.assert_allclose(straight, flat(whole.params()), atol=1e-4)
 
 
 def test_sigterm_saves_between_checkpoints(whole, tmp_path):

@@ -11,8 +11,6 @@ from jaxtyping import Array, Float
 from prh_jax.metrics.core import EPS, padded, usual_width
 from prh_jax.metrics.inputs import Matrix
 
-CHUNK_ROWS = 2**15
-
 
 class Centring(NamedTuple):
     """The map `(x - first - offset) * gain`, whose values lie within [-1, 1]."""
@@ -26,8 +24,14 @@ class Centring(NamedTuple):
         return (x.astype(jnp.float32) - self.first - self.offset) * self.gain
 
 
-def chunks(x: Matrix, rows: int = CHUNK_ROWS) -> Iterator[Matrix]:
+def chunk_rows() -> int:
+    """On a CPU, larger pieces are mapped afresh from the system each time, at half the speed."""
+    return 2**12 if jax.default_backend() == "cpu" else 2**15
+
+
+def chunks(x: Matrix, rows: int | None = None) -> Iterator[Matrix]:
     """The rows in pieces, ready for a device. A traced array stays whole."""
+    rows = rows or (chunk_rows() if len(x) > 2 * chunk_rows() else len(x))
     if isinstance(x, jax.core.Tracer) or (isinstance(x, Array) and len(x) <= rows):
         yield x
         return

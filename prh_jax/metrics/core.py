@@ -29,15 +29,21 @@ class Metric(NamedTuple):
     """`prepare(x, side)` gives a pytree whose `relabel(order)` stands for `x[order]`.
 
     `compare` scores two of those, or each of their rows. It is static under `jax.jit`.
+    In place of `relabel`, `null(stack_a, stack_b, orders)` may give all [orders, La, Lb] scores.
     """
 
     prepare: Callable[[Matrix, int], Any]
     compare: Callable[[Any, Any], Array]
+    null: Callable[[Any, Any, Array], Array] | None = None
 
 
 def dot(x: Array, y: Array) -> Array:
     """A full float32 product: the defaults of GPUs and TPUs would change neighbours."""
     return jnp.matmul(x, y, precision="highest")
+
+
+def inverted(order: Order) -> Order:
+    return jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
 
 
 def round_up(size: int, multiple: int) -> int:

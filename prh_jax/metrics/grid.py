@@ -1,6 +1,7 @@
 """One metric for every pair of layers, with each layer prepared once."""
 
 import collections
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax import devices
 from prh_jax.metrics import inputs, table
-from prh_jax.metrics.core import Job, prepare_all
+from prh_jax.metrics.core import Job, Metric, prepare_all
 
 
 def _named(layers: Any, side: str) -> dict[str, Any]:
@@ -58,16 +59,16 @@ def _score_stacks(compare: Callable, stack_a: Any, stack_b: Any, orders: Array |
     return devices.replicate(scores.reshape(-1, count, scores.shape[1]).transpose(0, 2, 1))
 
 
-def _score_in_streams(compare: Callable, stack_a: Any, stack_b: Any, orders: Any) -> Any:
-    """`_score_stacks`, with the orders in equal shares that run side by side."""
-    if orders is None or devices.streams() == 1 or inputs.is_traced(stack_a, stack_b):
-        return _score_stacks(compare, stack_a, stack_b, orders)
-    stack_a, stack_b = jax.device_put((stack_a, stack_b))
+def _score_in_streams(metric: Metric, stack_a: Any, stack_b: Any, orders: Any) -> Any:
+    """The [orders, La, Lb] scores, with the orders in equal shares that run side by side."""
+    if orders is None:
+        return _score_stacks(metric.compare, stack_a, stack_b, None)
+    score = metric.null or functools.partial(_score_stacks, metric.compare)
+    if devices.streams() == 1 or inputs.is_traced(stack_a, stack_b):
+        return score(stack_a, stack_b, orders)
     shape = (devices.streams(), -(-len(orders) // devices.streams()), orders.shape[1])
-    shares = devices.concurrently(
-        lambda share: np.asarray(_score_stacks(compare, stack_a, stack_b, share)),
-        np.resize(orders, shape),
-    )
+    score = functools.partial(score, *jax.device_put((stack_a, stack_b)))
+    shares = devices.concurrently(lambda share: np.asarray(score(share)), np.resize(orders, shape))
     return np.concatenate(shares)[: len(orders)]
 
 
@@ -88,9 +89,7 @@ def score_orders(
     prepared = prepare_all(definition, sided, options)
     stacks_a, places_a = _stacks(prepared, len(layers_a))
     stacks_b, places_b = _stacks(prepared, len(layers_b))
-    blocks = [
-        [_score_in_streams(definition.compare, x, y, rows) for y in stacks_b] for x in stacks_a
-    ]
+    blocks = [[_score_in_streams(definition, x, y, rows) for y in stacks_b] for x in stacks_a]
     # Joining on the host spares a compilation for each new set of shapes.
     join: Any = jnp.block if inputs.is_traced(blocks) else np.block
     scores = join(blocks)[:, places_a][:, :, places_b]

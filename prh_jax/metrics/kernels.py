@@ -1,11 +1,15 @@
 """HSIC from its terms, and the stored form of a kernel."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prh_jax.metrics.core import Order
+from prh_jax import devices
+from prh_jax.metrics.core import Metric, dot, inverted
+from prh_jax.metrics.inputs import Matrix
 
 
 def unbiased_hsic(trace: Array, product: Array, sum_k: Array, sum_l: Array, n: int) -> Array:
@@ -39,10 +43,6 @@ class Gram(NamedTuple):
 
     matrix: Float[Array, "n n"]
 
-    def relabel(self, order: Order) -> "Gram":
-        # The matrix is symmetric, and two gathers of whole rows beat one of single entries.
-        return Gram(self.matrix[order].T[order])
-
 
 def unit_gram(matrix: Array) -> Gram:
     return Gram(matrix / jnp.sqrt(jnp.square(matrix).sum(axis=1).sum()))
@@ -53,8 +53,41 @@ def centred_gram(kernel: Array, unbiased: bool) -> Gram:
     return unit_gram(centre_block(kernel, jnp.eye(len(kernel), dtype=bool), terms, terms, unbiased))
 
 
-def compare_grams(a: Gram, b: Gram) -> Array:
+def _compare_grams(a: Gram, b: Gram) -> Array:
     return (a.matrix * b.matrix).sum(axis=1).sum()
+
+
+@jax.jit
+def _permuted_grams(stack_a: Gram, stack_b: Gram, orders: Array) -> Float[Array, "K La Lb"]:
+    """Σ A[i, j] B[o[i], o[j]] for each order o, a block of B's rows at a time.
+
+    With B's layers innermost one gather moves them all, and one product compares every pair.
+    """
+    n = orders.shape[1]
+    size = min(max((2**15 if jax.default_backend() == "cpu" else 2**22) // n, 1), n)
+    shares = devices.device_count()
+
+    def share(first: Array, a: Array, b: Array, orders: Array, inverses: Array) -> Array:
+        def add_block(i: Array, total: Array) -> Array:
+            places = (first + i * shares) * size + jnp.arange(size)
+            rows = jnp.minimum(places, n - 1)
+            block = jnp.where((places < n)[:, None], b[:, rows], 0).transpose(1, 2, 0)
+
+            def permuted(pair: tuple[Array, Array]) -> Array:
+                order, inverse = pair
+                return dot(a[:, inverse].reshape(len(a), -1), block[:, order].reshape(-1, len(b)))
+
+            return total + jax.lax.map(permuted, (orders, inverses[:, rows]))
+
+        total = jnp.zeros((len(orders), len(a), len(b)), jnp.float32)
+        return jax.lax.fori_loop(0, -(-n // (size * shares)), add_block, total)
+
+    shared = (stack_a.matrix, stack_b.matrix, orders, jax.vmap(inverted)(orders))
+    return devices.replicate(devices.split_map(share, shares, *shared).sum(axis=0))
+
+
+def gram_metric(prepare: Callable[[Matrix, int], Any]) -> Metric:
+    return Metric(prepare, _compare_grams, _permuted_grams)
 
 
 def grams_fit(n: int, layers: int) -> bool:

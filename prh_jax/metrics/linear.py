@@ -1,5 +1,6 @@
 """Linear CKA and Procrustes, from d x d products of the centred features."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -39,21 +40,24 @@ def cross_product(a: Array, b: Array) -> Array:
     return devices.replicate(dot(a.T, b))
 
 
-def _own_product(x: Array) -> Array:
-    """xᵀx. It is symmetric, so one of its four blocks need not be computed."""
-    half = x.shape[1] // 2
-    if half < 64:
-        return cross_product(x, x)
-    top, corner = cross_product(x[:, :half], x), cross_product(x[:, half:], x[:, half:])
-    return jnp.block([[top], [top[:, half:].T, corner]])
+def _halves(x: Array) -> list[Array]:
+    return jnp.array_split(x, 2 if x.shape[1] >= 128 else 1, axis=1)
+
+
+def _product_by_halves(a: Array, b: Array) -> Array:
+    """aᵀb. If a is b it is symmetric, and one of its four blocks need not be computed."""
+    blocks = [[cross_product(x, y) for y in _halves(b)] for x in _halves(a)]
+    if a is b and len(blocks) == 2:
+        blocks[1][0] = blocks[0][1].T
+    return jnp.block(blocks)
 
 
 def _factor(rows: Array, unbiased: bool) -> Factor:
     return Factor(rows, jnp.square(rows).sum(axis=1) if unbiased else None, jnp.float32(1))
 
 
-def _moments(a: Factor, b: Factor) -> Moments:
-    cross = _own_product(a.rows) if a is b else cross_product(a.rows, b.rows)
+def _moments(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Moments:
+    cross = product(a.rows, b.rows)
     if a.diagonal is None or b.diagonal is None:
         return Moments(cross, None)
     return Moments(cross, jnp.stack([a.diagonal * b.diagonal, a.diagonal, b.diagonal]).sum(axis=1))
@@ -81,7 +85,7 @@ def _prepare_factor(x: Array, unbiased: bool) -> Factor:
 
 
 def _compare_factors(a: Factor, b: Factor) -> Array:
-    return _hsic(_moments(a, b), len(a.rows)) / a.norm / b.norm
+    return _hsic(_moments(a, b, cross_product), len(a.rows)) / a.norm / b.norm
 
 
 @jax.jit(static_argnums=1)
@@ -104,9 +108,7 @@ def wants_grams(job: Job) -> bool:
 
 def define_cka(job: Job, unbiased: bool) -> Metric:
     if wants_grams(job):
-        return Metric(
-            lambda x, _: _prepare_gram(centring.whole(x), unbiased), kernels.compare_grams
-        )
+        return kernels.gram_metric(lambda x, _: _prepare_gram(centring.whole(x), unbiased))
 
     def prepare(x: Matrix, side: int) -> Factor:
         return _prepare_factor(centring.whole(centring.widened(x)), unbiased)
@@ -128,12 +130,14 @@ def _ratio(moments: tuple[Moments, ...], n: Array) -> Array:
 
 @jax.jit(static_argnums=2)
 def _whole_cka(a: Array, b: Array, unbiased: bool) -> Array:
-    return _compare_factors(_prepare_factor(a, unbiased), _prepare_factor(b, unbiased))
+    # All three products take the same halves, so a centred matrix is never written whole.
+    first, second = _prepare_factor(a, unbiased), _prepare_factor(b, unbiased)
+    return _hsic(_moments(first, second), len(a)) / first.norm / second.norm
 
 
 def streamed_cka(a: Matrix, b: Matrix, unbiased: bool) -> Array:
     """CKA of one pair, holding no more than a chunk of either."""
-    if len(a) <= centring.CHUNK_ROWS or inputs.is_traced(a, b):
+    if len(a) <= 2 * centring.chunk_rows() or inputs.is_traced(a, b):
         return _whole_cka(centring.whole(a), centring.whole(b), unbiased)
     centrings = (centring.fit(a), centring.fit(b))
     moments = centring.accumulate(

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import devices
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import Order
+from prh_jax.metrics.core import Order, inverted
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.ranking import Found
 from prh_jax.metrics.search import search
@@ -29,8 +29,7 @@ class Neighbours(NamedTuple):
     valid: Bool[Array, ""]  # false where traced input would have raised
 
     def relabel(self, order: Order) -> "Neighbours":
-        new_index = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
-        return Neighbours(new_index[self.indices[order]], self.tied[order], self.valid)
+        return Neighbours(inverted(order)[self.indices[order]], self.tied[order], self.valid)
 
 
 @jax.jit(static_argnums=1)

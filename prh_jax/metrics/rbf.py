@@ -119,4 +119,4 @@ def define(job: Job, unbiased: bool, sigma: float | None) -> Metric:
     def prepare(x: Matrix, side: int) -> kernels.Gram | Implicit:
         return (_prepare_gram if stored else _prepare_implicit)(centring.whole(x), sigma, unbiased)
 
-    return Metric(prepare, kernels.compare_grams if stored else _compare)
+    return kernels.gram_metric(prepare) if stored else Metric(prepare, _compare)

@@ -63,7 +63,7 @@ def define(job: Job) -> Metric:
         with np.errstate(all="ignore"):
             return _prepare(x - x[:, :1] if x.dtype == np.float64 else x)
 
-    return Metric(prepare, kernels.compare_grams)
+    return kernels.gram_metric(prepare)
 
 
 def rsa(a: Any, b: Any) -> Float[Array, ""]:
