@@ -35,7 +35,7 @@ def _stack(*parts: Array) -> Any:
 
 
 def _stacks(prepared: list[Any], count: int) -> tuple[list[Any], np.ndarray]:
-    """Takes the first `count` layers from the list: stacks of each shape, and the places in them."""
+    """Pops the first `count` layers: a stack for each shape, and their places in the stacks."""
     groups: dict[tuple, dict[int, Any]] = collections.defaultdict(dict)
     for i in range(count):
         layer = prepared.pop(0)  # so that it is freed once it is stacked
