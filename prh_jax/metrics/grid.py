@@ -67,8 +67,8 @@ def _score_in_streams(metric: Metric, stack_a: Any, stack_b: Any, orders: Any) -
     if devices.streams() == 1 or inputs.is_traced(stack_a, stack_b):
         return score(stack_a, stack_b, orders)
     shape = (devices.streams(), -(-len(orders) // devices.streams()), orders.shape[1])
-    score = functools.partial(score, *jax.device_put((stack_a, stack_b)))
-    shares = devices.concurrently(lambda share: np.asarray(score(share)), np.resize(orders, shape))
+    a, b = jax.device_put((stack_a, stack_b))
+    shares = devices.concurrently(lambda x: np.asarray(score(a, b, x)), np.resize(orders, shape))
     return np.concatenate(shares)[: len(orders)]
 
 
