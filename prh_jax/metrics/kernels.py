@@ -75,7 +75,7 @@ def _permuted_grams(stack_a: Gram, stack_b: Gram, orders: Array) -> Float[Array,
 
             def permuted(pair: tuple[Array, Array]) -> Array:
                 order, inverse = pair
-                return dot(a[:, inverse].reshape(len(a), -1), block[:, order].reshape(-1, len(b)))
+                return dot(a[:, inverse].swapaxes(0, 1), block[:, order]).sum(axis=0)
 
             return total + jax.lax.map(permuted, (orders, inverses[:, rows]))
 

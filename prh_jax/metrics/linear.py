@@ -99,9 +99,9 @@ def wants_grams(job: Job) -> bool:
     widths = job.widths_a + job.widths_b
     if job.n <= min(max(job.widths_a), max(job.widths_b)) or job.n * 2 <= max(widths):
         return True
-    # A permutation costs 2 n da db operations on factors. Reading a kernel's entry costs about
-    # 20 for each pair, and moving it about 200 for each of b's layers.
-    entry = (20 * len(job.widths_a) + 200) * len(job.widths_b)
+    # A permutation costs 2 n da db operations on factors. A kernel's entry costs about 15 for each
+    # pair of layers, and moving it about 90 for each layer.
+    entry = 15 * len(job.widths_a) * len(job.widths_b) + 90 * len(widths)
     cheaper = job.n * entry < 2 * sum(job.widths_a) * sum(job.widths_b)
     return job.repeats > 1 and cheaper and kernels.grams_fit(job.n, len(widths))
 
