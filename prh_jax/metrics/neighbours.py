@@ -29,7 +29,7 @@ class Neighbours(NamedTuple):
     valid: Bool[Array, ""]  # false where traced input would have raised
 
     def relabel(self, order: Order) -> "Neighbours":
-        return Neighbours(inverted(order)[self.indices[order]], self.tied[order], self.valid)
+        return Neighbours(inverted(order)[self.indices][order], self.tied[order], self.valid)
 
 
 @jax.jit(static_argnums=1)
