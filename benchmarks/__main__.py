@@ -58,9 +58,7 @@ def main(_: list[str]) -> int:
         elif name in _WAITS:
             rows["waits"] += _alone(waits.CASES[name])
         else:
-            row = _alone(cases.race, name)
-            rate = row.pop("flops") / row["ours_s"] / 1e9 / machine[f"gflops_{row.pop('dtype')}"]
-            rows["races"].append(row | {"share_of_matmul": rate})
+            rows["races"].append(_alone(cases.race, name))
         print(name, "done", flush=True)
         if _JSON.value:
             Path(_JSON.value).write_text(json.dumps({"machine": machine} | rows, indent=2))

@@ -72,6 +72,13 @@ def device_peak() -> dict[str, float]:
     return {"device_mb": stats["peak_bytes_in_use"] / 1e6} if stats else {}
 
 
+def _large_product(dtype: str) -> tuple[Callable[[], Any], float]:
+    """A matrix product that shows the machine's rate, and its operations."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(size, size)), dtype)
+    return lambda: jnp.matmul(x, x, precision="highest"), 2 * size**3
+
+
 def race(case: Case) -> dict[str, Any]:
     with first_call() as ours_first:
         answer = jax.block_until_ready(case.ours())
@@ -82,7 +89,10 @@ def race(case: Case) -> dict[str, Any]:
     ours: list[float] = []
     # A peer this slow has no warm-up to speak of, and its first call is its one measurement.
     peer: list[float] = [once] if once > _SLOW_SECONDS else []
-    sides = [(ours, case.ours)] + [(peer, case.peer)] * (not peer)
+    # A shared machine's rate drifts, so it is measured in every round too.
+    product, product_flops = _large_product(case.dtype)
+    products: list[float] = []
+    sides = [(ours, case.ours), (products, product)] + [(peer, case.peer)] * (not peer)
     while len(ours) < _LEAST_ROUNDS or (sum(ours + peer) < _SECONDS and len(ours) < _MOST_ROUNDS):
         for times, function in sides:
             # The other side's threads spin for a moment after their work; short work runs once
@@ -92,6 +102,7 @@ def race(case: Case) -> dict[str, Any]:
                 timed(function)
             times.append(timed(function))
     ours_s, peer_s = (statistics.median(times) / case.units for times in (ours, peer))
+    rate = product_flops / statistics.median(products)
     low, high = np.quantile(np.divide(peer, ours), [0.25, 0.75])
     return {
         "work": case.work,
@@ -105,22 +116,12 @@ def race(case: Case) -> dict[str, Any]:
         "ours_mb": round(ours_first["growth_mb"]),
         "peer_mb": round(peer_first["growth_mb"]),
         **device_peak(),
-        "flops": case.flops,
-        "dtype": case.dtype,
+        "matmul_gflops": rate / 1e9,
+        "share": case.flops / ours_s / rate,
     }
 
 
 def machine() -> dict[str, Any]:
-    """The hardware, and its best rate on a large matrix product."""
     on_cpu = jax.default_backend() == "cpu"
-    size = 2048 if on_cpu else 8192
-    found: dict[str, Any] = {
-        "device": platform.machine() if on_cpu else jax.devices()[0].device_kind,
-        "cores": psutil.cpu_count(),
-        "jax": jax.__version__,
-    }
-    for dtype in ("float32",) if on_cpu else ("float32", "bfloat16"):
-        x = jnp.asarray(np.random.default_rng(0).normal(size=(size, size)), dtype)
-        seconds = min(timed(lambda x=x: jnp.matmul(x, x, precision="highest")) for _ in range(9))  # type: ignore[misc]
-        found[f"gflops_{dtype}"] = round(2 * size**3 / seconds / 1e9)
-    return found
+    device = platform.machine() if on_cpu else jax.devices()[0].device_kind
+    return {"device": device, "cores": psutil.cpu_count(), "jax": jax.__version__}
