@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-_SECONDS, _SLOW_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 30, 30, 5, 51
+_SECONDS, _SLOW_SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 20, 30, 5, 31
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def race(case: Case) -> dict[str, Any]:
             # The other side's threads spin for a moment after their work; short work runs once
             # unmeasured, to wake its own.
             time.sleep(0.12)
-            if times and times[-1] < 0.1:
+            if times and times[-1] < 0.5:
                 timed(function)
             times.append(timed(function))
     ours_s, peer_s = (statistics.median(times) / case.units for times in (ours, peer))
