@@ -1,13 +1,17 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import small_task
 from scipy import special
 
-from prh_jax import metrics, probes
+from prh_jax import devices, metrics, probes
 from prh_jax.data import tictactoe
 from prh_jax.models import convolution, layers, readout
+from prh_jax.models.convnet import Autoencoder
 from prh_jax.models.transformer import Transformer, probe_points
 from prh_jax.models.weights import initial_params
 
@@ -107,7 +111,8 @@ def test_the_dense_norm_and_gelu_layers_equal_the_library(inputs, outputs):
     kernel = rng.normal(size=(inputs, outputs)).astype("f4") / inputs**0.5
 
     def ours(x, scale, kernel):
-        return layers.gelu(layers.product(layers.layer_norm(x, scale), kernel))
+        normed = layers.LayerNorm("float32").apply({"params": {"scale": scale}}, x)
+        return layers.gelu(layers.product(normed, kernel))
 
     def library(x, scale, kernel):
         return nn.gelu(nn.LayerNorm(use_bias=False).apply({"params": {"scale": scale}}, x) @ kernel)
@@ -128,6 +133,29 @@ def test_the_cpu_convolution_equals_the_library(stride, inputs, outputs):
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", None, None, layout)
 
-    ours = values_and_gradients(lambda x, w: convolution.convolve_on_cpu(x, w, stride), x, kernel)
-    for mine, theirs in zip(ours, values_and_gradients(library, x, kernel), strict=True):
-        np.testing.assert_allclose(mine, theirs, atol=1e-4)
+    expected = values_and_gradients(library, x, kernel)
+    for convolve in (convolution.convolve, convolution.convolve_on_cpu):
+        ours = values_and_gradients(functools.partial(convolve, stride=stride), x, kernel)
+        for mine, theirs in zip(ours, expected, strict=True):
+            np.testing.assert_allclose(mine, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", [Transformer(4, 6, 8, 1, 2), Autoencoder((8, 8, 1), (4, 20), 3)])
+def test_models_keep_every_kind_of_derivative_outside_the_training_step(model):
+    rng = np.random.default_rng(0)
+    params, x = initial_params(model, rng), rng.integers(4, size=model.example().shape, dtype="u1")
+
+    def gradient(params, x=x, model=model):
+        return jax.grad(lambda params: jnp.sin(model.apply(params, x)[0]).sum())(params)
+
+    # The gradient's derivative along itself, in forward and in reverse mode.
+    plain = jax.jit(gradient)(params)
+    forward = jax.jit(lambda p: jax.jvp(gradient, (p,), (plain,))[1])(params)
+    (reverse,) = jax.jit(lambda p: jax.vjp(gradient, p)[1](plain))(params)
+    tuned = jax.jit(lambda p: gradient(p, model=model.clone(cpu_gradients=True)))(params)
+    with jax.set_mesh(devices.make_mesh(1)):
+        mapped = jax.shard_map(gradient, in_specs=(jax.P(), jax.P("data")), out_specs=jax.P())
+        shared = jax.jit(mapped)(params, x)
+    for found, expected in ((forward, reverse), (tuned, plain), (shared, plain)):
+        found, expected = small_task.flat(found), small_task.flat(expected)
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())

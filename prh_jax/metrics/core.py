@@ -69,7 +69,10 @@ def padded(x: Matrix, rows: int, columns: int) -> Matrix:
 
 def prepare_all(metric: Metric, layers: Sequence[tuple[Matrix, int]], options: Any) -> list[Any]:
     """`metric.prepare` of each layer and its side, several at once where that is quicker."""
-    if devices.streams() == 1 or inputs.is_traced(layers, options):
+    # Large layers fill the cores alone, and would multiply the scratch memory. An n x n kernel
+    # needs several times its own size.
+    large = any(x.size > 2**24 or (metric.null and len(x) > 2**11) for x, _ in layers)
+    if large or devices.streams() == 1 or inputs.is_traced(layers, options):
         return [metric.prepare(*layer) for layer in layers]
     return devices.concurrently(lambda layer: jax.block_until_ready(metric.prepare(*layer)), layers)
 

@@ -129,7 +129,8 @@ def search(space: Space, n: int, salt: Array, k: int, metric: bool, grouped: boo
     The first `n` rows are real, and `grouped` says whether any two of them may share a label.
     """
     found = _by_products(space, salt, k, metric, grouped)
-    # Features without ties are spared the compilation of the last pass.
-    if not inputs.is_traced(found) and np.asarray(found.settled)[:n].all():
+    # Features without ties spare a CPU the last pass's compilation. An accelerator is not made
+    # to wait for the answer.
+    if _on_cpu() and not inputs.is_traced(found) and np.asarray(found.settled)[:n].all():
         return found
     return _by_distances(space, found, salt, k, metric)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from prh_jax.models.convolution import convolve
+from prh_jax.models.convolution import convolve, convolve_on_cpu
 from prh_jax.models.layers import product
 
 Frames = UInt8[Array, "batch height width colours"]
@@ -23,13 +23,14 @@ class _ConvNet(nn.Module):
     channels: tuple[int, ...]
     latent: int
     dtype: Any = "float32"
+    cpu_gradients: bool = False
 
     def example(self) -> Frames:
         return jnp.zeros((1, *self.frame_shape), jnp.uint8)
 
     def _conv(self, name: str, x: Array, features: int, stride: int) -> Array:
         def convolution(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-            return convolve(x, kernel, stride)
+            return (convolve_on_cpu if self.cpu_gradients else convolve)(x, kernel, stride)
 
         size = (2 * stride, 2 * stride)
         return nn.Conv(
@@ -37,7 +38,8 @@ class _ConvNet(nn.Module):
         )(x)
 
     def _dense(self, name: str, x: Array, features: int) -> Array:
-        return nn.Dense(features, dtype=self.dtype, dot_general=product, name=name)(x)
+        multiply = product if self.cpu_gradients else None
+        return nn.Dense(features, dtype=self.dtype, dot_general=multiply, name=name)(x)
 
     def _encode(self, frames: Frames) -> Float[Array, "batch latent"]:
         x = frames.astype(self.dtype) / 255

@@ -15,8 +15,9 @@ _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 def convolve(x: Images, kernel: Array, stride: int) -> Images:
+    """Inside a loop, a CPU takes twenty times as long over the gradients of XLA's own."""
     if jax.default_backend() == "cpu":
-        return convolve_on_cpu(x, kernel, stride)
+        return _by_product(_cells(x, stride), _cell_weights(kernel, stride))
     return _plain(x, kernel, stride)
 
 
@@ -63,10 +64,7 @@ def _cell_weights(kernel: Array, stride: int) -> Float[Array, "2 2 inputs output
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def convolve_on_cpu(x: Images, kernel: Array, stride: int) -> Images:
-    """Its gradients are a plain convolution and a product.
-
-    Those of automatic differentiation take a CPU twenty times as long inside a loop.
-    """
+    """For the training step: its gradients are written out, as a convolution and a product."""
     if _is_narrow(kernel):
         return _by_product(_cells(x, stride), _cell_weights(kernel, stride))
     return _plain(x, kernel, stride)

@@ -1,8 +1,12 @@
-"""A transformer's layers: plain on an accelerator, and with gradients written out for a CPU."""
+"""Layers with their gradients written out for a CPU.
+
+Such rules bar forward-mode differentiation, so all but attention serve the training step alone.
+"""
 
 import math
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -14,13 +18,13 @@ Projections = Float[Array, "batch time qkv=3 heads size"]
 _LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def plain_product(x: Rows, kernel: Array, *_: Any, **__: Any) -> Rows:
+    return x @ kernel
 
 
 def product(x: Rows, kernel: Array, *_: Any, **__: Any) -> Rows:
     """`x @ kernel`, as the `dot_general` of a dense layer."""
-    return _product(x, kernel) if _on_cpu() else x @ kernel
+    return _product(x, kernel)
 
 
 @jax.custom_vjp
@@ -47,12 +51,8 @@ def _product_backward(saved: tuple[Rows, Array], gradient: Rows) -> tuple[Rows, 
 _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
 
 
-def gelu(x: Array) -> Array:
-    return _gelu(x) if _on_cpu() else jax.nn.gelu(x)
-
-
 @jax.custom_vjp
-def _gelu(x: Array) -> Array:
+def gelu(x: Array) -> Array:
     """The gradient takes the tanh again, which is quicker than writing it to memory."""
     return x * (1 + jnp.tanh(x * (_LINEAR + _CUBIC * x * x))) / 2
 
@@ -63,11 +63,18 @@ def _gelu_backward(x: Array, gradient: Array) -> tuple[Array]:
     return (gradient * (1 + tanh) / 2 * (1 + (1 - tanh) * x * (_LINEAR + 3 * _CUBIC * x * x)),)
 
 
-_gelu.defvjp(lambda x: (_gelu(x), x), _gelu_backward)
+gelu.defvjp(lambda x: (gelu(x), x), _gelu_backward)
 
 
-def layer_norm(x: Rows, scale: Float[Array, " width"]) -> Rows:
-    return _layer_norm(x, scale) if _on_cpu() else _normalise(x, scale)[0]
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm` without a bias."""
+
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Rows) -> Rows:
+        scale = self.param("scale", nn.initializers.ones, x.shape[1:], jnp.float32)
+        return _layer_norm(x.astype(jnp.float32), scale).astype(self.dtype)
 
 
 @jax.custom_vjp
@@ -94,7 +101,7 @@ _layer_norm.defvjp(_normalise, _normalise_backward)
 
 
 def causal_attention(qkv: Projections) -> Heads:
-    if _on_cpu():
+    if jax.default_backend() == "cpu":
         return attend_by_products(qkv)
     return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2), is_causal=True)
 

@@ -1,6 +1,7 @@
 """A pre-norm decoder-only transformer that exposes every probe point."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from prh_jax.models.layers import causal_attention, gelu, layer_norm, product
+from prh_jax.models import layers
 
 BLOCK_POINTS = (
     "pre_attn_norm",
@@ -19,6 +20,8 @@ BLOCK_POINTS = (
     "mlp_proj",
     "post_mlp",
 )
+_PLAIN: tuple = (layers.plain_product, nn.gelu, partial(nn.LayerNorm, use_bias=False))
+_FOR_CPU: tuple = (layers.product, layers.gelu, layers.LayerNorm)
 
 
 def probe_points(layers: int) -> tuple[str, ...]:
@@ -30,13 +33,6 @@ def probe_points(layers: int) -> tuple[str, ...]:
 def residual_points(layers: int) -> tuple[str, ...]:
     """The probe points that lie on the residual stream."""
     return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
-
-
-class _Norm(nn.Module):
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        scale = self.param("scale", nn.initializers.ones, x.shape[1:])
-        return layer_norm(x.astype(jnp.float32), scale)
 
 
 class Transformer(nn.Module):
@@ -51,6 +47,7 @@ class Transformer(nn.Module):
     layers: int
     heads: int
     dtype: Any = "float32"
+    cpu_gradients: bool = False
 
     def example(self) -> Int[Array, "1 time"]:
         return jnp.zeros((1, self.context), jnp.int8)
@@ -61,6 +58,7 @@ class Transformer(nn.Module):
     ) -> tuple[Float[Array, "batch time vocabulary"], dict[str, Float[Array, "batch time _"]]]:
         batch, time = tokens.shape
         activations = {}
+        product, gelu, make_norm = _FOR_CPU if self.cpu_gradients else _PLAIN
 
         def point(name: str, x: Array) -> Array:
             if push and name in push:
@@ -73,18 +71,18 @@ class Transformer(nn.Module):
             return layer(x)
 
         def norm(name: str, x: Array) -> Array:
-            return point(name, _Norm(name=name)(x).astype(self.dtype))
+            return point(name, make_norm(dtype=self.dtype, name=name)(x))
 
         unit = nn.initializers.normal(1.0)
         table = self.param("tokens", unit, (self.vocabulary, self.width))
         positions = self.param("positions", unit, (self.context, self.width))
         # A product, since the gradient of a gather is a slow scatter.
-        x = product(jax.nn.one_hot(tokens.ravel(), self.vocabulary), table)
+        x = product(jax.nn.one_hot(tokens.ravel(), self.vocabulary, dtype=table.dtype), table)
         x = point("embedding", (x.reshape(batch, time, -1) + positions[:time]).reshape(x.shape))
         for i in range(self.layers):
             at = f"layer{i}_"
             h = dense(at + "qkv", 3 * self.width, norm(at + "pre_attn_norm", x))
-            h = causal_attention(h.reshape(batch, time, 3, self.heads, -1)).reshape(x.shape)
+            h = layers.causal_attention(h.reshape(batch, time, 3, self.heads, -1)).reshape(x.shape)
             h = point(at + "attn", dense(at + "attn", self.width, h))
             x = point(at + "post_attn", x + h)
             h = dense(at + "mlp_fc", 4 * self.width, norm(at + "pre_ffn_norm", x))

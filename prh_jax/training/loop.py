@@ -82,7 +82,8 @@ def _history(task: Task, losses: Mapping[str, np.ndarray]) -> pd.DataFrame:
 
 
 def _write_card(task: Task, folder: epath.Path) -> None:
-    fields = {field.name for field in dataclasses.fields(task.model)} - {"parent", "name"}
+    fields = {field.name for field in dataclasses.fields(task.model)}
+    fields -= {"parent", "name", "cpu_gradients"}
     module = {name: getattr(task.model, name) for name in sorted(fields)}
     card = {"keys": dict(task.keys), "class": type(task.model).__name__, "module": module}
     files.write_json(folder / "model.json", card)

@@ -65,7 +65,8 @@ def advance(
 
     The count is traced so that every call runs one program, wherever a run was cut and resumed.
     """
-    model = recipe.model.clone(dtype=training_dtype(recipe.train))
+    on_cpu = jax.default_backend() == "cpu"
+    model = recipe.model.clone(dtype=training_dtype(recipe.train), cpu_gradients=on_cpu)
     update = optimiser(recipe.train).update
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
