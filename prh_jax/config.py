@@ -10,8 +10,10 @@ from prh_jax.studies.games.config import (
     TicTacToeConfig,
     TransformerModel,
 )
+from prh_jax.studies.games.ladder.config import EncodingsConfig
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.video.config import ConvModel, TemporalConfig, VideoData
+from prh_jax.studies.video.worlds.config import VideoWorldsConfig, WorldData
 
 __all__ = [
     "Analysis",
@@ -19,6 +21,7 @@ __all__ = [
     "Config",
     "ConvModel",
     "ConvergenceConfig",
+    "EncodingsConfig",
     "GameData",
     "GamesConfig",
     "Probe",
@@ -28,4 +31,6 @@ __all__ = [
     "Train",
     "TransformerModel",
     "VideoData",
+    "VideoWorldsConfig",
+    "WorldData",
 ]

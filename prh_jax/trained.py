@@ -71,6 +71,7 @@ def load_model(
     dt: float | None = None,
     width: int | None = None,
     step: int | None = None,
+    world: str | None = None,
 ) -> TrainedModel:
     """Loads a model that a study trained.
 
@@ -85,6 +86,7 @@ def load_model(
         dt: Chooses among the models of a study that trained one for each window.
         width: Chooses among the models of `convergence`.
         step: The default is the latest checkpoint. Step 0 is the untrained network.
+        world: Chooses among the models of `video_worlds`.
 
     Returns:
         The model, whose `activations` gives a row for each input at every point.
@@ -101,13 +103,13 @@ def load_model(
     path = epath.Path(path)
     settings = workdir.read_description(path)["config"]
     seed = settings["seed"] if seed is None else seed
-    wanted = {"model": model, "seed": seed, "dt": dt, "width": width}
+    wanted = {"model": model, "seed": seed, "dt": dt, "width": width, "world": world}
     cards = {file.parent: files.read_json(file) for file in path.glob("checkpoints/*/model.json")}
     matches = [
         folder
         for folder, card in cards.items()
         if all(
-            value in (None, (card["module"] | card["keys"]).get(key))
+            value in (None, (card | card["module"] | card["keys"]).get(key))
             for key, value in wanted.items()
         )
     ]

@@ -104,3 +104,11 @@ def band(axes: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) -> None:
     axes.fill_between(
         curve[x], curve["low"], curve["high"], color=drawn.get_color(), alpha=0.13, linewidth=0
     )
+
+
+def forest(axes: Axes, places: pd.Series, values: pd.Series, **look: Any) -> None:
+    """At each place on the y axis: each seed's value, their mean, and its 95% interval."""
+    found = over_seeds(pd.DataFrame({"place": places, "value": values}), ["place"], "value")
+    axes.plot(values, places, ".", color=look["color"], alpha=0.5, markersize=3)
+    margins = found["high"] - found["mean"]
+    axes.errorbar(found["mean"], found["place"], xerr=margins, fmt="o", linewidth=1.2, **look)

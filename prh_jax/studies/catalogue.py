@@ -11,7 +11,9 @@ _MODULES = {
     "games": ("games.study", "games.report"),
     "tictactoe": ("games.study", "games.report"),
     "convergence": ("games.convergence", "games.convergence_report"),
+    "encodings": ("games.ladder.study", "games.ladder.report"),
     "temporal": ("video.study", "video.report"),
+    "video_worlds": ("video.worlds.study", "video.worlds.report"),
     "compare": ("compare.study", "compare.report"),
     "survey": ("survey.study", "survey.report"),
 }

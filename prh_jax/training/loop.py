@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -33,15 +33,19 @@ class Trained:
     history: pd.DataFrame
     folder: epath.Path
 
+    @property
+    def steps(self) -> int:
+        return int(self.history["step"].iloc[-1])
+
     def params(self, step: int | None = None) -> PyTree:
         """The parameters at a snapshot, or at the end."""
         with Checkpoints(self.folder) as checkpoints:
-            return checkpoints.restore(checkpoints.steps()[-1] if step is None else step)["params"]
+            return checkpoints.restore(self.steps if step is None else step)["params"]
 
 
 def _history(task: Task, losses: Mapping[str, np.ndarray]) -> pd.DataFrame:
     steps = np.flatnonzero(~np.isnan(losses["eval_loss"]))
-    since_last = [part.mean() for part in np.split(losses["train_loss"], steps[1:-1])]
+    since_last = [part.mean() for part in np.split(losses["train_loss"], steps[1:])[:-1]]
     columns = {"train_loss": [np.nan, *since_last], "eval_loss": losses["eval_loss"][steps]}
     return pd.DataFrame({**task.keys, "step": steps, **columns})
 
@@ -98,12 +102,16 @@ def _run(group: Sequence[Trainee], events: epath.Path) -> None:
                 raise Preempted
 
 
-def fit(tasks: Sequence[Task], train: Train, workdir: epath.Path) -> list[Trained]:
+def fit(
+    tasks: Sequence[Task], train: Train, workdir: epath.Path, until: int | None = None
+) -> list[Trained]:
     """Trains the tasks' models, or finishes training them, under `workdir/checkpoints`.
 
     Those that are alike, and have come equally far, share one program. Each has its own batches,
-    keys and checkpoints, so it ends as it would have alone, up to rounding.
+    keys and checkpoints, so it ends as it would have alone, up to rounding. `until` is one of
+    the snapshots, at which to pause; the schedule is still that of `train.steps`.
     """
+    until = until or train.steps
     folders = [workdir / "checkpoints" / task.name for task in tasks]
     for task in tasks:
         cluster.from_leader(functools.partial(_write_card, task, workdir))
@@ -117,14 +125,35 @@ def fit(tasks: Sequence[Task], train: Train, workdir: epath.Path) -> list[Traine
         for task, checkpoints in zip(tasks, stores, strict=True):
             for damaged in checkpoints.set_aside_damaged():
                 progress.say(f"note: {damaged} is damaged and set aside; any lost steps run again.")
-            if task.kept_steps(train) - set(checkpoints.steps()):
-                trainee = Trainee(task, train, checkpoints)
+            if task.missing_steps(train, checkpoints.steps(), until):
+                trainee = Trainee(task, train, checkpoints, until)
                 groups[_program(trainee)].append(trainee)
         for group in groups.values():
             _run(group, workdir / "tensorboard")
-        losses = [checkpoints.restore(train.steps)["losses"] for checkpoints in stores]
+        losses = [checkpoints.restore(until)["losses"] for checkpoints in stores]
     preemption.check()
     return [
         Trained(task.keys, task.model, _history(task, own), folder)
         for task, own, folder in zip(tasks, losses, folders, strict=True)
     ]
+
+
+def fit_until(
+    done: Callable[[Trained], bool],
+    checks: Collection[int],
+    tasks: Sequence[Task],
+    train: Train,
+    workdir: epath.Path,
+) -> list[Trained]:
+    """Trains each model to the first of the steps `checks` at which it is `done`, or to the end.
+
+    Each of them keeps its checkpoint, so a resumed run comes to the same decisions.
+    """
+    waiting = [dataclasses.replace(x, snapshots={*x.snapshots, *checks}) for x in tasks]
+    trained: dict[str, Trained] = {}
+    for step in sorted({*checks, train.steps}):
+        names = [task.name for task in waiting]
+        trained.update(zip(names, fit(waiting, train, workdir, step), strict=True))
+        if not (waiting := [task for task in waiting if not done(trained[task.name])]):
+            break
+    return list(trained.values())

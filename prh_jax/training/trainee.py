@@ -56,6 +56,9 @@ class Task:
     def kept_steps(self, train: Train) -> set[int]:
         return {0, *self.snapshots, train.steps}
 
+    def missing_steps(self, train: Train, present: Collection[int], until: int) -> set[int]:
+        return {step for step in self.kept_steps(train) if step <= until and step not in present}
+
 
 def stack(batches: list[PyTree]) -> PyTree:
     """Batches as [count, batch, ...] on the mesh, each divided between the devices."""
@@ -75,13 +78,13 @@ class Trainee:
 
     Attributes:
         step: How many steps it has taken.
-        end: The last kept step that has no checkpoint.
+        end: The last kept step, up to `until`, that has no checkpoint.
     """
 
-    def __init__(self, task: Task, train: Train, checkpoints: Checkpoints) -> None:
+    def __init__(self, task: Task, train: Train, checkpoints: Checkpoints, until: int) -> None:
         self.task, self._train, self._checkpoints = task, train, checkpoints
         self._present = checkpoints.steps()
-        missing = task.kept_steps(train) - set(self._present)
+        missing = task.missing_steps(train, self._present, until)
         earlier = [step for step in self._present if step < min(missing)]
         self.step, self.end = max(earlier, default=0), max(missing)
 

@@ -26,7 +26,7 @@ class Dataset:
     """A world's games, divided.
 
     Attributes:
-        encodings: The two that are compared.
+        encodings: Those that are compared.
         training: The games that the models learn from.
         held_out: At least `num_games` different games, none of which is a training game.
         evaluation: The held-out games on which the loss is measured, in whole batches. A likely
@@ -125,8 +125,13 @@ def _draw(
 
 def load(config: GameStudyConfig) -> Dataset:
     """Checks the config's world and encodings, and divides the games."""
-    data, batch = config.data, config.train.batch_size
+    data = config.data
     encodings = [registry.find(config.world, name, data.with_result) for name in config.encodings]
+    return divide(encodings, data, config.train.batch_size, config.num_games)
+
+
+def divide(encodings: list[Encoding], data: GameData, batch: int, num_games: int) -> Dataset:
+    """The games of these encodings' world, with at least `num_games` held out."""
     world, evaluated = encodings[0].world, -(-LOSS_GAMES // batch) * batch
     trial = checks.check_world(world)
     notes = [note for each in encodings for note in checks.check_encoding(each, trial)]
@@ -140,15 +145,15 @@ def load(config: GameStudyConfig) -> Dataset:
         evaluation = held_out
     else:
         training = _draw(world, data, False, data.train_games)[: data.train_games]
-        held_out = _draw(world, data, True, config.num_games, _distinct)
+        held_out = _draw(world, data, True, num_games, _distinct)
         evaluation = _draw(world, data, True, evaluated)
     require(
         len(training),
         f"data.train_fraction={data.train_fraction} leaves no training games; raise it.",
     )
     require(
-        len(held_out) >= config.num_games,
-        f"num_games={config.num_games} exceeds the {len(held_out)} different held-out games found "
+        len(held_out) >= num_games,
+        f"num_games={num_games} exceeds the {len(held_out)} different held-out games found "
         f"in {world.name}; lower it or data.train_fraction.",
     )
     evaluation = np.resize(evaluation, (evaluated, world.max_length))

@@ -12,6 +12,7 @@ from prh_jax.studies.games import cards
 from prh_jax.studies.games.config import GameStudyConfig
 from prh_jax.studies.games.data import Dataset
 from prh_jax.studies.games.encoding import Encoding, is_game, positions, tokenise
+from prh_jax.studies.games.ladder.config import EncodingsConfig
 from prh_jax.studies.games.world import Games, one_hot
 from prh_jax.studies.runs import Run
 from prh_jax.training import loop, objectives
@@ -45,15 +46,16 @@ class Network:
         return float(is_game(self.encoding, tokens).mean())
 
 
-def _tasks(
+def tasks_of(
     run: Run,
-    config: GameStudyConfig,
+    config: GameStudyConfig | EncodingsConfig,
     dataset: Dataset,
     encoding: Encoding,
     seeds: Sequence[int],
     snapshots: Collection[int],
     shape: dict[str, Any],
 ) -> list[Task]:
+    """A transformer of this encoding to train, for each seed."""
     tokens, size = tokenise(encoding, dataset.training), config.train.batch_size
     first = Task(
         keys={"model": encoding.name, **shape},
@@ -94,7 +96,7 @@ def pairs(
     for start in range(0, config.num_seeds, at_once):
         seeds, sides = config.seeds[start : start + at_once], []
         for encoding in dataset.encodings:
-            tasks = _tasks(run, config, dataset, encoding, seeds, snapshots, shape)
+            tasks = tasks_of(run, config, dataset, encoding, seeds, snapshots, shape)
             with run.timed(f"train {', '.join(task.name for task in tasks)}"):
                 trained = loop.fit(tasks, config.train_for(encoding.name), run.path)
             sides.append([Network(each, encoding) for each in trained])

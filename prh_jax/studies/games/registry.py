@@ -6,9 +6,10 @@ import re
 from prh_jax.errors import UserError, require
 from prh_jax.studies.games import connect_four, tictactoe
 from prh_jax.studies.games.encoding import Encoding
+from prh_jax.studies.games.ladder import rungs
 from prh_jax.studies.games.world import World
 
-_BUILT_IN = (*tictactoe.ENCODINGS, *connect_four.ENCODINGS)
+_BUILT_IN = (*tictactoe.ENCODINGS, *connect_four.ENCODINGS, *rungs.ENCODINGS)
 _ENCODINGS: dict[tuple[str, str], Encoding] = {
     (each.world.name, each.name): each for each in _BUILT_IN
 }

@@ -1,5 +1,6 @@
 """The memory that each stage of a study of games needs, from its config and a few games."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from prh_jax.models.transformer import probe_points
 from prh_jax.studies import training_limits
 from prh_jax.studies.games import checks, registry
 from prh_jax.studies.games.config import ConvergenceConfig, GamesConfig
-from prh_jax.studies.games.encoding import tokenise
+from prh_jax.studies.games.encoding import Encoding, tokenise
 from prh_jax.studies.training_limits import Network
 
 
-class _Shapes(NamedTuple):
-    """The sizes that a world and the larger of its two encodings set."""
+class Shapes(NamedTuple):
+    """The sizes that a world and the largest of its encodings set."""
 
     tokens: int
     vocabulary: int
@@ -26,14 +27,18 @@ class _Shapes(NamedTuple):
     sampled: int  # the bytes of each sampled training game, with its tokens
 
 
-def _shapes(config: GamesConfig | ConvergenceConfig) -> _Shapes:
-    pair = [registry.find(config.world, name, config.data.with_result) for name in config.encodings]
-    world = pair[0].world
+def _shapes(config: GamesConfig | ConvergenceConfig) -> Shapes:
+    with_result = config.data.with_result
+    return shapes_of([registry.find(config.world, name, with_result) for name in config.encodings])
+
+
+def shapes_of(encodings: Sequence[Encoding]) -> Shapes:
+    world = encodings[0].world
     games = checks.check_world(world)
     states = world.states(games)
-    tokens = np.array([tokenise(each, games).shape[1] for each in pair])
-    symbols = np.array([len(each.vocabulary) for each in pair])
-    return _Shapes(
+    tokens = np.array([tokenise(each, games).shape[1] for each in encodings])
+    symbols = np.array([len(each.vocabulary) for each in encodings])
+    return Shapes(
         tokens=int(tokens.max()),
         vocabulary=int(symbols.max()),
         one_hot=int((tokens * symbols).max()),
@@ -43,7 +48,7 @@ def _shapes(config: GamesConfig | ConvergenceConfig) -> _Shapes:
     )
 
 
-def _transformer(width: int, layers: int, heads: int, shapes: _Shapes) -> Network:
+def transformer(width: int, layers: int, heads: int, shapes: Shapes) -> Network:
     tokens, vocabulary = shapes.tokens, shapes.vocabulary
     per_token = width * (20 * layers + 8) + heads * tokens * (layers + 2) + 4 * vocabulary
     parameters = 12 * layers * width**2 + (tokens + 2 * vocabulary) * width
@@ -68,7 +73,7 @@ def _widths(config: GamesConfig | ConvergenceConfig) -> tuple[int, ...]:
 
 def seeds_at_once(config: GamesConfig | ConvergenceConfig) -> int:
     model = config.model
-    network = _transformer(max(_widths(config)), model.layers, model.heads, _shapes(config))
+    network = transformer(max(_widths(config)), model.layers, model.heads, _shapes(config))
     return training_limits.at_once(network, config.num_seeds, config.train)
 
 
@@ -77,7 +82,7 @@ def check(config: GamesConfig | ConvergenceConfig) -> None:
     model, n, shapes = config.model, config.num_games, _shapes(config)
     trained = _widths(config)
     width = max(trained)
-    network = _transformer(width, model.layers, model.heads, shapes)
+    network = transformer(width, model.layers, model.heads, shapes)
     widths = tuple(
         shapes.vocabulary if point == "lm_head" else width * (4 if "mlp_fc" in point else 1)
         for point in probe_points(model.layers)

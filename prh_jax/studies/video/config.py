@@ -66,6 +66,15 @@ class ConvModel:
     latent: int = setting(256, least=1, most=65_536)
 
 
+def check_pairs(batch: int, frames: int) -> None:
+    require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
+    require(
+        batch % frames == 0 and batch >= 2 * frames,
+        f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
+        "and at least twice it.",
+    )
+
+
 @dataclasses.dataclass
 class TemporalConfig(TrainingConfig):
     """The Δt study: how far encoders with two objectives agree. docs/video.md is the guide.
@@ -174,13 +183,7 @@ class TemporalConfig(TrainingConfig):
         )
         models = self.num_seeds * len(self.dts)
         check_limit("num_seeds * len(dts)", models, MAX_MODELS, "use fewer seeds or windows")
-        batch, frames = self.train.batch_size, self.frames_per_clip
-        require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
-        require(
-            batch % frames == 0 and batch >= 2 * frames,
-            f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
-            "and at least twice it.",
-        )
+        check_pairs(self.train.batch_size, self.frames_per_clip)
         require(
             len(self.model.channels) <= 6,
             "model.channels halves a 64 x 64 frame at each entry; give at most six.",

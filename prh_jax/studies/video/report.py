@@ -22,7 +22,7 @@ PUBLISHED = {
     "hmdb51": ((0.25, 0.5, 1, 1.5, 2, 3, 4), (0.156, 0.178, 0.150, 0.156, 0.165, 0.180, 0.197)),
 }
 _TITLES = {"moving_mnist": "Moving MNIST", "hmdb51": "HMDB51", "video": "your videos"}
-_GALLERIES = {"all_frames": "all frames", "other_clips": "other clips only"}
+GALLERIES = {"all_frames": "all frames", "other_clips": "other clips only"}
 _FEW_CLIPS = 30
 
 
@@ -77,7 +77,7 @@ def _lead(found: Findings, sides: _Sides) -> str:
     text = (
         f"Between the {_encoder(sides.reference)} and the {_encoder(sides.objective)}, "
         f"{shared.METRIC_NAMES[metric]} "
-        f"({_GALLERIES[rows['gallery'].iloc[0]]}) is {' and '.join(ends)}{unit}; chance is "
+        f"({GALLERIES[rows['gallery'].iloc[0]]}) is {' and '.join(ends)}{unit}; chance is "
         f"{rows['chance'].mean():.3f}."
     )
     if len(first) > 1 and len(ends) > 1:
@@ -146,7 +146,7 @@ def _alignment(rows: pd.DataFrame, sides: _Sides, name: str, published: tuple | 
         if published and metric == "mutual_knn":
             axes.plot(*published, "x-", color="black", linewidth=1, label="published")
             _window_axis(axes, part, published[0][-1])
-        axes.set(title=_GALLERIES[gallery], ylabel=shared.METRIC_NAMES[metric], ylim=(0, None))
+        axes.set(title=GALLERIES[gallery], ylabel=shared.METRIC_NAMES[metric], ylim=(0, None))
     style.legend_below(figure, panels[0], columns=2 * min(len(groups), 2))
     caption = (
         f"The {_encoder(sides.reference)} against each of the others. Intervals are 95%: over "
@@ -228,7 +228,7 @@ def _likeness(table: pd.DataFrame, sides: _Sides) -> Plot:
             axes.axhline(
                 rows[chance][value].mean(), color=style.GREY, linestyle=":", label="chance"
             )
-            axes.set(title=_GALLERIES[gallery], ylabel=label, ylim=(0, 1.15 * rows[value].max()))
+            axes.set(title=GALLERIES[gallery], ylabel=label, ylim=(0, 1.15 * rows[value].max()))
     style.legend_below(figure, panels[0, 0])
     return Plot("likeness", "What a frame's k nearest neighbours have in common with it.", figure)
 

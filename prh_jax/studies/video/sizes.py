@@ -14,10 +14,12 @@ from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video.data import clips, moving_mnist
 
 
-def _autoencoder(channels: Sequence[int], latent: int, colours: int) -> Network:
-    maps = [count * (clips.SIZE >> (i + 1)) ** 2 for i, count in enumerate(channels)]
+def autoencoder(
+    channels: Sequence[int], latent: int, colours: int, size: int = clips.SIZE
+) -> Network:
+    maps = [count * (size >> (i + 1)) ** 2 for i, count in enumerate(channels)]
     kernels = sum(16 * a * b for a, b in itertools.pairwise((colours, *channels)))
-    pixels = colours * clips.SIZE**2
+    pixels = colours * size**2
     activations = 9 * sum(maps) + 8 * pixels + 4 * latent
     return Network(2 * (kernels + maps[-1] * latent), activations, pixels)
 
@@ -41,7 +43,7 @@ def _colours(config: TemporalConfig) -> int:
 
 def _training(config: TemporalConfig) -> tuple[Network, int]:
     """The larger network with its loss, and the most models of one kind."""
-    network = _autoencoder(config.model.channels, config.model.latent, _colours(config))
+    network = autoencoder(config.model.channels, config.model.latent, _colours(config))
     # The contrastive loss holds several matrices of every frame against every other.
     network = network._replace(activations=network.activations + 5 * config.train.batch_size)
     # The reference has one more seed, for the ceiling.
@@ -59,7 +61,7 @@ def check(config: TemporalConfig, gallery: int | None = None) -> None:
     """
     model, train, data = config.model, config.train, config.data
     colours = _colours(config)
-    network, pixels = _autoencoder(model.channels, model.latent, colours), colours * clips.SIZE**2
+    network, pixels = autoencoder(model.channels, model.latent, colours), colours * clips.SIZE**2
     shape = f"model.channels={model.channels} and model.latent={model.latent}"
     needs = [training_limits.training(*_training(config), train, shape)]
     held = [training_limits.tables(config, len(config.dts) + 1)]

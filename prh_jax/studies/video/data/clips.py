@@ -61,6 +61,16 @@ class Clips:
         return self.earlier if self.earlier and self.earlier.fingerprint == fingerprint else self
 
 
+def of_equal_length(count: int, length: int) -> dict[str, Any]:
+    """The fields of `Clips` for clips that count time in frames, and have no names."""
+    return {
+        "starts": np.arange(count) * length,
+        "lengths": np.full(count, length),
+        "fps": np.ones(count),
+        "names": np.char.add("sequence ", np.arange(count).astype(str)),
+    }
+
+
 def hold_out(
     groups: Shaped[np.ndarray, " clips"], fraction: float, seed: int
 ) -> Bool[np.ndarray, " clips"]:

@@ -2,7 +2,6 @@
 
 import errno
 import pathlib
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int, UInt8
@@ -73,7 +72,7 @@ def _generate(images: np.ndarray, classes: np.ndarray, data: VideoData, origin: 
     pairs, positions = images[chosen], trajectories(rng, count)
     return clips.Clips(
         frames=render(pairs, positions).reshape(-1, clips.SIZE, clips.SIZE, 1),
-        **_layout(count, LENGTH),
+        **clips.of_equal_length(count, LENGTH),
         labels=np.array([f"{low}+{high}" for low, high in np.sort(classes[chosen])]),
         held_out=held_out,
         fingerprint=clips.fingerprint(pairs, classes[chosen], positions, held_out),
@@ -110,7 +109,7 @@ def _read(path: pathlib.Path, data: VideoData) -> clips.Clips:
     held_out = clips.hold_out(np.arange(count), data.held_out_fraction, data.split_seed)
     return clips.Clips(
         frames=clips.Rows(stored.reshape(-1, clips.SIZE, clips.SIZE, 1), rows.ravel()),
-        **_layout(count, length),
+        **clips.of_equal_length(count, length),
         labels=np.full(count, ""),
         held_out=held_out,
         fingerprint=clips.fingerprint(storage.sha256(path), held_out),
@@ -130,12 +129,3 @@ def _is_time_first(stored: np.ndarray) -> bool:
         return first == LENGTH
     corner = stored[:16, :16].astype(np.int16)
     return np.abs(np.diff(corner, axis=0)).mean() <= np.abs(np.diff(corner, axis=1)).mean()
-
-
-def _layout(count: int, length: int) -> dict[str, Any]:
-    return {
-        "starts": np.arange(count) * length,
-        "lengths": np.full(count, length),
-        "fps": np.ones(count),
-        "names": np.char.add("sequence ", np.arange(count).astype(str)),
-    }

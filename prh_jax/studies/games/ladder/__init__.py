@@ -1,0 +1,1 @@
+"""The `encodings` study: where, on a ladder of encodings, networks converge."""
