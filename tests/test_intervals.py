@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 from prh_jax import metrics
 from prh_jax.metrics import intervals
-from prh_jax.metrics.intervals import kernel_terms
+from prh_jax.metrics.intervals import kernel_terms, splits
 from prh_jax.metrics.intervals.pair_terms import PairTerms
 from prh_jax.metrics.intervals.spread import Sample
 from prh_jax.settings.known_metrics import BUILT_IN
@@ -80,6 +80,14 @@ def test_a_paired_difference_cancels_what_is_shared(metric):
     first, second = (intervals.spreads(a, x, metric, subsamples=count)[0] for x in (b, near))
     assert 0 < margin(first, 0.5) < margin(first) < 0.2
     assert margin(first - second) < (1.01 if metric == "cycle_knn" else 0.5) * margin(first)
+
+
+def test_a_ccas_spread_is_that_at_its_own_score():
+    """Fisher's z gives a correlation the same variance at any level, so it is the oracle."""
+    z = 0.02 * np.random.default_rng(0).normal(size=(500, 4, 1))
+    in_quarters = np.tanh(np.arctanh(0.9) + z).repeat(2, axis=2)
+    rescaled = splits._as_if_scoring(0.5, in_quarters)
+    assert rescaled.std() == pytest.approx(np.tanh(np.arctanh(0.5) + z).std(), rel=0.01)
 
 
 def test_too_few_clips_or_rows_give_no_interval():

@@ -76,6 +76,17 @@ def _scorer(definition: Definition, job: Job, options: dict[str, Any]) -> Callab
     )
 
 
+def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:
+    """Correlations in small parts, spread as they would be about the whole sample's `score`.
+
+    The standard error of a correlation r is proportional to 1 - r² (Fisher, 1915). A CCA scores
+    higher on fewer rows, so its quarters vary less than their size implies. Left alone, that
+    hides how fast the variance falls, and the interval comes out too wide.
+    """
+    room, room_in_parts = np.maximum(1 - np.square([score, parts[..., 0].mean()]), 1e-6)
+    return parts * room / room_in_parts
+
+
 def scores(
     sample: Sample, definition: Definition, count: int, excess: bool, options: dict[str, Any]
 ) -> list[Splits]:
@@ -86,7 +97,8 @@ def scores(
     """
     a, b = sample.a, sample.b
     widths = a.shape[1], b.shape[1]
-    if len(a) // 4 <= sum(definition.directions(width, **options) for width in widths):
+    directions = sum(definition.directions(width, **options) for width in widths)
+    if len(a) // 4 <= directions:
         return []
     if components := definition.components(**options):
         a, b = (principal_components(x, components) for x in (a, b))
@@ -117,4 +129,7 @@ def scores(
         # It scored the whole sample, and that result should not be lost for want of an interval.
         inputs.warn(f"There is no interval, which scores halves and quarters of the rows. {error}")
         return []
+    if directions:
+        whole = float(score_orders(a, b, np.arange(len(a), dtype=np.int32)[None])[0])
+        halves, quarters = _as_if_scoring(whole, halves), _as_if_scoring(whole, quarters)
     return [Splits(halves[..., i], quarters[..., i], sample.unit_count) for i in range(2)]
