@@ -3,14 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prh_jax.backend.divided import divide_rows
     from prh_jax.features.extraction import extract
     from prh_jax.trained import load_model
 
-__all__ = ["extract", "load_model"]
+__all__ = ["divide_rows", "extract", "load_model"]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `prh_jax.metrics` and `--help` load neither Flax nor Orbax.
+    if name == "divide_rows":
+        from prh_jax.backend.divided import divide_rows
+
+        return divide_rows
     if name == "extract":
         from prh_jax.features.extraction import extract
 

@@ -6,10 +6,10 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import devices
+from prh_jax.backend import divided
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
-from prh_jax.metrics.numerics import linear_kernel, rbf_kernel
+from prh_jax.metrics.numerics import divided_kernels, linear_kernel, rbf_kernel
 
 
 def plan(
@@ -27,7 +27,7 @@ def plan(
 
 
 @with_checked_options
-@devices.on_any_mesh
+@divided.accepted
 def cka(
     a: Float[Any, "n da"],
     b: Float[Any, "n db"],
@@ -63,27 +63,30 @@ def cka(
     References:
         Kornblith et al., "Similarity of Neural Network Representations Revisited", 2019.
     """
-    a, b = inputs.as_matrices({"a": a, "b": b}).values()
+    a, b = inputs.as_matrices({"a": a, "b": b}, divided=True).values()
     job = Job(len(a), (a.shape[1],), (b.shape[1],))
-    if kernel != "linear" or not linear_kernel.can_stream(job):
-        return score_pair(plan, a, b, kernel=kernel, unbiased=unbiased, sigma=sigma)
-    plan(job, unbiased=unbiased, sigma=sigma)  # which checks the options
-    score = linear_kernel.streamed_cka(a, b, bool(unbiased))
+    options: dict[str, Any] = {"kernel": kernel, "unbiased": unbiased, "sigma": sigma}
+    plan(job, **options)  # which checks them
+    if divided.is_divided(a, b):
+        score = divided_kernels.scores([a], [b], None, **options)[0, 0, 0]
+    elif kernel == "linear" and linear_kernel.can_stream(job):
+        score = linear_kernel.streamed_cka(a, b, bool(unbiased))
+    else:
+        return score_pair(plan, a, b, **options)
     inputs.explain_nan(score, {"a": a}, {"b": b})
     return score
 
 
-DEFINITION = Definition(
-    plan,
-    interval="centred kernels",
+_definition = functools.partial(
+    Definition, plan, interval="centred kernels", on_divided=divided_kernels.scores
+)
+DEFINITION = _definition(
     unbiased=functools.partial(cka, kernel="linear", unbiased=True),
     bias_remedy="add unbiased_cka to `metrics`",
 )
-UNBIASED = Definition(plan, preset={"unbiased": True}, interval="centred kernels")
-RBF = Definition(
-    plan,
+UNBIASED = _definition(preset={"unbiased": True})
+RBF = _definition(
     preset={"kernel": "rbf"},
-    interval="centred kernels",
     unbiased=functools.partial(cka, kernel="rbf", unbiased=True),
     bias_remedy="use metrics.cka(a, b, kernel='rbf', unbiased=True)",
     footprint=Footprint(kernel_blocks=True),

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from prh_jax.arrays import with_checked_options
+from prh_jax.backend import divided
 from prh_jax.metrics.core import Footprint, Job, Order, Plan, score_pair
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.knn import contains, definition, lists_back
 from prh_jax.metrics.neighbours import Neighbours, finder
 from prh_jax.metrics.numerics.kernels import unbiased_hsic
+from prh_jax.metrics.search import divided_passes
 from prh_jax.metrics.search.space import Space
 
 
@@ -41,11 +43,15 @@ def _hsic(a: SparseKernel, b: SparseKernel) -> Array:
     return unbiased_hsic((k * l_transposed).sum(), product, k.sum(), l_rows.sum(), len(k))
 
 
-@jax.jit
-def _weigh(found: Neighbours, space: Space) -> SparseKernel:
-    n, k = found.indices.shape
-    points = space.points[:n] + space.origin
-    values = jax.lax.map(lambda slot: (points * points[slot]).sum(axis=1), found.indices.T).T
+def _similarities(space: Space, lists: Array) -> Float[Array, "n k"]:
+    points = space.points[: len(lists)] + space.origin
+    return jax.lax.map(lambda slot: (points * points[slot]).sum(axis=1), lists.T).T
+
+
+@jax.jit(static_argnums=2)
+def _weigh(found: Neighbours, space: Space, is_divided: bool) -> SparseKernel:
+    k = found.indices.shape[1]
+    values = (divided_passes.similarities if is_divided else _similarities)(space, found.indices)
     kernel = SparseKernel(found, values, lists_back(found.indices, found.indices), jnp.float32(1))
     own = _hsic(kernel, kernel)
     # Random ties leave s(K, K) as noise about zero, of order k times a squared value.
@@ -65,10 +71,10 @@ def plan(job: Job, **options: Any) -> Plan:
     find = finder(job.n, **options)
 
     def prepare(x: Matrix, side: int) -> SparseKernel:
-        return _weigh(*find(x, side))
+        return _weigh(*find(x, side), divided.is_divided(x))
 
     # The gradient is that of the similarities, with the neighbours held fixed.
-    return Plan(prepare, _compare, differentiable=True)
+    return Plan(prepare, _compare, differentiable=True, divides=True)
 
 
 DEFINITION = definition(plan, interval="weighted neighbours", footprint=Footprint(weights=True))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import devices, threads
+from prh_jax.backend import divided, threads
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import inputs
 from prh_jax.metrics.custom import Metric
@@ -44,6 +44,7 @@ class Plan(NamedTuple):
         differentiable: Whether its gradient is right. Asking for any other's is an error.
         on_host: For a metric that JAX cannot compile, the reason. Its `compare` is plain Python,
             and its layers are finite.
+        divides: Whether `prepare` takes divided rows, and gives a few values for each.
     """
 
     prepare: Callable[[Matrix, int], Any]
@@ -53,10 +54,15 @@ class Plan(NamedTuple):
     differentiable: bool = False
     on_host: str = ""
     recomputes: bool = False
+    divides: bool = False
 
     @property
     def stores_kernels(self) -> bool:
         return self.null is not None and not self.recomputes
+
+    def require_fit(self, *layers: Any) -> None:
+        if not self.divides and divided.is_divided(*layers):
+            raise ValueError(divided.REFUSAL)
 
 
 class Footprint(NamedTuple):
@@ -95,6 +101,8 @@ class Definition:
         bias_remedy: How a user gets that estimate, as the end of a sentence.
         footprint: What it holds in memory.
         read: `read(x, name, side, **options)` turns what a user gave into a row for each sample.
+        on_divided: `on_divided(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
+            of divided layers, for a metric whose plan cannot take them.
         custom: A user's functions, which are called for each pair of layers in place of a plan.
     """
 
@@ -113,10 +121,15 @@ class Definition:
     bias_remedy: str = ""
     footprint: Footprint = Footprint()
     read: Callable[..., Any] = lambda x, name, side, **options: x
+    on_divided: Callable[..., np.ndarray] | None = None
     custom: Metric | None = None
 
     def matrices(
-        self, a: Mapping[str, Any], b: Mapping[str, Any], options: Mapping[str, Any]
+        self,
+        a: Mapping[str, Any],
+        b: Mapping[str, Any],
+        options: Mapping[str, Any],
+        divided: bool = False,
     ) -> tuple[Named, Named]:
         """Each side's named layers, as checked matrices."""
         named = {
@@ -124,7 +137,7 @@ class Definition:
             for side, layers in enumerate((a, b))
             for name, x in layers.items()
         }
-        checked = inputs.as_matrices(named)
+        checked = inputs.as_matrices(named, divided=divided)
         return {name: checked[name] for name in a}, {name: checked[name] for name in b}
 
     @property
@@ -170,6 +183,7 @@ def prepare_all(plan: Plan, layers: Sequence[tuple[Matrix, int]], options: Any) 
     # Large layers fill the cores alone, and would multiply the scratch memory. An n x n kernel
     # needs several times its own size.
     large = any(x.size > LARGE_LAYER or (plan.stores_kernels and len(x) > 2**11) for x, _ in layers)
+    large = large or divided.is_divided(*(x for x, _ in layers))
     if large or threads.streams() == 1 or inputs.is_traced(layers, options):
         return [plan.prepare(*layer) for layer in layers]
     return threads.concurrently(lambda layer: jax.block_until_ready(plan.prepare(*layer)), layers)
@@ -228,12 +242,13 @@ def _compare(compare: Callable, a: Any, b: Any, per_row: bool) -> Array:
     return compare(a, b) if per_row else compare(a, b).mean()
 
 
-@devices.on_any_mesh
+@divided.accepted
 def score_pair(
     make_plan: Callable[..., Plan], a: Any, b: Any, per_row: bool = False, **options: Any
 ) -> Float[Array, "..."]:
-    a, b = inputs.as_matrices({"a": a, "b": b}).values()
+    a, b = inputs.as_matrices({"a": a, "b": b}, divided=True).values()
     plan = make_plan(Job(len(a), (a.shape[1],), (b.shape[1],)), **options)
+    plan.require_fit(a, b)
     if plan.on_host:
         score = jnp.asarray(scores_on_host(plan, {"a": a}, {"b": b}, None)[0, 0, 0])
     else:

@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import devices, host, threads
+from prh_jax.backend import devices, divided, host, threads
 from prh_jax.metrics import core, custom, inputs, registry, reuse
 from prh_jax.metrics.core import Definition, Job, Plan, prepare_all, round_up
 from prh_jax.metrics.registry import AnyMetric
 
 # A running program cannot be stopped, so a long null is cut into programs that Ctrl-C can skip.
 _ORDERS_AT_ONCE = 26
+# Every device holds the orders of its program, so a null over millions of rows is cut up too.
+_ORDER_ENTRIES = 2**26
 # Each program on a CPU transposes the whole of a's stack, so that stack is kept to 64 MB.
 _STACK_ENTRIES = 2**24
 
@@ -67,7 +69,8 @@ def _score_in_streams(plan: Plan, stack_a: Any, stack_b: Any, orders: Any) -> An
     if plan.null is not None:
         return plan.null(stack_a, stack_b, orders)
     score = functools.partial(_score_stacks, plan.compare)
-    if threads.streams() == 1 or inputs.is_traced(stack_a, stack_b):
+    few = threads.streams() == 1 and orders.size <= _ORDER_ENTRIES
+    if few or inputs.is_traced(stack_a, stack_b):
         return jax.block_until_ready(score(stack_a, stack_b, orders))
     count = round_up(-(-len(orders) // _ORDERS_AT_ONCE), threads.streams())
     shape = (count, -(-len(orders) // count), orders.shape[1])
@@ -86,6 +89,11 @@ def _built_in(
     job = Job(len(layers_a[0]), widths_a, widths_b, repeats=1 if orders is None else len(orders))
     options = {**definition.preset, **options}
     plan = definition.plan(job, **options)
+    if definition.on_divided and divided.is_divided(a, b):
+        scores = definition.on_divided(layers_a, layers_b, orders, **options)
+        inputs.explain_nan(scores[0], a, b)
+        return scores
+    plan.require_fit(a, b)
     # A job's size changes how a layer is prepared only by choosing another way to compare them.
     kind = definition.plan, plan.compare, plan.null
     plan = plan._replace(prepare=reuse.shared_preparation(plan.prepare, kind, options))
@@ -107,7 +115,7 @@ def _built_in(
     return scores if plan.differentiable else core.without_gradient(scores, *layers_a, *layers_b)
 
 
-@devices.on_any_mesh
+@divided.accepted
 def score_orders(
     a: Any,
     b: Any,
@@ -120,7 +128,7 @@ def score_orders(
     registry.check_options(metric, options)
     definition = registry.find(metric)
     given = inputs.as_layers(a, "a"), inputs.as_layers(b, "b")
-    named_a, named_b = definition.matrices(*given, options)
+    named_a, named_b = definition.matrices(*given, options, divided=definition.custom is None)
     rows = None if orders is None else orders(len(next(iter(named_a.values()))))
     if definition.custom is None:
         return _built_in(definition, named_a, named_b, rows, options)

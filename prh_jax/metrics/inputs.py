@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from prh_jax.arrays import as_array
+from prh_jax.backend.divided import DividedRows
 
 Matrix = np.ndarray | jax.Array
 # Layers, by what a message calls them: "a[0]", "b['top']".
@@ -28,6 +29,8 @@ def as_layers(layers: Any, side: str) -> dict[str, Any]:
         named = {f"{side}[{name!r}]": x for name, x in layers.items()}
     elif isinstance(layers, Sequence) and all(np.ndim(x) > 1 for x in layers[:1]):
         named = {f"{side}[{i}]": x for i, x in enumerate(layers)}
+    elif isinstance(layers, DividedRows):
+        named = {side: layers}
     elif (array := as_array(layers, side)).ndim == 3:
         named = {f"{side}[:, {i}]": array[:, i] for i in range(array.shape[1])}
     else:
@@ -37,9 +40,14 @@ def as_layers(layers: Any, side: str) -> dict[str, Any]:
     return named
 
 
-def as_matrices(named: Mapping[str, Any], fewest_rows: int = 2) -> dict[str, Matrix]:
-    """Checks that the inputs are real matrices with the same rows."""
-    matrices = {name: as_array(x, name) for name, x in named.items()}
+def as_matrices(
+    named: Mapping[str, Any], fewest_rows: int = 2, *, divided: bool = False
+) -> dict[str, Matrix]:
+    """Checks that the inputs are real matrices with the same rows, and lets `divided` ones by."""
+    matrices: dict[str, Any] = {
+        name: x if divided and isinstance(x, DividedRows) else as_array(x, name)
+        for name, x in named.items()
+    }
     first, reference = next(iter(matrices.items()))
     for name, x in matrices.items():
         if x.ndim != 2 or x.shape[0] < fewest_rows or x.shape[1] < 1:

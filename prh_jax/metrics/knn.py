@@ -43,6 +43,6 @@ def mean_over_rows(per_row: Callable[[Lists, Lists], Float[Array, " n"]]) -> Cal
         return jnp.where(a.valid & b.valid, scores, jnp.nan)
 
     def plan(job: Job, **options: Any) -> Plan:
-        return Plan(lister(job.n, **options), compare)
+        return Plan(lister(job.n, **options), compare, divides=True)
 
     return plan

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax import arrays
+from prh_jax.backend.divided import DividedRows
 
 
 def as_array(x: Any, name: str) -> Any:
@@ -15,8 +16,10 @@ def as_array(x: Any, name: str) -> Any:
     return x if isinstance(x, jax.core.Tracer) else np.asarray(x)
 
 
-def as_features(x: Any) -> Float[np.ndarray | Array, "n d"]:
-    """A float32 matrix. Its values are checked unless it is traced."""
+def as_features(x: Any) -> Any:
+    """A float32 matrix. Its values are checked unless it is traced, or was when it was divided."""
+    if isinstance(x, DividedRows):
+        return x
     x = as_array(x, "x")
     if x.ndim != 2 or 0 in x.shape:
         raise ValueError(f"x must be a non-empty [rows, features] matrix, not of shape {x.shape}.")

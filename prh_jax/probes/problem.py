@@ -65,13 +65,17 @@ class Solution(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Problems:
-    """The data of a batch. A sign is 1 or -1, or 0 for a row that the problem leaves out."""
+    """The data of a batch. A sign is 1 or -1, or 0 for a row that the problem leaves out.
+
+    `divided` says that no device may hold the whole design.
+    """
 
     design: Float[Array, "n d"]
     signs: PerRow
     c: Float[Array, ""]
     squared: bool = dataclasses.field(metadata={"static": True})
     margins: Float[Array, " n"] | None = None
+    divided: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def xp(self) -> Any:

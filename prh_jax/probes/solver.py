@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from prh_jax.backend import choices, devices, host
+from prh_jax.backend import choices, devices, divided, host
+from prh_jax.backend.devices import AXIS
 from prh_jax.probes import admm, lbfgs
 from prh_jax.probes.problem import PerProblem, Problems, Solution, Weights
 
@@ -54,7 +55,7 @@ def _run_lbfgs_on_host(
 def _run_lbfgs(problems: Problems, tolerance: float, max_iterations: int) -> tuple[Solution, Array]:
     rows, columns = problems.design.shape
     if rows < columns:
-        basis = _singular_vectors(problems.design)
+        basis = _principal_axes(problems)
     else:
         # Too rough for ADMM on badly scaled data, but enough to precondition, and cheaper than QR.
         design = devices.shard_rows(problems.design)
@@ -72,7 +73,7 @@ def _run_admm(
     origin = problems.origin()
     start = origin if start is None else origin.improve(start, tolerance)
     rest = dataclasses.replace(problems, signs=problems.signs * start.unfinished(tolerance))
-    basis = _singular_vectors(problems.design)
+    basis = _principal_axes(problems)
     solution = _in_basis(admm.minimize, rest, basis, tolerance, max_iterations)
     return devices.replicate(start.improve(solution, tolerance))
 
@@ -88,6 +89,26 @@ def _singular_vectors(design: Float[Array, "n d"]) -> Float[Array, "k d"]:
     return linalg.svd(linalg.qr(design, mode="r"), full_matrices=False)[2]
 
 
+def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
+    if not problems.divided:
+        return _singular_vectors(problems.design)
+
+    def add(total: Array, rows: Array) -> tuple[Array, None]:
+        return jnp.linalg.qr(jnp.vstack([total, rows]), mode="r"), None
+
+    def triangle(share: Array) -> Array:
+        """The R of a QR stands for its rows, so R's can be joined (Demmel et al., 2012)."""
+        start = jnp.zeros((share.shape[1],) * 2, share.dtype)
+        block = divided.block_size(share, max(len(share) // 16, share.shape[1]))
+        own = jax.lax.scan(add, start, share.reshape(-1, block, share.shape[1]))[0]
+        # Every device takes them in the same order, and so finds the very same axes.
+        return jax.lax.fori_loop(
+            0, jax.lax.axis_size(AXIS), lambda i, r: add(r, divided.from_device(own, i))[0], start
+        )
+
+    return _singular_vectors(divided.on_shares(triangle, problems.design))
+
+
 def _in_basis(
     minimize: Callable[..., Solution],
     problems: Problems,
@@ -97,8 +118,15 @@ def _in_basis(
 ) -> Solution:
     """Runs `minimize` in an orthonormal basis of the rows' span, which leaves objectives unchanged.
 
-    Problems are dealt out to the devices, which then iterate without communicating.
+    Problems are dealt out to the devices, which then iterate without communicating. If the rows
+    are divided instead, all devices work on every problem, and add up their sums at each step.
     """
+    if problems.divided:
+        rotated = dataclasses.replace(
+            problems, design=devices.shard_rows(problems.design @ basis.T)
+        )
+        found = minimize(rotated, HEADROOM * tolerance, max_iterations)
+        return devices.replicate(_certified(problems, found.weights @ basis, found.lower))
     design = devices.replicate(devices.shard_rows(problems.design) @ basis.T)
     count, shares = len(problems.signs), devices.device_count()
     signs = jnp.pad(problems.signs, ((0, -count % shares), (0, 0))).reshape(-1, shares, len(design))

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend import devices, host
+from prh_jax.backend import devices, divided, host
+from prh_jax.backend.divided import DividedRows
 from prh_jax.probes import inputs, solver
 from prh_jax.probes.problem import Problems, Solution
 
@@ -43,7 +44,7 @@ class LinearSVM:
     seen: Bool[Array, "targets classes"]
     flat: bool = dataclasses.field(metadata={"static": True})
 
-    @devices.on_any_mesh
+    @divided.accepted
     def predict(self, x: Float[Any, "n d"]) -> Int[Array, "n *targets"]:
         """The class k with the highest w_k·x + b_k, among those seen in training.
 
@@ -58,6 +59,8 @@ class LinearSVM:
             raise ValueError(
                 f"x has {x.shape[1]} features, but the SVM was fitted on {self.weights.shape[-1]}."
             )
+        if isinstance(x, DividedRows):
+            return np.asarray(_predict(self, x.rows))[: len(x)]  # type: ignore[return-value]
         return _predict(self, x)
 
 
@@ -71,7 +74,7 @@ def _predict(svm: LinearSVM, x: Float[Array, "n d"]) -> Int[Array, "n *targets"]
 
 
 @arrays.with_checked_options
-@devices.on_any_mesh
+@divided.accepted
 def fit_linear_svm(
     x: Float[Any, "n d"],
     labels: Int[Any, "n *targets"],
@@ -122,8 +125,8 @@ def fit_linear_svm(
 
 
 def fit_rows(
-    x: Float[ArrayLike, "n d"],
-    labels: Int[ArrayLike, "n *targets"],
+    x: Float[ArrayLike, "n d"] | DividedRows,
+    labels: Int[Any, "n *targets"],
     used: Bool[np.ndarray, " n"],
     c: float,
     num_classes: int,
@@ -132,7 +135,12 @@ def fit_rows(
     max_iterations: int,
 ) -> LinearSVM:
     """`fit_linear_svm` on the rows marked `used`, without its checks."""
-    problems, seen = _pose(x, labels, used, c, num_classes, loss)
+    if isinstance(x, DividedRows):
+        problems, seen = _pose_divided(
+            x.rows, x.padded(labels), x.padded(used), c, num_classes, loss
+        )
+    else:
+        problems, seen = _pose(x, labels, used, c, num_classes, loss)
     solution = solver.solve(problems, tolerance, max_iterations)
     return _collect(solution, seen, tolerance, flat=np.ndim(labels) == 1)
 
@@ -153,6 +161,16 @@ def _pose(
     squared = loss == "squared_hinge"
     problems = Problems(design, signs.reshape(-1, len(x)), xp.asarray(c, np.float32), squared)
     return problems, (signs > 0).any(axis=-1)
+
+
+@jax.jit(static_argnums=(4, 5))
+def _pose_divided(
+    x: Array, labels: Array, used: Any, c: Any, num_classes: int, loss: str
+) -> tuple[Problems, Bool[Array, "targets classes"]]:
+    problems, seen = _pose(x, devices.shard_rows(labels), used, c, num_classes, loss)
+    design, signs = devices.shard_rows((problems.design, problems.signs.T))
+    problems = dataclasses.replace(problems, design=design, signs=signs.T, divided=True)
+    return problems, devices.replicate(seen)
 
 
 @host.or_compiled("flat")

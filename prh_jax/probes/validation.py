@@ -1,12 +1,16 @@
 """Cross-validated accuracy of the linear SVM."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend import devices
+from prh_jax.backend import devices, divided
+from prh_jax.backend.divided import DividedRows
 from prh_jax.maps.folds import split
 from prh_jax.probes import inputs, svm
 
@@ -36,7 +40,7 @@ class CrossValidation(NamedTuple):
 
 
 @arrays.with_checked_options
-@devices.on_any_mesh
+@divided.accepted
 def cross_validate(
     x: Float[Any, "n d"],
     labels: Int[Any, "n *targets"],
@@ -85,7 +89,7 @@ def cross_validate(
     """
     inputs.check_options(c, loss, tolerance, max_iterations)
     # Only the check is wanted: float64 input keeps its digits until it is centred.
-    x = inputs.as_array(x, "x")
+    x = x if isinstance(x, DividedRows) else inputs.as_array(x, "x")
     inputs.as_features(x)
     labels, num_classes = inputs.as_labels(labels, len(x), num_classes)
     labels = np.reshape(labels, (len(x), -1))
@@ -95,16 +99,31 @@ def cross_validate(
     size = max(len(train) for train, _ in splits)
     accuracy, majority, converged = [], [], []
     for train, test in splits:
-        rows, used = np.resize(train, size), np.arange(size) < len(train)
-        scaled = _standardize(x, train)
-        fit = svm.fit_rows(
-            scaled[rows], labels[rows], used, c, num_classes, loss, tolerance, max_iterations
-        )
+        if isinstance(x, DividedRows):
+            used = np.bincount(train, minlength=len(x)) > 0
+            scaled: Any = dataclasses.replace(x, rows=_standardize_divided(x.rows, x.padded(used)))
+            fold = scaled, labels, used
+        else:
+            rows, scaled = np.resize(train, size), _standardize(x, train)
+            fold = scaled[rows], labels[rows], np.arange(size) < len(train)
+        fit = svm.fit_rows(*fold, c, num_classes, loss, tolerance, max_iterations)
         commonest = [np.bincount(column).argmax() for column in labels[train].T]
         accuracy.append((np.asarray(fit.predict(scaled)) == labels)[test].mean(axis=0))
         majority.append((labels[test] == commonest).mean(axis=0))
         converged.append(np.asarray(fit.converged))
     return CrossValidation(np.stack(accuracy), np.stack(majority), np.stack(converged))
+
+
+@jax.jit
+def _standardize_divided(x: Float[Array, "n d"], used: Bool[Array, " n"]) -> Float[Array, "n d"]:
+    """`_standardize` in float32, where a second pass takes out what rounding left of the mean."""
+    where = used[:, None]
+    mean = x.mean(axis=0, where=where)
+    rest = (x - mean).mean(axis=0, where=where)
+    reach = jnp.abs(x - mean - rest).max(axis=0, where=where, initial=np.finfo(np.float32).tiny)
+    spread = reach * jnp.sqrt(jnp.square((x - mean - rest) / reach).mean(axis=0, where=where))
+    varies = spread > CONSTANT * np.finfo(np.float32).eps * jnp.abs(mean)
+    return devices.shard_rows((x - mean - rest) / jnp.where(varies, spread, np.inf))
 
 
 def _standardize(

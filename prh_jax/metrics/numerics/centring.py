@@ -99,10 +99,11 @@ def fit_on_host(x: np.ndarray, each: bool = False) -> Centring:
         return from_summary(first, *column_summary(x, first), len(x), each)
 
 
-def fit_traced(x: Array) -> Centring:
-    """`fit`, inside `jax.jit`."""
-    first = jax.lax.stop_gradient(usual_row(x)).astype(jnp.float32)
-    return from_summary(first, *column_summary(x, first), len(x), each=False)
+def fit_traced(x: Array, n: int | None = None) -> Centring:
+    """`fit`, inside `jax.jit`, on all the rows or on the first `n`."""
+    first = jax.lax.stop_gradient(usual_row(x, n)).astype(jnp.float32)
+    x = x if n is None else jnp.where(jnp.arange(len(x))[:, None] < n, x, first)
+    return from_summary(first, *column_summary(x, first), n or len(x), each=False)
 
 
 def centred(x: Array) -> Array:
@@ -110,9 +111,10 @@ def centred(x: Array) -> Array:
     return fit_traced(x)(x)
 
 
-def sample(x: Matrix) -> Matrix:
-    """A fixed sample of the rows, as `chunks` would give them."""
-    rows = np.random.default_rng(0).choice(len(x), min(len(x), _SAMPLE_ROWS), replace=False)
+def sample(x: Matrix, n: int | None = None) -> Matrix:
+    """A fixed sample of the rows, or of the first `n`, as `chunks` would give them."""
+    n = n or len(x)
+    rows = np.random.default_rng(0).choice(n, min(n, _SAMPLE_ROWS), replace=False)
     return _narrowed(x[rows], x)
 
 

@@ -17,7 +17,7 @@ from prh_jax.metrics.numerics import centring, host_moments, kernels, panels
 from prh_jax.metrics.numerics.centring import Centring
 
 # The most entries of a d x d product: 1 GiB, and two layers of width 16,384.
-_MAX_PRODUCT = 2**28
+MAX_PRODUCT = 2**28
 
 
 class Factor(NamedTuple):
@@ -57,7 +57,7 @@ def _product_by_halves(a: Array, b: Array) -> Array:
     return jnp.block(blocks)
 
 
-def _factor(rows: Array, total: Array | None) -> Factor:
+def as_factor(rows: Array, total: Array | None) -> Factor:
     """`total` is the sum of all rows, these and any others, for the unbiased estimator."""
     sums = None if total is None else (rows * (total - rows)).sum(axis=1)
     return Factor(rows, sums, jnp.float32(1))
@@ -68,7 +68,7 @@ def _centred(x: Array, unbiased: bool) -> Array:
     return (centring.trimmed(centre, centring.sample(x)) if unbiased else centre)(x)
 
 
-def _merge(first: Moments, second: Moments) -> Moments:
+def merge(first: Moments, second: Moments) -> Moments:
     """The moments of two sets of rows together."""
     if first.terms is None or second.terms is None:
         return Moments(first.cross + second.cross, None)
@@ -81,7 +81,7 @@ def _terms(trace: Array, sums_a: Array, sums_b: Any) -> Array:
 
 
 def _unbiased_moments(a: Factor, b: Factor) -> Moments:
-    """Adds up K[i, j] L[i, j] over i ≠ j: within blocks of rows directly, between them by `_merge`.
+    """Adds up K[i, j] L[i, j] over i ≠ j: within blocks of rows directly, between them by `merge`.
 
     Subtracting the diagonal from ‖AᵀB‖² would be quicker, but with one massive value the diagonal
     is all that float32 keeps of that sum.
@@ -99,7 +99,7 @@ def _unbiased_moments(a: Factor, b: Factor) -> Moments:
     def add_block(total: Moments, block: tuple[Array, ...]) -> tuple[Moments, None]:
         x, sums_x, y, sums_y = block[:2] * 2 if same else block
         trace = jnp.where(jnp.eye(size, dtype=bool), 0, dot(x, x.T) * dot(y, y.T)).sum()
-        return _merge(total, Moments(dot(x.T, y), _terms(trace, sums_x, sums_y))), None
+        return merge(total, Moments(dot(x.T, y), _terms(trace, sums_x, sums_y))), None
 
     def share(device: Array, *parts: Array) -> Moments:
         cross = jnp.zeros((parts[0].shape[-1], parts[2].shape[-1]), jnp.float32)
@@ -107,10 +107,10 @@ def _unbiased_moments(a: Factor, b: Factor) -> Moments:
         return jax.lax.scan(add_block, start, tuple(part[device] for part in parts))[0]
 
     cross, terms = devices.split_map(share, shares, *map(blocks, (*a[:2], *b[:2])))
-    return functools.reduce(_merge, map(Moments, cross, terms))
+    return functools.reduce(merge, map(Moments, cross, terms))
 
 
-def _moments(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Moments:
+def moments_of(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Moments:
     return Moments(product(a.rows, b.rows), None) if a.sums is None else _unbiased_moments(a, b)
 
 
@@ -130,26 +130,26 @@ def _trace_by_rows(a: Factor, b: Factor) -> Array:
     return devices.split_map(block, count, a, b).sum()
 
 
-def _reduce(moments: Moments) -> Array:
+def terms_of(moments: Moments) -> Array:
     """All that HSIC needs: the trace alone, or the four terms of the unbiased estimator."""
     return jnp.square(moments.cross).sum()[None] if moments.terms is None else moments.terms
 
 
 def _pair_terms(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Array:
     (n, width_a), width_b = a.rows.shape, b.rows.shape[1]
-    if width_a * width_b <= min(_MAX_PRODUCT, n * (width_a + width_b) // 2):
-        return _reduce(_moments(a, b, product))
+    if width_a * width_b <= min(MAX_PRODUCT, n * (width_a + width_b) // 2):
+        return terms_of(moments_of(a, b, product))
     trace = _trace_by_rows(a, b)
     return trace[None] if a.sums is None else _terms(trace, a.sums, b.sums)
 
 
-def _hsic(terms: Array, n: Any) -> Array:
+def hsic_of(terms: Array, n: Any) -> Array:
     trace, *others = terms
     return kernels.unbiased_hsic(trace, others[0], others[1], others[2], n) if others else trace
 
 
-def _norm(own: Array, n: Any) -> Array:
-    hsic = _hsic(own, n)
+def norm_of(own: Array, n: Any) -> Array:
+    hsic = hsic_of(own, n)
     # The unbiased estimate is a difference, which may be nothing but rounding.
     return jnp.where(hsic > 32 * EPS * own[0], jnp.sqrt(hsic), jnp.nan)
 
@@ -157,12 +157,12 @@ def _norm(own: Array, n: Any) -> Array:
 @jax.jit(static_argnums=1)
 def _prepare_factor(x: Array, unbiased: bool) -> Factor:
     rows = _centred(x, unbiased)
-    factor = _factor(rows, rows.sum(axis=0) if unbiased else None)
-    return factor._replace(norm=_norm(_pair_terms(factor, factor), len(x)))
+    factor = as_factor(rows, rows.sum(axis=0) if unbiased else None)
+    return factor._replace(norm=norm_of(_pair_terms(factor, factor), len(x)))
 
 
 def _compare_factors(a: Factor, b: Factor) -> Array:
-    return _hsic(_pair_terms(a, b, cross_product), len(a.rows)) / a.norm / b.norm
+    return hsic_of(_pair_terms(a, b, cross_product), len(a.rows)) / a.norm / b.norm
 
 
 @jax.jit(static_argnums=1)
@@ -205,7 +205,7 @@ def wants_grams(job: Job) -> bool:
 
 def can_stream(job: Job) -> bool:
     """Whether `streamed_cka`, which holds three d x d products, suits a pair."""
-    return not wants_grams(job) and max(job.widths_a + job.widths_b) ** 2 <= _MAX_PRODUCT
+    return not wants_grams(job) and max(job.widths_a + job.widths_b) ** 2 <= MAX_PRODUCT
 
 
 def plan(job: Job, unbiased: bool) -> Plan:
@@ -221,7 +221,7 @@ def plan(job: Job, unbiased: bool) -> Plan:
 
 
 @jax.jit(static_argnums=3)
-def _origin(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tuple[Centring, Any]:
+def origin_of(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tuple[Centring, Any]:
     """How to centre chunks, and for the unbiased estimator what all the rows then sum to."""
     if not unbiased:
         return centre, None
@@ -231,22 +231,22 @@ def _origin(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tuple[
 
 @jax.jit
 def _add_moments(pair: Any, before: Any, origins: list[tuple[Centring, Any]]) -> Any:
-    a, b = (_factor(centre(x), total) for (centre, total), x in zip(origins, pair, strict=True))
-    moments = (_moments(a, b), _moments(a, a), _moments(b, b))
-    return tuple(map(_merge, before, moments)) if before else moments
+    a, b = (as_factor(centre(x), total) for (centre, total), x in zip(origins, pair, strict=True))
+    moments = (moments_of(a, b), moments_of(a, a), moments_of(b, b))
+    return tuple(map(merge, before, moments)) if before else moments
 
 
 @jax.jit
 def _ratio(moments: tuple[Moments, ...], n: Array) -> Array:
-    both, own_a, own_b = map(_reduce, moments)
-    return _hsic(both, n) / _norm(own_a, n) / _norm(own_b, n)
+    both, own_a, own_b = map(terms_of, moments)
+    return hsic_of(both, n) / norm_of(own_a, n) / norm_of(own_b, n)
 
 
 @jax.jit(static_argnums=2)
 def _whole_cka(a: Array, b: Array, unbiased: bool) -> Array:
     # All three products take the same halves, so a centred matrix is never written whole.
     first, second = _prepare_factor(a, unbiased), _prepare_factor(b, unbiased)
-    return _hsic(_pair_terms(first, second), len(a)) / first.norm / second.norm
+    return hsic_of(_pair_terms(first, second), len(a)) / first.norm / second.norm
 
 
 def _on_host(a: Matrix, b: Matrix) -> Array | None:
@@ -265,7 +265,7 @@ def streamed_cka(a: Matrix, b: Matrix, unbiased: bool) -> Array:
     if len(a) <= 2 * choices.rows_per_chunk() or inputs.is_traced(a, b):
         return _whole_cka(centring.whole(a), centring.whole(b), unbiased)
     n = np.float32(len(a))
-    origins = [_origin(centring.fit(x), centring.sample(x), n, unbiased) for x in (a, b)]
+    origins = [origin_of(centring.fit(x), centring.sample(x), n, unbiased) for x in (a, b)]
     moments = centring.accumulate(
         lambda pair, total: _add_moments(pair, total, origins),
         zip(centring.chunks(a), centring.chunks(b), strict=True),

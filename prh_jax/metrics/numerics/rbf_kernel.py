@@ -40,12 +40,13 @@ def _slope(values: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
     return middle, jnp.where(there, changes[0], 0).sum(axis=1) / there.sum(axis=1, dtype="f")
 
 
-def _in_sigmas(x: Array, sigma: Array | None) -> Array:
-    centre = centring.trimmed(centring.fit_traced(x), centring.sample(x))
+def in_sigmas(x: Array, sigma: Array | None, n: int | None = None) -> Array:
+    """The rows in units of sigma. Where `n` is given, those after it are padding."""
+    centre = centring.trimmed(centring.fit_traced(x, n), centring.sample(x, n))
     points = centre(x)
     if sigma is not None:
         return points / (jnp.float32(sigma) * centre.gain.max())
-    sample = points[np.random.default_rng(0).permutation(len(x))[:_MEDIAN_ROWS]]
+    sample = points[np.random.default_rng(0).permutation(n or len(x))[:_MEDIAN_ROWS]]
     # Rows within a few roundings of the input are copies, and no measure of the spread.
     copies = jnp.square(4 * EPS * centre.first * centre.gain).sum()
     squares = squared_distances(sample, sample, jnp.eye(len(sample), dtype=bool), copies)
@@ -57,10 +58,10 @@ def _less_one(squares: Array) -> Array:
     return jnp.expm1(-squares / 2)
 
 
-_GAUSSIAN = distance_kernel.Kernel(_in_sigmas, _less_one, floor=1)
+GAUSSIAN = distance_kernel.Kernel(in_sigmas, _less_one, floor=1)
 
 
 def plan(job: Job, unbiased: bool, sigma: float | None) -> Plan:
     if sigma is not None and not isinstance(sigma, jax.core.Tracer) and not 0 < sigma < math.inf:
         raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
-    return distance_kernel.plan(job, _GAUSSIAN, unbiased, sigma)
+    return distance_kernel.plan(job, GAUSSIAN, unbiased, sigma)

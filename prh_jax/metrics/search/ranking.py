@@ -56,7 +56,14 @@ def _zero_if_copies(space: Space, rows: Any, distance: Any) -> Any:
 
 def distances(space: Space, rows: Any, columns: Any, by_distance: bool) -> Any:
     """Distances to `columns`, taken directly from the coordinates, or minus the dot products."""
-    queries, gallery = space.points[rows][:, None], space.points[columns]
+    return between(space, rows, columns, space.points[rows], space.points[columns], by_distance)
+
+
+def between(
+    space: Space, rows: Any, columns: Any, queries: Any, gallery: Any, by_distance: bool
+) -> Any:
+    """`distances`, given the points of the rows and of the columns."""
+    queries = queries[:, None]
     if not by_distance:
         return -(queries * gallery).sum(axis=-1)
     squares = host.squared_lengths(queries - gallery)
@@ -87,7 +94,13 @@ def _product_error(space: Space, product: Any, half_squares: Any) -> Any:
 
 
 def by_scores(
-    space: Space, half: Any, candidates: Any, scores: Any, k: int, by_distance: bool
+    space: Space,
+    half: Any,
+    candidates: Any,
+    scores: Any,
+    k: int,
+    by_distance: bool,
+    rows: Any = slice(None),
 ) -> tuple[Found, Float[Any, " n"], Float[Any, " n"]]:
     """Settles the rows whose candidates' scores lie further apart than their rounding.
 
@@ -97,17 +110,17 @@ def by_scores(
         The neighbours; a distance that no row but a candidate is within; and a distance that no
         neighbour, nor any row tied with one, is beyond.
     """
-    xp, own, other = space.xp, half[:, None], half[candidates]
+    xp, own, other = space.xp, half[rows, None], half[candidates]
     error = _product_error(space, xp.abs(scores + other * by_distance), own + other)
     error = xp.where(scores > -np.inf, error, 0)
 
     def distance(score: Any) -> Any:
         if not by_distance:
             return -score
-        return _zero_if_copies(space, slice(None), xp.sqrt(xp.maximum(2 * (own - score), 0)))
+        return _zero_if_copies(space, rows, xp.sqrt(xp.maximum(2 * (own - score), 0)))
 
     least, most = distance(scores + error), distance(scores - error)[:, :k]
-    reach = most + _tolerance(space, slice(None), most, by_distance)
+    reach = most + _tolerance(space, rows, most, by_distance)
     settled = (least[:, 1 : k + 1] > reach).all(axis=1) & space.finite
     found = Found(candidates[:, :k], xp.zeros_like(settled), settled)
     return found, least[:, -1], reach.max(axis=1)
@@ -142,7 +155,22 @@ def among(
     space: Space, rows: Any, candidates: Any, beyond: Any, tie_seed: Any, k: int, by_distance: bool
 ) -> Found:
     """The best of each row's candidates, given that no other row is nearer than `beyond`."""
-    distance = _if_allowed(space, rows, candidates, distances(space, rows, candidates, by_distance))
+    distance = distances(space, rows, candidates, by_distance)
+    return among_measured(space, rows, candidates, distance, beyond, tie_seed, k, by_distance)
+
+
+def among_measured(
+    space: Space,
+    rows: Any,
+    candidates: Any,
+    distance: Any,
+    beyond: Any,
+    tie_seed: Any,
+    k: int,
+    by_distance: bool,
+) -> Found:
+    """`among`, given the candidates' distances."""
+    distance = _if_allowed(space, rows, candidates, distance)
     ranked, distance, run = _rank(space, rows, candidates, distance, tie_seed, by_distance)
     kth = distance[:, k - 1 : k]
     settled = beyond > (kth + _tolerance(space, rows, kth, by_distance))[:, 0]
