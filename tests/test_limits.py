@@ -16,8 +16,10 @@ from prh_jax.errors import UserError
 from prh_jax.settings import common, grid, loading
 from prh_jax.studies.compare import sizes as compare_sizes
 from prh_jax.studies.games import sizes as game_sizes
+from prh_jax.studies.games.ladder import sizes as ladder_sizes
 from prh_jax.studies.video import sizes as video_sizes
 from prh_jax.studies.video.data import moving_mnist
+from prh_jax.studies.video.worlds import sizes as world_sizes
 
 GIB = 2**30
 NEEDED = {
@@ -137,6 +139,8 @@ def test_shipped_configs_fit(free, variant, gib):
     free(gib)
     for spec in ("tictactoe", "convergence"):
         game_sizes.check(request(f"{spec}:{variant}").config)
+    ladder_sizes.check(request(f"encodings:{variant}").config)
+    world_sizes.check(request(f"video_worlds:{variant}").config)
     for spec in ("moving_mnist", "hmdb51", "video"):
         settings = request(f"{spec}:{variant}").config
         video_sizes.check(settings)

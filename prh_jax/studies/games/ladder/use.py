@@ -37,8 +37,8 @@ def translate(source: Stream, target: Stream, shuffle: np.random.Generator | Non
     offsets = target[:half].mean(axis=0)
     wanted = target[:half] - offsets
     wanted = wanted if shuffle is None else shuffle.permutation(wanted)
-    fitted = maps.fit(*(x.reshape(-1, x.shape[-1]) for x in (source[:half], wanted)))
-    mapped = fitted.transform(source[half:].reshape(-1, source.shape[-1]))
+    fitted = maps.fit(np.concatenate(source[:half]), np.concatenate(wanted))
+    mapped = fitted.transform(np.concatenate(source[half:]))
     return offsets + np.reshape(mapped, target[half:].shape)
 
 

@@ -49,7 +49,7 @@ def align(
         if null.exclude is None or find_metric(metric).neighbours
         for a, b, stop, dt in pairs
     ]
-    return {"calibration": pd.DataFrame(rows)}
+    return {"calibration": pd.DataFrame(rows).assign(readout="latent")}
 
 
 def probe(models: Sequence[Trained], film: Film, config: VideoWorldsConfig) -> Tables:

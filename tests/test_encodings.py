@@ -1,0 +1,153 @@
+"""The ladder of encodings: its rungs, where they are read, the rule, and the tests of use."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import programs
+import pytest
+import small_task
+import study_checks
+from etils import epath
+from programs import table
+from scipy import stats
+
+import prh_jax
+from prh_jax import cli
+from prh_jax.analysis.alignment import Side
+from prh_jax.config import Analysis, EncodingsConfig
+from prh_jax.errors import UserError
+from prh_jax.studies.games import checks, data, tictactoe
+from prh_jax.studies.games.encoding import tokenise
+from prh_jax.studies.games.ladder import geometry, reading, rungs, use
+from prh_jax.studies.games.world import one_hot
+from prh_jax.training import loop
+
+ALL_GAMES = tictactoe.WORLD.all_games()
+GAMES = reading.undecided_games(data.split(ALL_GAMES, 0.5, 0)[1], 6, 400)
+CONFIG = EncodingsConfig(metrics=("mutual_knn",), analysis=Analysis(permutations=19))
+LADDER = {each.name: each for each in CONFIG.encodings()}
+
+
+@pytest.mark.parametrize("encoding", rungs.ENCODINGS, ids=lambda x: x.name)
+def test_every_rung_writes_each_game_differently(encoding):
+    checks.check_encoding(encoding, checks.check_world(encoding.world))
+    tokens = np.ascontiguousarray(tokenise(encoding, ALL_GAMES))
+    assert len({row.tobytes() for row in tokens}) == 255_168
+
+
+def test_the_rungs_by_hand():
+    def spelt(name):
+        game = np.array([[4, 7, 6, 0, 2, -1, -1, -1, -1]])
+        return "".join(LADDER[name].vocabulary[i] for i in tokenise(LADDER[name], game)[0])
+
+    assert spelt("one_token") == spelt("one_token_twin") == ";58713...."
+    assert spelt("chained") == ";43832...."
+    assert spelt("ciphered") == ";eiebb...."
+    assert spelt("row_column") == ";2232311113........"
+
+
+@pytest.mark.parametrize("name", LADDER)
+def test_a_network_is_read_just_before_the_tokens_part(name):
+    """The oracle tries every move on each game, with whatever moves came after it left out."""
+    encoding, games = LADDER[name], GAMES[:20]
+    for game, found in zip(games, reading.decision_tokens(encoding, games, 6), strict=True):
+        longer = [[*game[:6], cell, -1, -1] for cell in range(9) if cell not in game[:6]]
+        tokens = tokenise(encoding, np.array(longer, np.int8))
+        assert found + 1 == (tokens != tokens[0]).any(axis=0).argmax()
+
+
+def test_the_analysed_games_differ_within_the_moves_that_are_read():
+    assert len(np.unique(GAMES[:, :6], axis=0)) == 400 and (GAMES[:, 6] >= 0).all()
+    with pytest.raises(UserError, match="exceeds the 72 different ways"):
+        reading.undecided_games(ALL_GAMES, 2, 100)
+
+
+def planted(fact_a, fact_b, before, after):
+    """The verdict on networks that hold these facts, as strongly as given, in noise."""
+    rng, rows = np.random.default_rng(0), []
+    for seed, (step, strength) in itertools.product(range(3), {0: before, 9: after}.items()):
+        signals = (strength * x @ rng.normal(size=(x.shape[1], 32)) for x in (fact_a, fact_b))
+        a, b = (Side("m", "", seed, {"top": x + rng.normal(size=x.shape)}) for x in signals)
+        rows.append(geometry.best_pair(a, b, GAMES, CONFIG).assign(step=step, readout="decision"))
+    return geometry.judge(pd.concat(rows))["verdict"].item()
+
+
+def test_the_rule_on_planted_features():
+    taken = (GAMES[:, :6, None] == np.arange(9)).any(axis=1).astype(float)
+    length = one_hot(tictactoe.WORLD.lengths(GAMES), 10)
+    assert planted(taken, taken, 0.1, 2) == "converges"
+    assert planted(taken, taken, 2, 0.1) == "does not converge"
+    assert planted(length, length, 0.1, 5) != "converges"
+
+
+def test_the_gain_has_students_interval():
+    before, after = [0.1, 0.2, 0.1], [0.5, 0.4, 0.4]
+    rows = pd.DataFrame({"step": [0] * 3 + [7] * 3, "seed_a": [0, 1, 2] * 2})
+    rows = rows.assign(calibrated=before + after, model_a="a", model_b="b", readout="", metric="")
+    (found,) = geometry.judge(rows).itertuples()
+    expected = stats.ttest_rel(after, before).confidence_interval()
+    assert (found.gain_low, found.gain_high) == pytest.approx(expected)
+
+
+def test_a_linear_image_is_translated_unless_its_rows_are_shuffled():
+    rng = np.random.default_rng(0)
+    source = rng.normal(size=(400, 3, 6))
+    target = source @ rng.normal(size=(6, 5)) + 10 * rng.normal(size=(3, 5))
+    np.testing.assert_allclose(use.translate(source, target), target[200:], atol=0.02)
+    shuffled = use.translate(source, target, rng)
+    assert (shuffled - target[200:]).var() > 0.9 * target.var(axis=0).mean()
+
+
+def test_training_until_done_pauses_the_very_same_run(tmp_path):
+    def fit(folder, enough):
+        tasks = [small_task.task(seed) for seed in (0, 1)]
+
+        def done(trained):
+            return trained.steps >= enough[trained.keys["seed"]]
+
+        return loop.fit_until(done, (10, 30), tasks, small_task.TRAIN, epath.Path(folder))
+
+    assert [x.steps for x in fit(tmp_path / "paused", (10, 30))] == [10, 30]
+    resumed, early = fit(tmp_path / "paused", (99, 10))
+    assert (resumed.steps, early.steps) == (60, 10)
+    whole = small_task.fit(tmp_path / "whole")
+    # The two seeds began side by side, in a program that rounds differently from a lone one.
+    np.testing.assert_allclose(*(small_task.flat(x.params()) for x in (resumed, whole)), atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    return programs.run("encodings:smoke", tmp_path_factory.mktemp("encodings"))
+
+
+def test_the_smoke_run_keeps_the_contract_and_claims_nothing(smoke):
+    page = study_checks.check_contract(smoke, ("training", "alignment", "calibration"), ["step"])
+    assert "The rule fails its controls" in page
+    assert not table(smoke, "competence")["reached"].any()
+    assert len(table(smoke, "layers").groupby(["removed", "whitened", "state_a"])) == 16
+
+
+def test_a_network_stitched_to_itself_plays_as_it_did(smoke):
+    model = prh_jax.load_model(smoke, "one_token", seed=0)
+    config = cli.read_request("encodings:smoke", {}).config
+    held_out = data.divide([rungs.ANCHOR], config.data, 16, 128).held_out
+    games = reading.undecided_games(held_out, 6, 128)[64:]
+    logits = np.asarray(model.module.apply(model.params, rungs.ANCHOR.encode(games)[:, :7])[0])
+    odds = np.exp(logits[:, -1]) / np.exp(logits[:, -1]).sum(axis=1, keepdims=True)
+    free = (games[:, :6, None] != np.arange(9)).all(axis=1)
+    own = table(smoke, "use").query("model == 'one_token' and source == 'trained' and seed == 0")
+    np.testing.assert_allclose(own["stitched_legal"], (odds[:, 2:] * free).sum(1).mean(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"ladder": ("one_token",), "pair": ()}, "Every run trains one_token"),
+        ({"ladder": ("ciphered",)}, "must name two of ladder"),
+        ({"ladder": ("morse",), "pair": ()}, "morse"),
+    ],
+)
+def test_a_ladder_that_cannot_work_is_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        EncodingsConfig(**settings).validate()
