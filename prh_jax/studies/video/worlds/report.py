@@ -172,10 +172,10 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     )
     curves = [_curves(rows, gallery) for gallery, rows in scores.groupby("gallery")][::-1]
     stopping = (
-        f"An encoder stops at the first multiple of {config['equal_steps']:,} steps at which the "
-        f"second half of its training has brought less than {config['plateau']:.0%} of all that "
-        f"its held-out loss has gained on guessing, or at {config['train']['steps']:,} steps. "
-        f"Equal steps means {config['equal_steps']:,}."
+        f"Equal steps means {config['equal_steps']:,}. An encoder stops at the first later "
+        "multiple of that at which the second half of its training has brought less than "
+        f"{config['plateau']:.0%} of all that its held-out loss has gained on guessing, or at "
+        f"{config['train']['steps']:,} steps."
     )
     sections = [
         Section(
