@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,18 @@ def test_the_plateau_by_hand():
     assert share(5, 3, 2, 1.5, 1) == pytest.approx(1 / 3)
     assert share(5, 3, 1, 1.5, 2) == 0
     assert np.isnan(share(5, 3.9, 3.9, 3.9, 3.9))  # flat, but it has not begun to learn
+
+
+def test_no_encoder_stops_on_a_ledge_at_the_first_check():
+    def stops(*losses):
+        history = pd.DataFrame({"step": 500 * np.arange(1, len(losses) + 1), "eval_loss": losses})
+        keys = {"model": "contrastive"}
+        return trainer.done(SimpleNamespace(keys=keys, steps=500 * len(losses), history=history))
+
+    trainer = plateau.Trainer("plain", FILMS["plain"].clips, VideoWorldsConfig(), run=None)
+    assert not stops(3, 2.9)
+    assert not stops(3, 2.9, 2.5, 2)
+    assert stops(3, 2.9, 2.9, 2.9)
 
 
 def test_slopes_and_their_changes_have_students_intervals():

@@ -49,11 +49,11 @@ class Trainer:
         for start in range(0, len(tasks), at_once):
             group = tasks[start : start + at_once]
             with self._run.timed(f"train {', '.join(task.name for task in group)}"):
-                trained += loop.fit_until(self._done, checks, group, config.train, self._run.path)
+                trained += loop.fit_until(self.done, checks, group, config.train, self._run.path)
         return trained
 
-    def _done(self, trained: Trained) -> bool:
-        # A long window's loss rests early on a ledge, which the first check can take for a plateau.
+    def done(self, trained: Trained) -> bool:
+        """Never at the first check, when a long window's loss may be resting on a ledge."""
         return trained.steps > self._config.equal_steps and self.outcome(trained)["reached"]
 
     def outcome(self, trained: Trained) -> dict:

@@ -24,18 +24,26 @@ def _label(world: str) -> str:
     return f"{world}\n{SCENES[world].change}"
 
 
-def _lead(found: Findings, trends: pd.DataFrame) -> str:
-    metric, gallery = trends[["metric", "gallery"]].iloc[-1]
-    rows = trends[(trends["gallery"] == gallery) & (trends["stop"] == "plateau")].set_index("world")
+def _trends_in_words(rows: pd.DataFrame) -> str:
+    """One gallery's trends, from its rows of `trends.csv` by world."""
     verbs = {"falls": "falls", "rises": "rises", "inconclusive": "has no clear trend"}
     parts = [f"{verbs[x]} in {', '.join(part.index)}" for x, part in rows.groupby("trend")]
     turned = rows[(rows["trend"] == "rises") & (rows["parent"].map(rows["trend"]) == "falls")]
+    return (
+        f"With neighbours from {GALLERIES[rows['gallery'].iloc[0]]}, it {'; it '.join(parts)}: the "
+        f"trend is reversed in {', '.join(turned.index) or 'no world'}."
+    )
+
+
+def _lead(found: Findings, trends: pd.DataFrame) -> str:
+    galleries = trends[trends["stop"] == "plateau"].set_index("world").groupby("gallery")
+    sentences = [_trends_in_words(rows) for _, rows in galleries][::-1]
     reached = found["plateaus"]["reached"]
     return (
-        f"As Δt grows, {shared.METRIC_NAMES[metric]} ({GALLERIES[gallery]}) between the "
-        f"autoencoder and the contrastive encoder {'; it '.join(parts)}. The trend is reversed in "
-        f"{', '.join(turned.index) or 'no world'}. {reached.sum()} of {len(reached)} encoders "
-        f"reached their plateau. Intervals are 95%, over {found.config['num_seeds']} seeds."
+        f"How does {shared.METRIC_NAMES[trends['metric'].iloc[0]]} between the autoencoder and the "
+        f"contrastive encoder change as Δt grows? {' '.join(sentences)} {reached.sum()} of "
+        f"{len(reached)} encoders reached their plateau. Intervals are 95%, over "
+        f"{found.config['num_seeds']} seeds."
     )
 
 
@@ -72,13 +80,18 @@ def _curves(rows: pd.DataFrame, gallery: str) -> Plot:
         for colour, (stop, label) in zip(style.COLOURS[2:], controls.items(), strict=False):
             level = levels[levels["stop"] == stop]["score"].mean()
             axes.axhline(level, linestyle="--", linewidth=1.2, color=colour, label=label)
-        axes.axhline(curves["chance"].mean(), linestyle=":", color=style.GREY, label="chance")
+        chance = curves[curves["stop"] == "plateau"].groupby("dt")["chance"].mean()
+        axes.plot(chance, ":", color="black", label="chance (clips swapped)")
         style.log_ticks(axes, curves["dt"].unique())
         axes.set(title=_label(world), xlabel="Δt (frames)", ylabel=name)
         axes.set_ylim(0, 1.05 * rows["score"].max())
     figure.suptitle(f"Autoencoder with contrastive encoder, neighbours from {GALLERIES[gallery]}")
     style.legend_below(figure, panels[0], columns=2 * len(panels[:3]))
-    return Plot(f"curves_{gallery}", "Bands are 95% intervals over seeds.", figure)
+    caption = (
+        "Bands are 95% intervals over seeds. Swapping whole clips on one side gives chance, which "
+        "is high where both encoders find their neighbours in a frame's own clip."
+    )
+    return Plot(f"curves_{gallery}", caption, figure)
 
 
 def _encoders(rows: pd.DataFrame) -> pd.Series:
@@ -122,9 +135,8 @@ def _losses(training: pd.DataFrame, plateaus: pd.DataFrame) -> Plot:
         for (encoder, seed), line in part.groupby(["encoder", "seed"], sort=False):
             look = {"color": colours[encoder], "label": encoder * int(seed == part["seed"].min())}
             axes.plot(line["step"], line["share"], "o-", markevery=[-1], linewidth=1, **look)
-        axes.set(
-            title=world, xlabel="step", ylabel="held-out loss / that of guessing", ylim=(0, 1.1)
-        )
+        axes.set(title=world, xlabel="step", ylabel="relative loss", ylim=(0, 1.1))
+    figure.suptitle("Each seed's held-out loss, over that of guessing, until it stopped")
     style.legend_below(figure, panels[0])
     return Plot("loss", "A line for each seed. It ends where that encoder stopped.", figure)
 
@@ -137,8 +149,8 @@ def _examples(found: Findings) -> Plot:
         axes.imshow(np.hstack(list(framed[list(_SHOWN_FRAMES)])))
         axes.set_title(f"{world}: {SCENES[world].change}")
         axes.axis("off")
-    caption = f"Frames {', '.join(map(str, _SHOWN_FRAMES))} of one clip, in each world."
-    return Plot("worlds", caption, figure)
+    figure.suptitle(f"Frames {', '.join(map(str, _SHOWN_FRAMES))} of one clip, in each world")
+    return Plot("worlds", "The worlds share their random draws.", figure)
 
 
 def _trend_table(trends: pd.DataFrame) -> pd.DataFrame:
