@@ -43,6 +43,14 @@ def _diagonal(rows: Rows) -> tuple[Rows, Rows]:
     return np.arange(len(rows)), rows
 
 
+def _once(kernel: Kernel, batches: Sequence[Rows]) -> Kernel:
+    """The terms take several passes over a kernel. One that is a single batch is kept for them."""
+    if len(batches) > 1:
+        return kernel
+    block = kernel(batches[0])
+    return lambda rows: block
+
+
 def _reference(x: np.ndarray) -> np.ndarray:
     return x[np.random.default_rng(0).permutation(len(x))[:_REFERENCE_ROWS]]
 
@@ -147,14 +155,14 @@ def _pair_classes(sample: Sample) -> Callable[[Rows], Int[np.ndarray, "rows n"]]
 
 def _less_chance(kernel: Kernel, batches: Sequence[Rows], sample: Sample) -> Kernel:
     """The kernel less its mean under the null. Two of these multiply to the score less chance."""
-    classes = _pair_classes(sample)
+    classes = _once(_pair_classes(sample), batches)
     size = max(classes(rows).max() for rows in batches) + 1
     sums, counts = np.zeros((2, size))
     for rows in batches:
         sums += np.bincount(classes(rows).ravel(), kernel(rows).ravel(), size)
         counts += np.bincount(classes(rows).ravel(), minlength=size)
     means = sums / np.maximum(counts, 1)
-    return lambda rows: kernel(rows) - means[classes(rows)]
+    return _once(lambda rows: kernel(rows) - means[classes(rows)], batches)
 
 
 def _for_leverage(sample: Sample, shares: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
@@ -214,13 +222,12 @@ def terms(sample: Sample, formula: str, excess: bool, **options: Any) -> list[Pa
     def kernel_of(x: np.ndarray, side: int) -> Kernel:
         shared = sample.shared
         if shared is None or len(batches) > 1:
-            return _kernel(x, batches, formula, side, **options)
+            return _once(_kernel(x, batches, formula, side, **options), batches)
         if id(x) not in shared:
             if len(shared) * len(x) ** 2 > _SHARED_ENTRIES:
                 shared.popitem()
-            shared[id(x)] = _kernel(x, batches, formula, side, **options)(batches[0])
-        block = shared[id(x)]
-        return lambda rows: block
+            shared[id(x)] = _once(_kernel(x, batches, formula, side, **options), batches)
+        return shared[id(x)]
 
     kernels = [kernel_of(sample.a, 0), kernel_of(sample.b, 1)]
     cosine, of_cosine = _cosine_terms(sample, batches, kernels, kernels)

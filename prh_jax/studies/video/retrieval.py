@@ -26,6 +26,7 @@ class Gallery:
 
     indices: Int[np.ndarray, "clips per_clip"]
     frames: UInt8[np.ndarray, "n height width colours"]
+    _encoded: dict[Any, Side] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, clips: Clips, config: TemporalConfig) -> "Gallery":
@@ -54,6 +55,15 @@ class Gallery:
 
     def encode(self, trained: Trained, step: int | None = None) -> Side:
         """The gallery's latents, by the model at the end of training or at `step`."""
+        if (key := (trained.folder, step)) not in self._encoded:
+            self._encoded[key] = self._encode(trained, step)
+        return self._encoded[key]
+
+    def forget(self) -> None:
+        """Frees the latents that `encode` has kept."""
+        self._encoded.clear()
+
+    def _encode(self, trained: Trained, step: int | None) -> Side:
         latent = readout.read_frames(trained.model, trained.params(step), self.frames)["latent"]
         state = "untrained" if step == 0 else "trained"
         return Side(

@@ -62,6 +62,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
             ]
             if seed == config.seed:
                 run.attach("examples.npz", retrieval.examples(models, decoders, gallery, config))
+            gallery.forget()
 
         made = tables.concat(parts)
         for name, table in made.items():

@@ -63,6 +63,7 @@ def _study(
             run.stage(f"alignment {name}", measures.align, own[0], own[1:], gallery, config),
             run.stage(f"probes {name}", measures.probe, own, film, config),
         ]
+        gallery.forget()
     return parts
 
 
