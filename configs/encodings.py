@@ -41,7 +41,7 @@ def get_config(variant: str = "default") -> EncodingsConfig:
     elif variant == "paper":  # for an accelerator
         config.model = TransformerModel(width=256, layers=4, heads=4)
         config.train.steps, config.train.batch_size, config.train.learning_rate = 20_000, 256, 3e-3
-        config.target_excess, config.num_seeds, config.num_games = 0.05, 8, 5000
+        config.target_excess, config.num_seeds = 0.05, 8
     elif variant != "default":
         raise KeyError(variant)
     return config

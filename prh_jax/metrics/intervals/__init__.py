@@ -68,7 +68,7 @@ def spreads(
     elif definition.interval in kernel_terms.FORMULAS:
         found = [*kernel_terms.terms(sample, definition.interval, excess, **options)]
     else:
-        found = [*splits.scores(sample, definition, subsamples, excess, options)] or [None, None]
+        found = [*splits.scores(sample, metric, subsamples, excess, options)] or [None, None]
     return found[: 1 + excess]
 
 

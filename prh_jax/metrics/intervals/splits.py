@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import threads
 from prh_jax.errors import UserError
-from prh_jax.metrics import custom, inputs, permutations
+from prh_jax.metrics import custom, grid, inputs, permutations, registry
 from prh_jax.metrics.core import Definition, Job, scores_on_host
 from prh_jax.metrics.intervals.spread import Sample, Spread, Variance
 from prh_jax.metrics.numerics.subspaces import principal_components
@@ -88,14 +88,14 @@ def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> 
 
 
 def scores(
-    sample: Sample, definition: Definition, count: int, excess: bool, options: dict[str, Any]
+    sample: Sample, metric: registry.AnyMetric, count: int, excess: bool, options: dict[str, Any]
 ) -> list[Splits]:
     """The parts' scores and their scores less chance, which is only measured with `excess`.
 
     It gives nothing where a quarter has no more rows than the directions that a CCA fits on the
     two sides. Some correlations in such a part are always 1, so it varies too little.
     """
-    a, b = sample.a, sample.b
+    a, b, definition = sample.a, sample.b, registry.find(metric)
     widths = a.shape[1], b.shape[1]
     directions = sum(definition.directions(width, **options) for width in widths)
     if len(a) // 4 <= directions:
@@ -130,6 +130,6 @@ def scores(
         inputs.warn(f"There is no interval, which scores halves and quarters of the rows. {error}")
         return []
     if directions:
-        whole = float(score_orders(a, b, np.arange(len(a), dtype=np.int32)[None])[0])
+        whole = grid.score_orders(a, b, metric, None, **options).item()
         halves, quarters = _as_if_scoring(whole, halves), _as_if_scoring(whole, quarters)
     return [Splits(halves[..., i], quarters[..., i], sample.unit_count) for i in range(2)]
