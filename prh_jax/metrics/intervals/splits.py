@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import threads
 from prh_jax.errors import UserError
-from prh_jax.metrics import custom, grid, inputs, permutations, registry
+from prh_jax.metrics import custom, grid, inputs, permutations, registry, reuse
 from prh_jax.metrics.core import Definition, Job, scores_on_host
 from prh_jax.metrics.intervals.spread import Sample, Spread, Variance
 from prh_jax.metrics.numerics.subspaces import principal_components
@@ -71,9 +71,11 @@ def _scorer(definition: Definition, job: Job, options: dict[str, Any]) -> Callab
     plan = definition.plan(job, **options)
     if plan.on_host:
         return lambda a, b, orders: scores_on_host(plan, {"a": a}, {"b": b}, orders).ravel()
-    return lambda a, b, orders: _under_orders(
-        plan.compare, plan.prepare(a, 0), plan.prepare(b, 1), orders
-    )
+    prepare = plan.prepare
+    if definition.components(**options):
+        # A layer is split alike in all its pairs, and these parts are small enough to keep.
+        prepare = reuse.shared_preparation(prepare, (definition.plan, "part"), options)
+    return lambda a, b, orders: _under_orders(plan.compare, prepare(a, 0), prepare(b, 1), orders)
 
 
 def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:

@@ -13,6 +13,7 @@ from etils import epath
 from prh_jax.analysis import Comparison, Representation, alignment
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.backend import cluster
+from prh_jax.metrics import reuse
 from prh_jax.metrics.registry import find as find_metric
 from prh_jax.studies.runs import open_run
 from prh_jax.studies.video import registry, retrieval, sizes
@@ -26,6 +27,8 @@ from prh_jax.workdir import adoption, tables
 from prh_jax.workdir.tables import Tables
 
 _SOURCES = {"moving_mnist": moving_mnist, "hmdb51": hmdb51, "video": video_folder}
+# The reference is in most pairs, so what is prepared of it is kept, in this much memory.
+_SHARED_BYTES = 2**26
 
 
 def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
@@ -132,7 +135,8 @@ def _align(
             parts.append(pd.concat(rows).assign(gallery=name))
         return pd.concat(parts).assign(readout="latent")
 
-    calibration = pd.concat(alignment.by_metric(calibrate, config))
+    with reuse.layers_remembered(_SHARED_BYTES):
+        calibration = pd.concat(alignment.by_metric(calibrate, config))
     diagnoses = [
         _at(alignment.diagnose(side, config, position), dt)
         for position, sides in enumerate((a, b))
