@@ -68,8 +68,12 @@ def test_no_program_gives_a_device_over_a_quarter_of_the_features(eight):
     assert not {name: share for name, share in held.items() if share > 1 / 4}
 
 
-def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(tmp_path, undivided):
+def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(
+    tmp_path, undivided, monkeypatch
+):
     address = programs.free_address()
+    cache = tmp_path / "compiled"
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache))
     both = [programs.start(tmp_path, address, 2, rank, module="on_divided") for rank in (0, 1)]
     try:
         for process in both:
@@ -78,6 +82,15 @@ def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(tmp_pa
         both[1].kill()
     first, second = (check_same(tmp_path / f"found{rank}.json", undivided) for rank in (0, 1))
     assert first + second == list(range(ROWS)) and len(first) == pytest.approx(ROWS / 2, rel=0.05)
+    # A second run would crash on what the first had left there.
+    assert not list(cache.glob("*"))
+
+
+def test_a_cluster_of_cpus_with_a_cache_of_its_own_is_refused(monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(choices, "collectives_pair_by_order", lambda: True)
+    with pytest.raises(ValueError, match="JAX_ENABLE_COMPILATION_CACHE=false"):
+        prh_jax.divide_rows(np.eye(300))
 
 
 def test_files_are_read_in_place_and_under_any_mesh(tmp_path):

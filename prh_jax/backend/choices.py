@@ -35,6 +35,11 @@ def one_program_fills_device() -> bool:
     return not _on_cpu()
 
 
+def collectives_pair_by_order() -> bool:
+    """Whether processes talk through Gloo, which cannot tell one collective from another."""
+    return _on_cpu()
+
+
 def rows_to_fill_device() -> int:
     """The side of a matrix whose product shows the device's full rate in a fraction of a second."""
     return 2048 if _on_cpu() else 8192

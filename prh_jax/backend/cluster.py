@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from prh_jax.backend import choices
 from prh_jax.errors import UserError, require
 
 
@@ -43,7 +44,20 @@ def start_cluster(address: str | None, size: int | None, rank: int | None, detec
             jax.distributed.initialize(address, size, rank, cluster_detection_method="deactivate")
     except ValueError as error:
         raise UserError(f"Cannot join a cluster: {error}") from error
+    if cache_would_crash():
+        jax.config.update("jax_enable_compilation_cache", False)
     return True
+
+
+def cache_would_crash() -> bool:
+    """Whether this is a cluster of CPUs that reads compiled programs from a cache.
+
+    In jaxlib 0.10, such a program may take its collectives in another order than a fresh one, and
+    only process 0 finds it there. Gloo pairs them by order, so it aborts or mixes up their data.
+    """
+    settings = jax.config.values
+    caches = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    return bool(caches) and jax.process_count() > 1 and choices.collectives_pair_by_order()
 
 
 def is_leader() -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import devices
+from prh_jax.backend import cluster, devices
 from prh_jax.backend.devices import AXIS, Function
 
 Share = Float[Array, "share d"]
@@ -97,7 +97,8 @@ def divide_rows(x: Any) -> DividedRows:
         The divided rows.
 
     Raises:
-        ValueError: For another shape, and for NaN or infinity.
+        ValueError: For another shape, for NaN or infinity, and in a cluster of CPUs that has a
+            compilation cache.
 
     Example:
         >>> from prh_jax import metrics
@@ -107,6 +108,11 @@ def divide_rows(x: Any) -> DividedRows:
     """
     if isinstance(x, DividedRows):
         return x
+    if cluster.cache_would_crash():
+        raise ValueError(
+            "A cluster of CPUs can crash on programs from JAX's compilation cache; start every "
+            "process with JAX_ENABLE_COMPILATION_CACHE=false."
+        )
     shape = tuple(getattr(x, "shape", ()))
     if len(shape) != 2 or 0 in shape or "complex" in str(x.dtype):
         raise ValueError(f"x must be an array of real numbers, [rows, features]; not {shape}.")
@@ -209,7 +215,8 @@ def from_device(x: Array, device: Array) -> Array:
 
 def exchange(share: Share, rows: Int[Array, "devices block"]) -> Float[Array, "block d"]:
     """The rows that are listed for this device."""
-    return jax.lax.psum_scatter(owned(share, rows), AXIS)
+    # Gloo's `psum_scatter` can corrupt a large block (github.com/jax-ml/jax/issues/40830).
+    return jax.lax.all_to_all(owned(share, rows), AXIS, 0, 0).sum(axis=0)
 
 
 def exchanges(share: Share, order: Int[Array, " padded"]) -> Int[Array, "turns devices block"]:
