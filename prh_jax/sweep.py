@@ -17,7 +17,7 @@ from prh_jax import workdir as stored
 from prh_jax.backend import interrupt
 from prh_jax.errors import Preempted, require
 from prh_jax.settings import grid
-from prh_jax.settings.common import walk
+from prh_jax.settings.common import TrainingConfig, walk
 from prh_jax.workdir import adoption, files, ownership, provenance
 
 if TYPE_CHECKING:
@@ -96,6 +96,15 @@ def status(workdir: epath.Path, point: grid.Point) -> str:
         return FINISHED
     failure = ownership.content(workdir, _failure_file(point))
     return failure.decode() if failure else UNFINISHED
+
+
+def _may_be_stale(workdir: epath.Path, point: grid.Point) -> bool:
+    """Whether it rests on a user's features or code, whose changes only a run can see.
+
+    That run repeats no finished work. Trained models are tied to their data, and need none.
+    """
+    results = adoption.read(workdir / point.name, "results.json") or {}
+    return bool(results.get("own_code")) or not isinstance(point.config, TrainingConfig)
 
 
 def _labelled(table: "pd.DataFrame", point: grid.Point) -> "pd.DataFrame":
@@ -182,11 +191,9 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
     )
     failed = []
     for number, point in enumerate(own, 1):
-        # Only a run can tell whether the user's own code has changed. It repeats no finished work.
-        own_code = (adoption.read(workdir / point.name, "results.json") or {}).get("own_code")
-        done = status(workdir, point) == FINISHED and not own_code
+        done = status(workdir, point) == FINISHED
         print(f"[{number}/{len(own)}] {point.name}{': finished before' * done}", flush=True)
-        if done:
+        if done and not _may_be_stale(workdir, point):
             continue
         ownership.remove(workdir, _failure_file(point))
         code = launch(command(request, point))

@@ -234,7 +234,7 @@ def test_the_example_prints_one_answer_twice(capsys):
     assert plain == prepared and plain.startswith("('late', 'only')")
 
 
-def test_a_sweep_scores_again_only_when_the_metric_changes(files, tmp_path):
+def test_a_sweep_scores_again_only_when_the_metric_or_the_features_change(files, tmp_path):
     config, workdir = tmp_path / "mine.py", tmp_path / "run"
     flags = [f"--config={config}", f"--workdir={workdir}", "--sweep=seed=0"]
     flags += ["--config.metrics=mantel", *(f"--config.{k}={v}" for k, v in files.items())]
@@ -247,6 +247,10 @@ def test_a_sweep_scores_again_only_when_the_metric_changes(files, tmp_path):
         assert row["metric"] == "mantel" and row["score"] == pytest.approx(expected)
         assert row["chance"] < row["low"] < row["score"] < row["high"]
     assert "finished before" in programs.finish(programs.start(*flags, module=sweep.__name__))[0]
+
+    np.save(files["b"], a)
+    programs.finish(programs.start(*flags, module=sweep.__name__))
+    assert programs.table(workdir, "calibration")["score"].item() == pytest.approx(1)
 
     draw = f"from prh_jax import report; print(report.draw({str(workdir / row['run'])!r}))"
     assert "mantel" in subprocess.check_output([sys.executable, "-c", draw], text=True)
