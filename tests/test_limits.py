@@ -2,6 +2,7 @@
 
 import errno
 import re
+import sys
 import typing
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def free(monkeypatch):
 
     def set_free(gib):
         monkeypatch.setattr(memory, "resident", lambda: 0)
+        monkeypatch.setattr(memory, "mapped", lambda: 0)
         monkeypatch.setattr(memory, "available", lambda: memory.Limit(gib * GIB, "of free memory"))
 
     return set_free
@@ -198,3 +200,17 @@ def test_every_process_stops_if_one_is_short(free, monkeypatch):
     monkeypatch.setattr(limits.cluster, "any_process", lambda _: True)
     with pytest.raises(UserError, match="Another process"):
         game_sizes.check(request("tictactoe:smoke").config)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from the rest")
+def test_a_refusal_does_not_count_a_mapped_file_as_more_room(tmp_path, monkeypatch):
+    def stated_limit():
+        with pytest.raises(UserError) as refusal:
+            limits.require_room([limits.Need("It", "do less", 2**40)])
+        return float(re.search(r"limit is the ([\d.]+) GiB", str(refusal.value))[1])
+
+    monkeypatch.setattr(memory, "available", lambda: memory.Limit(2**30, "of free memory"))
+    features = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2**27,))
+    before = stated_limit()
+    features[:] = 1
+    assert stated_limit() == pytest.approx(before, abs=0.2)

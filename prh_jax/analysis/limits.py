@@ -50,8 +50,10 @@ def _shortfall(stages: Sequence[Need], held: Sequence[Need], compiler: int) -> s
     largest, resident, limit = max(together, key=on_host), memory.resident(), memory.available()
     # Both figures include what is held already, so that the first is the memory to ask Slurm for.
     peak = resident + _OVERHEAD + compiler + _FRAGMENTATION * sum(map(on_host, together))
-    limit = limit._replace(free=resident + limit.free)
     logging.info("Estimated peak memory: %.2f GiB (%s)", peak / 2**30, largest.work)
+    # Pages of files would otherwise count twice, and the limit could exceed the machine's memory.
+    mapped = memory.mapped()
+    peak, limit = peak - mapped, limit._replace(free=resident - mapped + limit.free)
     return "" if peak <= limit.free else memory.refusal(largest.work, peak, limit, largest.remedy)
 
 

@@ -116,6 +116,11 @@ def resident() -> int:
     return psutil.Process().memory_info().rss
 
 
+def mapped() -> int:
+    """Those of them that are pages of files, which `available` counts as free."""
+    return getattr(psutil.Process().memory_info(), "shared", 0)
+
+
 def refusal(work: str, needed: float, limit: Limit, remedy: str) -> str:
     return (
         f"{work} needs {needed / 2**30:,.1f} GiB, and the limit is the "

@@ -13,6 +13,9 @@ from prh_jax.studies.training_limits import Network
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video.data import clips, moving_mnist
 
+# The reference is in most pairs, so what is prepared of it is kept, in this much memory.
+SHARED_BYTES = 2**26
+
 
 def autoencoder(
     channels: Sequence[int], latent: int, colours: int, size: int = clips.SIZE
@@ -73,7 +76,9 @@ def check(config: TemporalConfig, gallery: int | None = None) -> None:
     if gallery is not None:
         repeats = config.analysis.permutations + 1
         jobs = [Job(gallery, (model.latent,), (w,), repeats) for w in (model.latent, pixels)]
-        features = 4 * gallery * (pixels + model.latent * (len(config.dts) + 4))
+        # At each Δt, both objectives' latents and the twin's; and the two untrained encoders'.
+        latents = 3 * len(config.dts) + 2
+        features = 4 * gallery * (pixels + model.latent * latents) + SHARED_BYTES
         work = f"a gallery of {gallery:,} frames"
         remedy = "lower gallery_clips or gallery_frames"
         needs += [

@@ -27,8 +27,6 @@ from prh_jax.workdir import adoption, tables
 from prh_jax.workdir.tables import Tables
 
 _SOURCES = {"moving_mnist": moving_mnist, "hmdb51": hmdb51, "video": video_folder}
-# The reference is in most pairs, so what is prepared of it is kept, in this much memory.
-_SHARED_BYTES = 2**26
 
 
 def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
@@ -135,7 +133,7 @@ def _align(
             parts.append(pd.concat(rows).assign(gallery=name))
         return pd.concat(parts).assign(readout="latent")
 
-    with reuse.layers_remembered(_SHARED_BYTES):
+    with reuse.layers_remembered(sizes.SHARED_BYTES):
         calibration = pd.concat(alignment.by_metric(calibrate, config))
     diagnoses = [
         _at(alignment.diagnose(side, config, position), dt)
