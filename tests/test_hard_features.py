@@ -11,8 +11,11 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 
 from prh_jax import metrics
-from prh_jax.metrics import core
-from prh_jax.metrics.numerics import linear_kernel
+from prh_jax.analysis import peak_memory
+from prh_jax.metrics import core, reuse
+from prh_jax.metrics.core import Job
+from prh_jax.metrics.numerics import linear_kernel, subspaces
+from prh_jax.settings.common import Analysis
 
 
 def rsa(a, b):
@@ -188,22 +191,58 @@ def test_wide_layers_whose_kernels_cannot_be_kept(unbiased, monkeypatch):
     np.testing.assert_allclose(grid, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("count", [1, 6])
 @pytest.mark.parametrize("metric", ["cka", "unbiased_cka", "rbf_cka", "distance_correlation"])
-def test_a_null_in_panels_is_that_of_stored_kernels(metric, monkeypatch):
+def test_a_null_in_panels_is_that_of_stored_kernels(metric, count, monkeypatch):
     layers = [x for seed in range(3) for x in oracles.related(seed, 101, 300, 310)]
     arguments = {"metric": metric, "permutations": 19, "groups": np.arange(101) % 2}
     stored = metrics.calibrate(layers[:5], layers[4:], **arguments)
     panels, calls = metrics.numerics.panels, []
     monkeypatch.setattr(metrics.numerics.kernels, "grams_fit", lambda n, layers: False)
     monkeypatch.setattr(linear_kernel, "wants_grams", lambda job: False)
-    monkeypatch.setattr(panels, "PANEL_ENTRIES", 5000)
-    monkeypatch.setattr(panels, "BLOCK_ENTRIES", 4000)
+    monkeypatch.setattr(linear_kernel, "_kernels_are_cheaper", lambda job, passes: True)
+    monkeypatch.setattr(panels, "count", lambda job, symmetric=True: count)
+    monkeypatch.setattr(panels, "block_rows", lambda n, widths: 3 + len(widths))
     make = panels._panel
     monkeypatch.setattr(panels, "_panel", lambda *given: calls.append(given) or make(*given))
     result = metrics.calibrate(layers[:5], layers[4:], **arguments)
-    assert len(calls) > 4
+    assert len(calls) > 4 if count > 1 else len(calls) == 1
     for field in ("grid", "grid_chance", "null"):
         np.testing.assert_allclose(getattr(result, field), getattr(stored, field), atol=1e-5)
+    # A grid alone takes the same way, unless it is traced.
+    grid, before = functools.partial(metrics.layer_grid, metric=metric), len(calls)
+    np.testing.assert_allclose(grid(layers[:5], layers[4:]), stored.grid, atol=1e-5)
+    assert len(calls) > before or (count > 1 and metric in ("rbf_cka", "distance_correlation"))
+    np.testing.assert_allclose(jax.jit(grid)(layers[:5], layers[4:]), stored.grid, atol=1e-5)
+    of_constants = jax.jit(lambda: grid(layers[:5], layers[4:]))
+    np.testing.assert_allclose(of_constants(), stored.grid, atol=1e-5)
+
+
+def test_two_large_models_take_one_pass_over_their_kernels_and_fit_in_16_gib():
+    job = Job(10_000, (4096,) * 33, (4096,) * 33, 201)
+    assert metrics.numerics.panels.count(job) == 1
+    assert linear_kernel.plan(job._replace(repeats=1), unbiased=False).recomputes
+    assert peak_memory.metric("cka", job, Analysis()) < 16 * 2**30
+
+
+@pytest.mark.parametrize("scale, on_host", [(1e4, True), (1e7, False)])
+def test_massive_columns_need_the_slow_decomposition_only_past_float64(scale, on_host):
+    a, b = (x.astype(np.float32) for x in oracles.related(0))
+    a[:, 2] *= scale
+    assert (subspaces._on_host(a, 10, False, False) is not None) == on_host
+    expected = oracles.svcca(a.astype(float), b.astype(float))
+    assert metrics.svcca(a, b) == pytest.approx(expected, abs=2e-5)
+
+
+def test_a_study_decomposes_a_wide_layer_once(monkeypatch):
+    a, b = oracles.related(0, 200, 170, 180)
+    find, calls = subspaces.subspace, []
+    monkeypatch.setattr(subspaces, "subspace", lambda *given: calls.append(1) or find(*given))
+    with reuse.neighbours_remembered():
+        metrics.mutual_knn(a, b)
+        assert metrics.svcca(a, b) == pytest.approx(oracles.svcca(a, b), abs=2e-5)
+        assert subspaces.numerical_rank(b, side=1) == 10 and len(calls) == 2
+        assert subspaces.numerical_rank(b, dim=3, side=1) == 3
 
 
 def test_layers_too_large_to_stack_keep_their_places(monkeypatch):

@@ -127,7 +127,7 @@ def test_one_more_model_or_metric_computes_only_what_is_new(files, tmp_path, mon
 
 
 def test_a_layer_is_prepared_once_for_each_side_that_it_is_on(files, tmp_path, monkeypatch):
-    calls = counted(monkeypatch, sys.modules["prh_jax.metrics.svcca"], "subspace")
+    calls = counted(monkeypatch, sys.modules["prh_jax.metrics.svcca"], "top_subspace")
     workdir = survey(tmp_path / "run", files, metrics="svcca", analysis__svcca_dim=3)
     assert sum(len(x) == ROWS for x, *_ in calls) == 2 * (3 + 3)  # and not 4 for each of 6 pairs
     expected = float(metrics.svcca(files["far.npz"]["layer1"], files["new.npz"]["layer1"], dim=3))

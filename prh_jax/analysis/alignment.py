@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 from prh_jax import metrics
 from prh_jax.backend import threads
 from prh_jax.errors import UserError
-from prh_jax.metrics import calibration, intervals, neighbours, registry
+from prh_jax.metrics import calibration, intervals, neighbours, permutations, registry
 from prh_jax.metrics.core import LARGE_LAYER
 from prh_jax.metrics.numerics.subspaces import numerical_rank
 from prh_jax.settings.common import Analysis, Config
@@ -53,6 +53,17 @@ class Null:
     groups: Rows | None = None
     blocks: Rows | None = None
     exclude: Rows | None = None
+
+    @classmethod
+    def checked(cls, n: int, given: dict[str, Any], sources: Iterable[str], seed: int) -> "Null":
+        """The null of a user's `groups` and `blocks`, or a refusal that names their `sources`."""
+        null = cls("+".join(given) or "rows", **given)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                permutations.draw(n, 1, null.groups, null.blocks, seed)
+        except ValueError as error:
+            raise UserError(f"{' and '.join(sources)}: {error}") from None
+        return null
 
     def take(self, rows: Rows) -> "Null":
         labels = (None if x is None else x[rows] for x in (self.groups, self.blocks, self.exclude))
@@ -128,7 +139,7 @@ def grid(
 def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
     """For each point, the share of rows whose k-th neighbour is tied, and SVCCA's rank.
 
-    `position` is 1 for a side that was compared as b, whose search then serves again.
+    `position` is 1 for a side that was compared as b, whose searches then serve again.
     """
     search = options("mutual_knn", config.analysis) | {"seed": config.seed}
     find, dim = neighbours.lister(_size(side), **search), config.analysis.svcca_dim
@@ -139,7 +150,7 @@ def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
         return {
             "point": point,
             "tied_share": np.asarray(find(x, position).tied).mean(),
-            "rank": int(numerical_rank(x, dim=dim)) if truncates else np.nan,
+            "rank": int(numerical_rank(x, dim=dim, side=position)) if truncates else np.nan,
         }
 
     # As in a grid, large layers fill the cores alone.

@@ -81,17 +81,19 @@ def _kernels(job: Job, scratch: int) -> int:
 
 def _panels(job: Job, streams: int) -> int:
     """Metrics that keep each layer's points, and compute a panel of a's kernels at a time."""
-    n, widths = job.n, job.widths_a + job.widths_b
-    # The layers are held twice while they are stacked, and each stream copies one out again.
-    kept = n * (2 * sum(widths) + (4 + streams) * max(widths))
-    panel = min(panels.entries(job), panels.PANEL_ENTRIES) + 4 * panels.BLOCK_ENTRIES
-    return 4 * (kept + panel) + streams * _block_of_b(job)
+    n, count = job.n, panels.count(job)
+    widths = job.widths_b + (job.widths_a if count > 1 else ())
+    # Each stream copies and centres the layer that it prepares.
+    kept = n * (sum(widths) + (3 + streams) * max(job.widths_a + job.widths_b))
+    # A layer's part of the panel is made apart, and a panel ends on a whole block of rows.
+    layers, rows = len(job.widths_a), -(-n // count) + panels.block_rows(n, job.widths_a)
+    return 4 * (kept + (layers + 1) * min(rows, n) * (n // 2 + 1)) + streams * _block_of_b(job)
 
 
 def _block_of_b(job: Job) -> int:
     """A block of the rows of b's kernels, as it is made, and the list of the orders it serves."""
-    rows = panels.block_rows(job.n, len(job.widths_b))
-    return 4 * rows * (job.n * (2 * len(job.widths_b) + 5) + 16 * job.repeats)
+    rows = panels.block_rows(job.n, job.widths_b)
+    return 4 * rows * (job.n * (3 * len(job.widths_b) + 5) + 16 * job.repeats)
 
 
 def _on_host(footprint: Footprint, job: Job) -> int:
@@ -133,7 +135,7 @@ def _grid(name: str, job: Job, analysis: Analysis) -> int:
     elif plan.on_host:
         own = _on_host(definition.footprint, job)
     elif plan.recomputes:
-        own = _panels(job, streams)
+        own = _panels(job, threads.streams())
     elif plan.stores_kernels:
         own = _kernels(job, scratch=definition.footprint.scratch_kernels)
         own += definition.footprint.scratch(job) * threads.streams()

@@ -106,9 +106,10 @@ def kernel_entries_per_block() -> int:
 def factorisation_runs_uncompiled(rows: int, columns: int, directions: int) -> bool:
     """Whether LAPACK should find a few top directions alone, from a float64 copy of the layer.
 
-    XLA's SVD finds them all. The copy is kept to 128 MB.
+    XLA's SVD finds them all. The copy is kept to 128 MB, or to the eight rows for each column
+    that a streamed QR would hold.
     """
-    return _on_cpu() and rows * columns <= 2**24 and directions <= 128
+    return _on_cpu() and (rows * columns <= 2**24 or rows <= 8 * columns) and directions <= 128
 
 
 def spectrum_is_found_on_host(size: int) -> bool:

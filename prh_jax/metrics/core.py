@@ -37,8 +37,8 @@ class Plan(NamedTuple):
         prepare: `prepare(x, side)` does the work that one layer needs, where `side` is 0 for a and
             1 for b. It gives a pytree whose method `permuted(order)` stands for `x[order]`.
         compare: Scores two prepared layers, or each of their rows. It is static under `jax.jit`.
-        null: In place of `permuted`, `null(stack_a, stack_b, orders)` may give the [orders, La, Lb]
-            scores at once.
+        null: In place of `permuted`, `null(job, a, b, orders)` may give the [orders, La, Lb]
+            scores at once, from an iterable of a's prepared layers and a list of b's.
         recomputes: Whether `null` computes the kernels itself, where others store them.
         flaw: `flaw(x)` says what about a layer leaves its score undefined, if it can tell.
         differentiable: Whether its gradient is right. Asking for any other's is an error.
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
 
     prepare: Callable[[Matrix, int], Any]
     compare: Callable[[Any, Any], Any]
-    null: Callable[[Any, Any, Any], Any] | None = None
+    null: Callable[[Job, Any, Any, Any], Any] | None = None
     flaw: Callable[[Matrix], str | None] | None = None
     differentiable: bool = False
     on_host: str = ""

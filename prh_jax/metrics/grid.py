@@ -23,6 +23,9 @@ _ORDER_ENTRIES = 2**26
 # Each program on a CPU transposes the whole of a's stack, so that stack is kept to 64 MB.
 _STACK_ENTRIES = 2**24
 
+# Layers, each with the number of its side.
+Sided = list[tuple[inputs.Matrix, int]]
+
 
 def _stack(*parts: Array) -> Any:
     if not host.can_take(parts) or (len(parts) > 1 and len(parts) * parts[0].size > _STACK_ENTRIES):
@@ -66,8 +69,6 @@ def _score_in_streams(plan: Plan, stack_a: Any, stack_b: Any, orders: Any) -> An
     if orders is None:
         # Unlike NumPy's reading of an unfinished array, this wait lets Ctrl-C through.
         return jax.block_until_ready(_score_stacks(plan.compare, stack_a, stack_b, None))
-    if plan.null is not None:
-        return plan.null(stack_a, stack_b, orders)
     score = functools.partial(_score_stacks, plan.compare)
     few = threads.streams() == 1 and orders.size <= _ORDER_ENTRIES
     if few or inputs.is_traced(stack_a, stack_b):
@@ -79,6 +80,24 @@ def _score_in_streams(plan: Plan, stack_a: Any, stack_b: Any, orders: Any) -> An
         np.resize(orders, shape),
     )
     return np.concatenate(shares)[: len(orders)]
+
+
+def _by_pairs(plan: Plan, a: Sided, b: Sided, orders: Any, options: Any) -> Float[Any, "K La Lb"]:
+    prepared = prepare_all(plan, a + b, options)
+    stacks_a, places_a = _stacks(prepared, len(a), bounded=host.can_take(prepared))
+    stacks_b, places_b = _stacks(prepared, len(b), bounded=False)
+    blocks = [[_score_in_streams(plan, x, y, orders) for y in stacks_b] for x in stacks_a]
+    # Joining on the host spares a compilation for each new set of shapes.
+    join: Any = jnp.block if inputs.is_traced(blocks) else np.block
+    return join(blocks)[:, places_a][:, :, places_b]
+
+
+def _by_own_null(plan: Plan, job: Job, a: Sided, b: Sided, orders: Any, options: Any) -> Any:
+    assert plan.null is not None
+    orders = np.arange(job.n, dtype=np.int32)[None] if orders is None else orders
+    # Prepared layers that are as large as the features wait until the null asks for them.
+    first = (plan.prepare(*x) for x in a) if plan.recomputes else prepare_all(plan, a, options)
+    return plan.null(job, first, prepare_all(plan, b, options), orders)
 
 
 def _built_in(
@@ -101,16 +120,14 @@ def _built_in(
         scores = core.scores_on_host(plan, a, b, orders)
         inputs.explain_nan(scores[0], a, b, plan.flaw)
         return scores
-    sided = [(x, side) for side, layers in enumerate((layers_a, layers_b)) for x in layers]
-    prepared = prepare_all(plan, sided, options)
-    # A metric's own null gains most from whole stacks, and works through them in blocks.
-    bounded = plan.null is None and host.can_take(prepared)
-    stacks_a, places_a = _stacks(prepared, len(layers_a), bounded)
-    stacks_b, places_b = _stacks(prepared, len(layers_b), bounded=False)
-    blocks = [[_score_in_streams(plan, x, y, orders) for y in stacks_b] for x in stacks_a]
-    # Joining on the host spares a compilation for each new set of shapes.
-    join: Any = jnp.block if inputs.is_traced(blocks) else np.block
-    scores = join(blocks)[:, places_a][:, :, places_b]
+    sided_a, sided_b = [(x, 0) for x in layers_a], [(x, 1) for x in layers_b]
+    # A null that computes kernels is the cheaper way to a plain grid too, but cannot be traced.
+    # Inside `jax.jit` a new array is a tracer, even where the layers are constants.
+    cheaper = plan.recomputes and not inputs.is_traced(a, b, options, jax.device_put(0))
+    if plan.null is not None and (orders is not None or cheaper):
+        scores = _by_own_null(plan, job, sided_a, sided_b, orders, options)
+    else:
+        scores = _by_pairs(plan, sided_a, sided_b, orders, options)
     inputs.explain_nan(scores[0], a, b, plan.flaw)
     return scores if plan.differentiable else core.without_gradient(scores, *layers_a, *layers_b)
 

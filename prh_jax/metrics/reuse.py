@@ -49,7 +49,7 @@ def _filled(slot: _Slot, room: float) -> Iterator[None]:
 
 
 def neighbours_remembered() -> contextlib.AbstractContextManager[None]:
-    """Within this, metrics and nulls that ask for the same neighbours share one search."""
+    """Within this, calls that ask for the same neighbours, or top directions, share one search."""
     return _filled(_neighbours, np.inf)
 
 

@@ -10,7 +10,7 @@ from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import Definition, Job, Plan, score_pair
 from prh_jax.metrics.numerics.factorisations import singular_values
 from prh_jax.metrics.numerics.linear_kernel import cross_product
-from prh_jax.metrics.numerics.subspaces import Subspace, subspace, warn_if_saturated
+from prh_jax.metrics.numerics.subspaces import Subspace, top_subspace, warn_if_saturated
 
 # For an interval, SVCCA's directions in a part of the rows are sought among this many times as many
 # of the whole sample's, which spares a decomposition of the full width for every part.
@@ -27,7 +27,9 @@ def plan(job: Job, *, dim: int = 10, standardize: bool = False) -> Plan:
     if not isinstance(dim, numbers.Integral) or dim < 1:
         raise ValueError(f"dim={dim} is impossible; it must be a whole number, at least 1.")
     warn_if_saturated("SVCCA", job, dim)
-    return Plan(lambda x, _: subspace(x, int(dim), bool(standardize)), _mean_correlation)
+    return Plan(
+        lambda x, side: top_subspace(x, side, int(dim), bool(standardize)), _mean_correlation
+    )
 
 
 def _directions(width: int, *, dim: int = 10, standardize: bool = False) -> int:

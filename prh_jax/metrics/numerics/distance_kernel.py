@@ -104,6 +104,6 @@ def plan(job: Job, kernel: Kernel, unbiased: bool = False, width: float | None =
     if stored:
         return kernels.gram_plan(prepare)
     # Without panels, a's kernels are computed again for every order and every layer of b.
-    if panels.count(job) < (job.repeats - 1) * len(job.widths_a):
+    if panels.count(job) < job.repeats * len(job.widths_a) - 1:
         return Plan(prepare, kernel.compare, panels.Null(kernel.unit_rows), recomputes=True)
     return Plan(prepare, kernel.compare)

@@ -18,6 +18,7 @@ from prh_jax.metrics.numerics.centring import Centring
 
 # The most entries of a d x d product: 1 GiB, and two layers of width 16,384.
 MAX_PRODUCT = 2**28
+_QUICK_GRID = 2**37  # operations
 
 
 class Factor(NamedTuple):
@@ -181,13 +182,16 @@ def _kernel_rows(factor: Factor, rows: Array) -> Float[Array, "rows n"]:
 
 
 def _kernels_are_cheaper(job: Job, passes_over_b: int) -> bool:
-    """Whether a null costs less from the kernels' entries than from the factors."""
+    """Whether a grid or its null costs less from the kernels' entries than from the factors."""
     widths_a, widths_b = job.widths_a, job.widths_b
     # A permutation costs 2 n da db operations on factors. A kernel's entry costs about 8 for each
     # pair of layers, and moving it about 50 for each layer.
     entry = 8 * len(widths_a) * len(widths_b) + 50 * len(widths_a + widths_b)
     computing = 2 * (sum(widths_a) + passes_over_b * sum(widths_b)) / job.repeats
-    return job.repeats > 1 and job.n * (entry + computing) < 2 * sum(widths_a) * sum(widths_b)
+    by_factors = 2 * sum(widths_a) * sum(widths_b)
+    # A lone grid that takes under a second would not repay the kernels' further programs.
+    costly = job.repeats > 1 or job.n * by_factors > _QUICK_GRID
+    return costly and job.n * (entry + computing) < by_factors
 
 
 def wants_grams(job: Job) -> bool:

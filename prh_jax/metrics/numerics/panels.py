@@ -11,7 +11,7 @@ wrapping round, which list each pair once. That halves both the panel and the ar
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -24,8 +24,10 @@ from prh_jax.metrics.core import Job, dot, round_up
 
 # `rows_of(layer, rows)`: those rows of a prepared layer's centred kernel, scaled to unit norm.
 KernelRows = Callable[[Any, Int[Array, " rows"]], Float[Array, "rows n"]]
+Panel = Float[Array, "P La width"]
 
-# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 128 MB.
+# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 128 MB. Both
+# grow once the features are many times as large.
 PANEL_ENTRIES = 2**28
 BLOCK_ENTRIES = 2**25
 
@@ -39,14 +41,17 @@ def entries(job: Job, symmetric: bool = True) -> int:
     return len(job.widths_a) * job.n * _width(job.n, symmetric)
 
 
-def count(job: Job) -> int:
-    """How many panels a's symmetric kernels make."""
-    return -(-entries(job) // PANEL_ENTRIES)
+def count(job: Job, symmetric: bool = True) -> int:
+    """How many panels a's kernels make. A single one can take the room of a's prepared layers."""
+    needed, features = entries(job, symmetric), job.n * sum(job.widths_a)
+    return 1 if needed <= 1.5 * features else -(-needed // max(PANEL_ENTRIES, features // 2))
 
 
-def block_rows(n: int, layers: int) -> int:
+def block_rows(n: int, widths: Sequence[int]) -> int:
+    """The rows of a block. A product with few of them spends its time reading the layer."""
+    room = max(BLOCK_ENTRIES, n * sum(widths) // 16)
     # One layer's rows are also kept to 16 MB, since computing them takes several times their size.
-    most = max(min(BLOCK_ENTRIES // layers, 2**22) // n, 1)
+    most = max(min(room // len(widths), 2**22) // n, 1)
     return -(-n // round_up(-(-n // most), threads.streams()))
 
 
@@ -55,24 +60,38 @@ def _onwards(twice: Array, start: Array, width: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(twice, start, width, axis=-1)
 
 
-def _rows(rows_of: KernelRows, stack: Any, start: Array, size: int, n: int) -> Array:
-    """[layers, size, n]. Places past the end repeat the last row."""
-    rows = jnp.minimum(start + jnp.arange(size), n - 1)
-    return jax.lax.map(lambda layer: rows_of(layer, rows), stack)
+@jax.jit(static_argnums=(0, 3, 4))
+def _rows(rows_of: KernelRows, layer: Any, start: Array, size: int, n: int) -> Array:
+    """[size, n]. Places past the end repeat the last row."""
+    return rows_of(layer, jnp.minimum(start + jnp.arange(size), n - 1))
 
 
-@jax.jit(static_argnums=(0, 3, 4, 5))
-def _panel(null: "Null", stack: Any, start: Array, blocks: int, size: int, n: int) -> Array:
-    width = _width(n, null.symmetric)
+@jax.jit(static_argnums=(0, 5, 6), donate_argnums=1)
+def _with_layer(
+    null: "Null", panel: Panel, place: Array, layer: Any, start: Array, size: int, n: int
+) -> Panel:
+    """The panel, with one layer's rows from `start` written at that layer's `place`."""
+    width = panel.shape[2]
     # A folded entry stands for its mirror image too, unless that is listed as well.
     weights = np.where(null.symmetric & (2 * np.arange(width) % n > 0), 2, 1).astype(np.float32)
 
-    def block(i: Array, stack: Any, start: Array) -> Array:
-        rows = _rows(null.rows_of, stack, start + i * size, size, n).swapaxes(0, 1)
+    def block(i: Array, layer: Any, start: Array) -> Array:
+        rows = _rows(null.rows_of, layer, start + i * size, size, n)
         fold = jax.vmap(functools.partial(_onwards, width=width))
         return fold(jnp.tile(rows, 2), start + i * size + jnp.arange(size)) * weights
 
-    return devices.split_map(block, blocks, stack, start).reshape(blocks * size, -1, width)
+    folded = devices.split_map(block, len(panel) // size, layer, start).reshape(-1, 1, width)
+    return devices.replicate(jax.lax.dynamic_update_slice_in_dim(panel, folded, place, axis=1))
+
+
+def _panel(
+    null: "Null", job: Job, layers: Iterable[Any], start: int, blocks: int, size: int
+) -> Panel:
+    shape = blocks * size, len(job.widths_a), _width(job.n, null.symmetric)
+    panel = jnp.zeros(shape, jnp.float32)
+    for place, layer in enumerate(layers):
+        panel = jax.block_until_ready(_with_layer(null, panel, place, layer, start, size, job.n))
+    return panel
 
 
 def _meetings(partners: Int[np.ndarray, "rows K"], first: int, end: int, room: int) -> tuple:
@@ -82,22 +101,19 @@ def _meetings(partners: Int[np.ndarray, "rows K"], first: int, end: int, room: i
     return np.pad(listed, ((0, 0), (0, room - len(row)))), np.int32(len(row))
 
 
-@jax.jit(static_argnums=(0, 7))
+@jax.jit
 def _against_block(
-    rows_of: KernelRows,
-    panel: Float[Array, "P La width"],
+    panel: Panel,
     panel_start: Array,
-    stack: Any,
-    start: Array,
+    rows_b: list[Float[Array, "rows n"]],
     orders_twice: Int[Array, "K 2n"],
     meetings: tuple[Array, Array],
-    size: int,
 ) -> Float[Array, "K La Lb"]:
     """The part of each order's scores that comes from the panel and from one block of b's rows."""
     n, width, shares = orders_twice.shape[1] // 2, panel.shape[2], devices.device_count()
     step = min(max(choices.kernel_entries_per_block() // n, 1), meetings[0].shape[1])
     # With b's layers innermost one gather moves them all, and one product compares every pair.
-    block = _rows(rows_of, stack, start, size, n).transpose(1, 2, 0).reshape(size * n, -1)
+    block = jnp.stack(rows_b).reshape(len(rows_b), -1).T
 
     def share(first: Array, panel: Array, block: Array, orders: Array, *others: Array) -> Array:
         listed, length, panel_start = others
@@ -128,26 +144,27 @@ class Null:
     rows_of: KernelRows
     symmetric: bool = True
 
-    def __call__(self, stack_a: Any, stack_b: Any, orders: Any) -> Float[np.ndarray, "K La Lb"]:
-        n = orders.shape[1]
-        layers_a, layers_b = (len(jax.tree.leaves(stack)[0]) for stack in (stack_a, stack_b))
+    def __call__(
+        self, job: Job, a: Iterable[Any], b: Sequence[Any], orders: Any
+    ) -> Float[np.ndarray, "K La Lb"]:
+        """If one panel holds all of a's kernels, each of its layers is read once and let go."""
+        n, panels = job.n, count(job, self.symmetric)
+        a = a if panels == 1 else list(a)
         twice, partners = jnp.asarray(np.tile(orders, 2)), np.argsort(orders, axis=1).T
-        size_a, size_b = block_rows(n, layers_a), block_rows(n, layers_b)
-        panels = -(-layers_a * n * _width(n, self.symmetric) // PANEL_ENTRIES)
+        size_a, size_b = block_rows(n, job.widths_a), block_rows(n, job.widths_b)
         blocks = -(-n // (panels * size_a))
 
-        def against_block(panel: Array, first: int, start: int) -> np.ndarray:
+        def against_block(panel: Panel, first: int, start: int) -> np.ndarray:
             meetings = _meetings(
                 partners[start : start + size_b], first, first + len(panel), size_b * len(orders)
             )
-            part = _against_block(
-                self.rows_of, panel, first, stack_b, start, twice, meetings, size_b
-            )
+            rows_b = [_rows(self.rows_of, layer, start, size_b, n) for layer in b]
+            part = _against_block(panel, first, rows_b, twice, meetings)
             return np.asarray(jax.block_until_ready(part), np.float64)
 
-        total = np.zeros((len(orders), layers_a, layers_b))
+        total = np.zeros((len(orders), len(job.widths_a), len(b)))
         for first in range(0, n, blocks * size_a):
-            panel = _panel(self, stack_a, first, blocks, size_a, n)
+            panel = _panel(self, job, a, first, blocks, size_a)
             against = functools.partial(against_block, panel, first)
             total += sum(threads.concurrently(against, range(0, n, size_b)))
             panel.delete()  # before the next is made

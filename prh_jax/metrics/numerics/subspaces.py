@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import choices, devices, host
-from prh_jax.metrics import inputs
+from prh_jax.metrics import inputs, reuse
 from prh_jax.metrics.core import EPS, Job, Order, dot
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring, factorisations
@@ -16,6 +16,8 @@ from prh_jax.metrics.numerics.centring import Centring
 from prh_jax.metrics.numerics.linear_kernel import cross_product
 
 _QR_ROWS = 2**13
+# A float64 covariance gives six digits of a direction with this share of the top singular value.
+_RESOLVED = 1e-5
 
 
 class Subspace(NamedTuple):
@@ -112,12 +114,14 @@ def _on_host(x: np.ndarray, dim: int, each: bool, balance: bool) -> Subspace | N
     rows -= rows.mean(axis=0)
     rows *= centre.gain
     lengths = np.sqrt(np.einsum("ij,ij->j", rows, rows))
-    if not balance and _has_massive(lengths, dim):
-        return None
     scale = np.where(balance & (lengths > 0), lengths, 1)
     values, vt = host.top_singular_vectors(rows / scale if balance else rows, dim)
+    massive = not balance and _has_massive(lengths, dim)
+    if massive and values[-1] < _RESOLVED * values[0]:
+        return None
+    size = np.abs(vt * lengths).sum(axis=1) if massive else values[0]
     with host.quietly():
-        whiten, loadings, kept = _whitening((values, vt, values[0]), scale, centre.noise, len(x))
+        whiten, loadings, kept = _whitening((values, vt, size), scale, centre.noise, len(x))
     parts = (rows @ whiten).astype(np.float32), loadings.astype(np.float32), np.int32(kept.sum())
     return Subspace(*parts)
 
@@ -141,6 +145,17 @@ def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = Fa
     return _assemble(pieces, loadings if weighted else None, kept)
 
 
+def top_subspace(x: Matrix, side: int, dim: int, standardize: bool = False) -> Subspace:
+    """`subspace`, which a study remembers where it is far smaller than the layer."""
+    options = {"dim": dim, "standardize": standardize}
+
+    def find(x: Matrix, side: int) -> Subspace:
+        return subspace(x, dim, standardize)
+
+    small = x.shape[1] > 16 * dim
+    return (reuse.shared_search(find, options) if small else find)(x, side)
+
+
 def warn_if_saturated(name: str, job: Job, dim: int) -> None:
     dim = min(dim, max(job.widths_a + job.widths_b))
     if job.n < 5 * dim:
@@ -160,7 +175,7 @@ def principal_components(x: np.ndarray, count: int) -> np.ndarray:
 
 
 @devices.on_any_mesh
-def numerical_rank(x: Any, *, dim: int = 10) -> Int[Array, ""]:
+def numerical_rank(x: Any, *, dim: int = 10, side: int = 0) -> Int[Array, ""]:
     """How many of the top `dim` directions of the centred features stand above rounding."""
     (x,) = inputs.as_matrices({"x": x}).values()
-    return host.as_jax(subspace(x, dim).rank)
+    return host.as_jax(top_subspace(x, side, dim).rank)

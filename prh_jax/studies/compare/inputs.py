@@ -1,6 +1,5 @@
 """What `compare` reads: two feature files and their row labels, checked before any work."""
 
-import warnings
 import zlib
 from typing import NamedTuple
 
@@ -8,11 +7,10 @@ import numpy as np
 from etils import epath
 
 from prh_jax.analysis import alignment
-from prh_jax.analysis.alignment import Null, Side
-from prh_jax.errors import UserError, require
+from prh_jax.analysis.alignment import Null, Rows, Side
+from prh_jax.errors import require
 from prh_jax.features import feature_files
 from prh_jax.features.feature_files import Features, RowLabels
-from prh_jax.metrics import permutations
 from prh_jax.studies.compare import sizes
 from prh_jax.studies.compare.config import CompareConfig
 
@@ -52,16 +50,8 @@ def read(config: CompareConfig) -> Inputs:
 
 
 def _null(labels: dict[str, RowLabels], n: int, config: CompareConfig) -> Null:
-    given = {name: labels[name].joint for name in ("groups", "blocks") if name in labels}
-    null = Null("+".join(given) or "rows", **given)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            permutations.draw(n, 1, null.groups, null.blocks, config.seed)
-    except ValueError as error:
-        raise UserError(
-            f"{' and '.join(getattr(config, name) for name in given)}: {error}"
-        ) from None
-    return null
+    given: dict[str, Rows] = {x: labels[x].joint for x in ("groups", "blocks") if x in labels}
+    return Null.checked(n, given, (getattr(config, name) for name in given), config.seed)
 
 
 def _check(

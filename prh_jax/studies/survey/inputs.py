@@ -1,13 +1,12 @@
 """A survey's samples and models, checked against each other before any work is done."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from prh_jax.analysis.alignment import Null, Rows
-from prh_jax.errors import UserError, require
+from prh_jax.errors import require
 from prh_jax.features import extraction, row_ids
 from prh_jax.features.label_tables import MISSING
 from prh_jax.features.sample_table import Samples, read_samples
@@ -107,13 +106,7 @@ def _null(samples: Samples, config: SurveyConfig) -> Null:
         for field, column in columns.items()
         if column
     }
-    null = Null("+".join(given) or "rows", **given)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            permutations.draw(len(samples), 1, null.groups, null.blocks, config.seed)
-    except ValueError as error:
-        raise UserError(f"{' and '.join(filter(None, columns.values()))}: {error}") from None
-    return null
+    return Null.checked(len(samples), given, filter(None, columns.values()), config.seed)
 
 
 def _uneven(samples: Samples, column: str, faults: dict[int, str]) -> dict[int, str]:
