@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -104,3 +105,10 @@ def test_every_shipped_variant_is_valid():
     for name, path in loading.shipped().items():
         for variant in loading.variants(path):
             assert cli.read_request(f"{name}:{variant}", needed.get(name, {})).config.study
+
+
+def test_the_wheel_is_given_every_package():
+    checkout = Path(__file__).parents[1]
+    settings = tomllib.loads((checkout / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = (file.parent.relative_to(checkout) for file in checkout.glob("prh_jax/**/*.py"))
+    assert set(settings["packages"]) == {".".join(x.parts) for x in folders} | {"prh_jax.configs"}
