@@ -33,6 +33,7 @@ CASES = {
     "large_k": _compare("mutual_knn,cknna", 6000, 2, 16, "analysis.k=200"),
     "cka": _compare("cka", 50_000, 4, 512),
     "cka_kernels": _compare("cka", 2000, 32, 2048),
+    "cka_panels": _compare("cka", 8000, 12, 768, "analysis.permutations=50"),
     "rbf_cka": _compare("rbf_cka", 8000, 3, 16),
     "svcca": _compare("svcca", 4000, 1, 2048),
     "pwcca": _compare("pwcca", 10_000, 4, 512),
