@@ -225,6 +225,18 @@ def test_two_large_models_take_one_pass_over_their_kernels_and_fit_in_16_gib():
     assert peak_memory.metric("cka", job, Analysis()) < 16 * 2**30
 
 
+@pytest.mark.parametrize(
+    "n, layers, width, count",
+    [
+        (3700, 12, 768, 1),  # kernels of 0.3 GiB
+        (10_000, 12, 768, 3),  # 2.2 GiB, in panels of 1 GiB
+        (20_000, 33, 4096, 5),  # 24.6 GiB, in panels of half the features' 10.1 GiB
+    ],
+)
+def test_kernels_far_larger_than_the_features_make_several_panels(n, layers, width, count):
+    assert metrics.numerics.panels.count(Job(n, (width,) * layers, (width,), 201)) == count
+
+
 @pytest.mark.parametrize("scale, on_host", [(1e4, True), (1e7, False)])
 def test_massive_columns_need_the_slow_decomposition_only_past_float64(scale, on_host):
     a, b = (x.astype(np.float32) for x in oracles.related(0))
@@ -241,8 +253,8 @@ def test_a_study_decomposes_a_wide_layer_once(monkeypatch):
     with reuse.neighbours_remembered():
         metrics.mutual_knn(a, b)
         assert metrics.svcca(a, b) == pytest.approx(oracles.svcca(a, b), abs=2e-5)
-        assert subspaces.numerical_rank(b, side=1) == 10 and len(calls) == 2
-        assert subspaces.numerical_rank(b, dim=3, side=1) == 3
+        assert subspaces.numerical_rank(b) == 10 and len(calls) == 2
+        assert subspaces.numerical_rank(b, dim=3) == 3
 
 
 def test_layers_too_large_to_stack_keep_their_places(monkeypatch):

@@ -139,7 +139,7 @@ def grid(
 def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
     """For each point, the share of rows whose k-th neighbour is tied, and SVCCA's rank.
 
-    `position` is 1 for a side that was compared as b, whose searches then serve again.
+    `position` is 1 for a side that was compared as b, whose search then serves again.
     """
     search = options("mutual_knn", config.analysis) | {"seed": config.seed}
     find, dim = neighbours.lister(_size(side), **search), config.analysis.svcca_dim
@@ -150,7 +150,7 @@ def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
         return {
             "point": point,
             "tied_share": np.asarray(find(x, position).tied).mean(),
-            "rank": int(numerical_rank(x, dim=dim, side=position)) if truncates else np.nan,
+            "rank": int(numerical_rank(x, dim=dim)) if truncates else np.nan,
         }
 
     # As in a grid, large layers fill the cores alone.

@@ -27,9 +27,7 @@ def plan(job: Job, *, dim: int = 10, standardize: bool = False) -> Plan:
     if not isinstance(dim, numbers.Integral) or dim < 1:
         raise ValueError(f"dim={dim} is impossible; it must be a whole number, at least 1.")
     warn_if_saturated("SVCCA", job, dim)
-    return Plan(
-        lambda x, side: top_subspace(x, side, int(dim), bool(standardize)), _mean_correlation
-    )
+    return Plan(lambda x, _: top_subspace(x, int(dim), bool(standardize)), _mean_correlation)
 
 
 def _directions(width: int, *, dim: int = 10, standardize: bool = False) -> int:

@@ -219,14 +219,17 @@ def terms(sample: Sample, formula: str, excess: bool, **options: Any) -> list[Pa
     """The terms of the score and, with `excess`, of the score less chance."""
     batches = _batches(sample)
 
+    def make(x: np.ndarray, side: int) -> Kernel:
+        return _once(_kernel(x, batches, formula, side, **options), batches)
+
     def kernel_of(x: np.ndarray, side: int) -> Kernel:
         shared = sample.shared
         if shared is None or len(batches) > 1:
-            return _once(_kernel(x, batches, formula, side, **options), batches)
+            return make(x, side)
         if id(x) not in shared:
             if len(shared) * len(x) ** 2 > _SHARED_ENTRIES:
                 shared.popitem()
-            shared[id(x)] = _once(_kernel(x, batches, formula, side, **options), batches)
+            shared[id(x)] = make(x, side)
         return shared[id(x)]
 
     kernels = [kernel_of(sample.a, 0), kernel_of(sample.b, 1)]

@@ -36,14 +36,10 @@ def _width(n: int, symmetric: bool) -> int:
     return n // 2 + 1 if symmetric else n
 
 
-def entries(job: Job, symmetric: bool = True) -> int:
-    """The entries of all of a's panels together."""
-    return len(job.widths_a) * job.n * _width(job.n, symmetric)
-
-
 def count(job: Job, symmetric: bool = True) -> int:
     """How many panels a's kernels make. A single one can take the room of a's prepared layers."""
-    needed, features = entries(job, symmetric), job.n * sum(job.widths_a)
+    needed = len(job.widths_a) * job.n * _width(job.n, symmetric)
+    features = job.n * sum(job.widths_a)
     return 1 if needed <= 1.5 * features else -(-needed // max(PANEL_ENTRIES, features // 2))
 
 

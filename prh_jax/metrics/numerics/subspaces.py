@@ -145,15 +145,13 @@ def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = Fa
     return _assemble(pieces, loadings if weighted else None, kept)
 
 
-def top_subspace(x: Matrix, side: int, dim: int, standardize: bool = False) -> Subspace:
+def top_subspace(x: Matrix, dim: int, standardize: bool = False) -> Subspace:
     """`subspace`, which a study remembers where it is far smaller than the layer."""
-    options = {"dim": dim, "standardize": standardize}
-
-    def find(x: Matrix, side: int) -> Subspace:
+    if x.shape[1] <= 16 * dim:
         return subspace(x, dim, standardize)
-
-    small = x.shape[1] > 16 * dim
-    return (reuse.shared_search(find, options) if small else find)(x, side)
+    options = {"dim": dim, "standardize": standardize}
+    # Unlike neighbours, whose ties differ by side, it is the same on either.
+    return reuse.shared_search(lambda x, _: subspace(x, dim, standardize), options)(x, 0)
 
 
 def warn_if_saturated(name: str, job: Job, dim: int) -> None:
@@ -175,7 +173,7 @@ def principal_components(x: np.ndarray, count: int) -> np.ndarray:
 
 
 @devices.on_any_mesh
-def numerical_rank(x: Any, *, dim: int = 10, side: int = 0) -> Int[Array, ""]:
+def numerical_rank(x: Any, *, dim: int = 10) -> Int[Array, ""]:
     """How many of the top `dim` directions of the centred features stand above rounding."""
     (x,) = inputs.as_matrices({"x": x}).values()
-    return host.as_jax(top_subspace(x, side, dim).rank)
+    return host.as_jax(top_subspace(x, dim).rank)
