@@ -84,9 +84,12 @@ def test_the_host_and_the_compiled_search_break_every_tie_alike(options):
         assert tied == pytest.approx(expected_tied), kind
 
 
+@pytest.mark.parametrize("run", [1, 4, 16])
 @pytest.mark.parametrize("n", [2, 33, 64, 96, 150, 161])
-def test_every_pair_of_tiles_meets_once(n, monkeypatch):
+def test_every_pair_of_tiles_meets_once(n, run, monkeypatch):
     monkeypatch.setattr(cpu_search, "_TILE", 16)
+    monkeypatch.setattr(cpu_search, "_LONGEST_RUN", 16)
+    monkeypatch.setattr(cpu_search, "_run_length", lambda seen, count: run)
     x, bias = noise(n, n), noise(0, n)[:, 0]
     labels = np.minimum(np.arange(n), 3)  # which leaves most rows too few candidates
     for given in (None, labels):
@@ -95,6 +98,19 @@ def test_every_pair_of_tiles_meets_once(n, monkeypatch):
         found, best = cpu_search.best_products(x, bias, given, min(n, 4))
         np.testing.assert_allclose(best, -np.sort(-scores)[:, :4], atol=1e-5)
         np.testing.assert_allclose(np.take_along_axis(scores, found, 1), best, atol=1e-5)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_screening_by_runs_misses_no_score_where_the_floors_differ_widely(grouped):
+    n, rng = 9000, np.random.default_rng(0)
+    # Whole numbers multiply exactly.
+    x = np.float32(rng.integers(-9, 10, (n, 6)) * rng.integers(1, 30, (n, 1)))
+    bias, labels = -np.vecdot(x, x) / 2, rng.integers(3, size=n) if grouped else np.arange(n)
+    assert cpu_search._run_length(3 * 1024, 2) > 4
+    _, best = cpu_search.best_products(x, bias, labels if grouped else None, 2)
+    scores = x @ x.T + bias
+    scores[labels[:, None] == labels] = -np.inf
+    np.testing.assert_array_equal(best, np.partition(scores, [-2, -1])[:, :-3:-1])
 
 
 @pytest.mark.parametrize("count", [1, 4, 12])

@@ -23,7 +23,7 @@ TABLE_ROW_BYTES = 600
 def neighbour_search(n: int, width: int, k: int) -> int:
     """Bytes to find one layer's neighbours: the points, a block of scores and the candidates."""
     width = usual_width(width)
-    return 4 * (n * (6 * width + 400 + 8 * k) + 64 * k * width) + cpu_search.tile_bytes(n, width)
+    return 4 * (n * (6 * width + 400 + 8 * k) + 64 * k * width) + cpu_search.tile_bytes(n)
 
 
 def _neighbours(job: Job, k: int, streams: int) -> int:

@@ -7,6 +7,7 @@ shortlist's worth of those for each row, however the data was sorted.
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,21 +17,19 @@ from jaxtyping import Bool, Float, Int
 from prh_jax.backend import devices, threads
 
 # The most and least side of a tile.
-_TILE, _SMALL_TILE = 1536, 512
+_TILE, _SMALL_TILE = 1024, 512
+# The most rows that are screened by one maximum. A tile's side is a multiple of it.
+_LONGEST_RUN = 32
 
 
-def _side(n: int, width: int) -> int:
-    """Large tiles multiply faster, but for narrow rows the scan counts more, and wants a cache.
-
-    A tile on the diagonal saves no products, so where it can, the matrix is four tiles across.
-    """
-    return min(max(min(-(-n // 4), 6 * width), _SMALL_TILE), _TILE)
+def _side(n: int) -> int:
+    """A tile on the diagonal saves no products, so where it can, the matrix is four across."""
+    return min(max(-(-n // 4), _SMALL_TILE), _TILE)
 
 
-def tile_bytes(n: int, width: int) -> int:
+def tile_bytes(n: int) -> int:
     """The most that the threads' tiles and their masks hold at once."""
-    side = _side(n, width)
-    return 8 * side * min(n, side * devices.cores(32))
+    return 8 * _side(n) * min(n, _side(n) * devices.cores(32))
 
 
 class _Hits(NamedTuple):
@@ -86,20 +85,26 @@ class _Search:
         others, owners = np.divmod(places, len(tile))
         self.admit(index, owners, others + rows.start, tile.ravel()[places])
 
-    def scan(self, first: int, seconds: list[int], floors: np.ndarray) -> list[_Hits]:
-        rows, queries, found = self.block(first), self.queries(first), []
+    def scan(self, first: int, seconds: list[int], floors: np.ndarray, run: int) -> list[_Hits]:
+        """The scores above their row's or their column's floor, in the tiles of one block.
+
+        Rows of similar floors form runs of `run`, so that a run's lowest floor can stand for all.
+        """
+        rows, found = self.block(first), []
+        run = math.gcd(run, len(floors[rows]))
+        order = np.argsort(floors[rows]).astype(np.int32).reshape(-1, run).T.ravel()
+        queries, row_floors = self.queries(first)[order], floors[rows][order]
         scratch = np.empty(len(queries) * self.side, np.float32)
         for second in seconds:
             columns = self.block(second)
             gallery = self.gallery[columns]
             tile = scratch[: len(queries) * len(gallery)].reshape(len(queries), -1)
             np.matmul(queries, gallery.T, out=tile)
-            hit = tile > floors[rows, None]
-            hit |= tile > floors[columns]
             if self.labels is not None:
-                hit &= self.labels[rows, None] != self.labels[columns]
-            places = np.flatnonzero(hit).astype(np.int32)
-            found.append(_Hits(first, second, *np.divmod(places, len(gallery)), scratch[places]))
+                np.putmask(tile, self.labels[rows][order, None] == self.labels[columns], -np.inf)
+            places = _above_floors(tile, row_floors, floors[columns], run)
+            row, column = np.divmod(places, len(gallery))
+            found.append(_Hits(first, second, order[row], column, scratch[places]))
         return found
 
     def merge(self, index: int, tiles: list[_Hits]) -> None:
@@ -111,6 +116,29 @@ class _Search:
             for x in tiles
         ]
         self.admit(index, *map(np.concatenate, zip(*facing, strict=True)))
+
+
+def _above_floors(
+    tile: Float[np.ndarray, "rows columns"],
+    row_floors: Float[np.ndarray, " rows"],
+    column_floors: Float[np.ndarray, " columns"],
+    run: int,
+) -> Int[np.ndarray, " hits"]:
+    """The flat places of the scores that are above their row's floor or their column's.
+
+    Where those are rare, it is quicker to compare only the maxima of runs of rows, and then look
+    into the few runs that pass. Run i has rows i, i + runs, ..., and row i has its lowest floor.
+    """
+    runs = len(tile) // run
+    maxima = tile.reshape(run, runs, -1).max(axis=0) if run > 1 else tile
+    high = maxima > row_floors[:runs, None]
+    high |= maxima > column_floors
+    places = np.flatnonzero(high).astype(np.int32)
+    if run == 1:
+        return places
+    places = (places + np.arange(0, tile.size, maxima.size, dtype=np.int32)[:, None]).ravel()
+    rows, columns = np.divmod(places, tile.shape[1])
+    return places[tile.take(places) > np.minimum(row_floors[rows], column_floors[columns])]
 
 
 def _high_in_column(tile: Float[np.ndarray, "side side"], count: int) -> Bool[np.ndarray, "..."]:
@@ -141,13 +169,20 @@ def _rounds(blocks: int) -> Iterator[range]:
         start *= 2
 
 
+def _run_length(seen: int, count: int) -> int:
+    """About `count` in `seen` scores beat a row's floor. At most one run in 64 should hold one."""
+    rows = seen // (64 * count)
+    return 1 if rows < 4 else min(2 ** int(math.log2(rows)), _LONGEST_RUN)
+
+
 def _run_round(search: _Search, blocks: int, offsets: range) -> None:
     floors = search.scores[:, -1].copy()
+    run = _run_length((2 * offsets.start - 1) * search.side, search.scores.shape[1])
 
     def scan(first: int) -> list[_Hits]:
         # Two blocks that face each other across the circle would otherwise meet twice.
         wanted = [x for x in offsets if 2 * x < blocks or first < x]
-        return search.scan(first, [(first + x) % blocks for x in wanted], floors)
+        return search.scan(first, [(first + x) % blocks for x in wanted], floors, run)
 
     tiles: list[list[_Hits]] = [[] for _ in range(blocks)]
     for found in threads.on_every_core(scan, range(blocks)):
@@ -171,12 +206,12 @@ def best_products(
     places hold q itself, with a score of minus infinity.
     """
     n, width = points.shape
-    blocks = -(-n // max(_side(n, width), 4 * count))
+    blocks = -(-n // max(_side(n), 4 * count))
     order = np.random.default_rng(0).permutation(n).astype(np.int32)
     search = _Search(
         gallery=np.ones((n, width + 2), np.float32),
         labels=None if labels is None else labels[order],
-        side=-(-n // blocks),
+        side=-(-n // blocks // _LONGEST_RUN) * _LONGEST_RUN,
         candidates=np.zeros((n, count), np.int32),
         scores=np.full((n, count), -np.inf, np.float32),
     )
