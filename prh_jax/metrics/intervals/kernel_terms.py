@@ -55,9 +55,14 @@ def _reference(x: np.ndarray) -> np.ndarray:
     return x[np.random.default_rng(0).permutation(len(x))[:_REFERENCE_ROWS]]
 
 
+def _products(x: np.ndarray, rows: Rows) -> Block:
+    """Of an array with itself, and not with a copy, NumPy computes only half of the products."""
+    return (x if np.array_equal(rows, np.arange(len(x))) else x[rows]) @ x.T
+
+
 def _linear(x: np.ndarray) -> Kernel:
     x = x - x.mean(axis=0, dtype=float)
-    return lambda rows: x[rows] @ x.T
+    return lambda rows: _products(x, rows)
 
 
 def _gaussian(x: np.ndarray, sigma: float | None) -> Kernel:
@@ -67,13 +72,13 @@ def _gaussian(x: np.ndarray, sigma: float | None) -> Kernel:
         sigma = np.median(distances[distances > 0])
     x /= sigma
     halves = np.vecdot(x, x) / 2
-    return lambda rows: np.expm1(x[rows] @ x.T - halves[rows, None] - halves)
+    return lambda rows: np.expm1(_products(x, rows) - halves[rows, None] - halves)
 
 
 def _distances(x: np.ndarray) -> Kernel:
     x = x - x.mean(axis=0, dtype=float)
     lengths = np.vecdot(x, x)
-    return lambda rows: np.sqrt((lengths[rows, None] + lengths - 2 * x[rows] @ x.T).clip(min=0))
+    return lambda rows: np.sqrt((lengths[rows, None] + lengths - 2 * _products(x, rows)).clip(0))
 
 
 def _correlations(x: np.ndarray) -> Kernel:

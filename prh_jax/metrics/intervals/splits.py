@@ -63,19 +63,28 @@ def _under_orders(compare: Callable, a: Any, b: Any, orders: Int[Array, "K n"]) 
     return jax.lax.map(lambda order: compare(a, b.permuted(order)).mean(), orders)
 
 
-def _scorer(definition: Definition, job: Job, options: dict[str, Any]) -> Callable[..., Any]:
-    """A function of two arrays and some orders of the second's rows, which gives their scores."""
+def _scorer(
+    a: np.ndarray, b: np.ndarray, definition: Definition, job: Job, options: dict[str, Any]
+) -> Callable[[np.ndarray, np.ndarray], Any]:
+    """A function of some rows, and some orders of those rows in `b`, which gives their scores."""
     if definition.custom is not None:
         metric = custom.with_options(definition.custom, options)
-        return lambda a, b, orders: custom.scores_of(metric, [a], [b], orders).ravel()
+        return lambda rows, orders: custom.scores_of(metric, [a[rows]], [b[rows]], orders)
     plan = definition.plan(job, **options)
     if plan.on_host:
-        return lambda a, b, orders: scores_on_host(plan, {"a": a}, {"b": b}, orders).ravel()
-    prepare = plan.prepare
-    if definition.components(**options):
+        return lambda rows, orders: scores_on_host(plan, {"a": a[rows]}, {"b": b[rows]}, orders)
+
+    def prepared(rows: np.ndarray) -> tuple[Any, Any]:
+        def prepare(x: Any, side: int) -> Any:
+            return plan.prepare(x[rows], side)
+
+        if not definition.components(**options):
+            return prepare(a, 0), prepare(b, 1)
         # A layer is split alike in all its pairs, and these parts are small enough to keep.
-        prepare = reuse.shared_preparation(prepare, (definition.plan, "part"), options)
-    return lambda a, b, orders: _under_orders(plan.compare, prepare(a, 0), prepare(b, 1), orders)
+        recall = reuse.shared_preparation(prepare, definition.plan, options | {"rows": rows})
+        return recall(a, 0), recall(b, 1)
+
+    return lambda rows, orders: _under_orders(plan.compare, *prepared(rows), orders)
 
 
 def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:
@@ -103,8 +112,13 @@ def scores(
     if len(a) // 4 <= directions:
         return []
     if components := definition.components(**options):
-        a, b = (principal_components(x, components) for x in (a, b))
-    score_orders = _scorer(definition, Job(len(a), widths[:1], widths[1:]), options)
+        narrowed = reuse.shared_preparation(
+            lambda x, _: principal_components(np.asarray(x), components),
+            principal_components,
+            {"count": components},
+        )
+        a, b = narrowed(a, 0), narrowed(b, 0)
+    score_orders = _scorer(a, b, definition, Job(len(a), widths[:1], widths[1:]), options)
 
     def measure(rows: Int[np.ndarray, " rows"]) -> tuple[float, float]:
         groups, blocks = (x if x is None else x[rows] for x in (sample.groups, sample.blocks))
@@ -114,8 +128,8 @@ def scores(
         scorer = score_orders
         if sample.exclude is not None:  # the one option that has a value for each row
             job = Job(len(rows), widths[:1], widths[1:])
-            scorer = _scorer(definition, job, options | {"exclude": sample.exclude[rows]})
-        score, *null = np.asarray(scorer(a[rows], b[rows], orders), float)
+            scorer = _scorer(a, b, definition, job, options | {"exclude": sample.exclude[rows]})
+        score, *null = np.asarray(scorer(rows, orders), float).ravel()
         return score, score - np.mean(null or np.nan)
 
     rng = np.random.default_rng(sample.seed)
