@@ -228,10 +228,17 @@ def describe(
 
 
 def calibrated(
-    a: Side, b: Side, metric: str, null: Null, config: Config, *, interval: bool = True
+    a: Side,
+    b: Side,
+    metric: str,
+    null: Null,
+    config: Config,
+    *,
+    interval: bool = True,
+    gain: bool = True,
 ) -> Headline:
     result = against_chance(a, b, metric, null, config, config.analysis.permutations)
-    return describe(a, b, result, metric, null, config, interval=interval)
+    return describe(a, b, result, metric, null, config, interval=interval, gain=gain)
 
 
 def headline(

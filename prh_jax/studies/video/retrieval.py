@@ -27,6 +27,7 @@ class Gallery:
     indices: Int[np.ndarray, "clips per_clip"]
     frames: UInt8[np.ndarray, "n height width colours"]
     _encoded: dict[Any, Side] = dataclasses.field(default_factory=dict, init=False)
+    _found: dict[Any, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, clips: Clips, config: TemporalConfig) -> "Gallery":
@@ -60,8 +61,9 @@ class Gallery:
         return self._encoded[key]
 
     def forget(self) -> None:
-        """Frees the latents that `encode` has kept."""
+        """Frees the latents and the neighbours that have been kept."""
         self._encoded.clear()
+        self._found.clear()
 
     def _encode(self, trained: Trained, step: int | None) -> Side:
         latent = readout.read_frames(trained.model, trained.params(step), self.frames)["latent"]
@@ -74,6 +76,11 @@ class Gallery:
         )
 
     def neighbours(self, trained: Trained, config: TemporalConfig) -> dict[str, np.ndarray]:
+        if trained.folder not in self._found:
+            self._found[trained.folder] = self._search(trained, config)
+        return self._found[trained.folder]
+
+    def _search(self, trained: Trained, config: TemporalConfig) -> dict[str, np.ndarray]:
         latent = self.encode(trained).layers["latent"]
         options = {
             n: alignment.options("mutual_knn", config.analysis, x.exclude)

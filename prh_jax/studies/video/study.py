@@ -108,7 +108,9 @@ def _align(
         for control in (twins[dt], untrained_b, pixels):
             # An interval would factorise thousands of pixel columns again for every subsample.
             cheap = not find_metric(metric).costly_interval or control is not pixels
-            found = alignment.calibrated(a[dt], control, metric, null, config, interval=cheap)
+            found = alignment.calibrated(
+                a[dt], control, metric, null, config, interval=cheap, gain=False
+            )
             rows.append(found.row)
         return _at(pd.DataFrame(rows), dt)
 
