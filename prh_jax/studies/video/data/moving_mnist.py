@@ -52,10 +52,12 @@ def render(
     windows = np.lib.stride_tricks.sliding_window_view(
         frames, (digits.SIZE, digits.SIZE), axis=(2, 3), writeable=True
     )
-    # One time step at a go keeps the temporary arrays at a hundredth of the frames.
-    for time, digit in np.ndindex(length, 2):
-        where = (np.arange(count), time, *positions[:, time, digit].T)
-        windows[where] = np.maximum(windows[where], pairs[:, digit])
+    # A few clips at a go keep the temporary arrays within a core's cache.
+    for some in np.array_split(np.arange(count), count // 64 + 1):
+        corners = positions[some].transpose(2, 3, 0, 1)  # digit, axis, clip, time
+        first, second = ((some[:, None], np.arange(length), *corner) for corner in corners)
+        windows[first] = pairs[some, :1]
+        windows[second] = np.maximum(windows[second], pairs[some, 1:])
     return frames
 
 
