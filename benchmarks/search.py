@@ -39,10 +39,9 @@ def fastest_peer(x: torch.Tensor) -> tuple[str, Searcher]:
     if DEVICE.type == "cpu":
         peers["faiss IndexFlatIP"] = _by_faiss
 
-    def seconds(name: str) -> float:
-        return min(timing.timed(functools.partial(peers[name], x)) for _ in range(2))
-
-    name = min(peers, key=seconds)
+    # They take turns, so that one slow spell of a shared machine cannot rule out the quickest.
+    turns = [(timing.timed(functools.partial(peers[name], x)), name) for name in [*peers] * 3]
+    _, name = min(turns)
     return name, peers[name]
 
 
