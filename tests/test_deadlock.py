@@ -1,6 +1,7 @@
 """Batched LAPACK calls can deadlock XLA's thread pool, and Ctrl-C must not wait for workers."""
 
 import functools
+import json
 import re
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from prh_jax.backend import devices, threads
 
 SIDE_BY_SIDE = """
 import concurrent.futures
+import json
 import numpy as np
 from prh_jax import metrics
 
@@ -25,7 +27,7 @@ wide = list(r.random((2, 400, 256), np.float32))
 jobs = [(a, b, "svcca"), (wide, wide, "procrustes")] * 2
 with concurrent.futures.ThreadPoolExecutor(4) as pool:
     results = pool.map(lambda x: metrics.calibrate(*x[:2], metric=x[2], permutations=19), jobs)
-print(*(result.score for result in results))
+print(json.dumps([[x.score, *x.null, *x.grid.flat] for x in results]))
 """
 
 
@@ -54,9 +56,9 @@ def test_no_other_metric_or_probe_hands_lapack_a_batch():
 
 def test_nulls_finish_side_by_side_in_the_callers_threads():
     out = subprocess.check_output([sys.executable, "-c", SIDE_BY_SIDE], text=True, timeout=400)
-    svcca, procrustes, *again = map(float, out.split())
+    svcca, procrustes, *again = json.loads(out)
     assert [svcca, procrustes] == again
-    assert 0.1 < svcca < 0.25 and procrustes == pytest.approx(1, abs=1e-4)
+    assert 0.1 < svcca[0] < 0.25 and procrustes[0] == pytest.approx(1, abs=1e-4)
 
 
 def test_a_metric_that_factorises_has_a_gradient():

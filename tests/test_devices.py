@@ -1,5 +1,7 @@
 import functools
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -88,12 +90,13 @@ def test_the_programs_lower_for_accelerators(platform, monkeypatch):
         assert products and all("HIGHEST" in line for line in products)
 
 
+def allowed(_=None):
+    found = threadpoolctl.threadpool_info()
+    return {library["num_threads"] for library in found if library["user_api"] == "blas"}
+
+
 def test_workers_share_the_blas_threads_and_give_them_back(monkeypatch):
     monkeypatch.setattr(devices, "cores", lambda: 2)
-
-    def allowed(_=None):
-        found = threadpoolctl.threadpool_info()
-        return {library["num_threads"] for library in found if library["user_api"] == "blas"}
 
     def nested(_):
         return threads.concurrently(allowed, range(2))
@@ -104,4 +107,34 @@ def test_workers_share_the_blas_threads_and_give_them_back(monkeypatch):
         assert threads.concurrently(allowed, range(1)) == [{4}]
         with pytest.raises(ZeroDivisionError):
             threads.concurrently(lambda x: 1 / x, range(2))
+        assert allowed() == {4}
+
+
+@pytest.fixture
+def four_blas_threads():
+    threads._blas_libraries()
+    with threadpoolctl.threadpool_limits(None):  # only to restore the numbers
+        # From a thread that ends, since threadpoolctl heeds no other while that one lives.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threadpoolctl.threadpool_limits, 4, "blas").result()
+        yield
+
+
+def test_a_call_keeps_its_share_of_blas_when_an_earlier_one_ends(monkeypatch, four_blas_threads):
+    monkeypatch.setattr(devices, "cores", lambda: 2)
+    first_began, second_began = threading.Event(), threading.Event()
+
+    def until_the_second_begins(_):
+        first_began.set()
+        assert second_began.wait(60)
+
+    def after_the_first_ends(_):
+        second_began.set()
+        first.result(60)
+        return allowed()
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(threads.concurrently, until_the_second_begins, range(2))
+        assert first_began.wait(60)
+        assert threads.concurrently(after_the_first_ends, range(2)) == [{2}, {2}]
         assert allowed() == {4}

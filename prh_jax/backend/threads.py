@@ -18,7 +18,6 @@ from prh_jax.backend import choices, devices
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
     "abandoned", default=()
 )
-_blas_is_shared = threading.Lock()
 
 
 def streams() -> int:
@@ -33,27 +32,56 @@ def _blas_libraries() -> threadpoolctl.ThreadpoolController:
     # jaxlib calls SciPy's LAPACK, which takes no limit until it has been loaded.
     import scipy.linalg  # noqa: F401
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    # A limit on an OpenMP build would hold for the thread that set it, and for none of the workers.
+    return threadpoolctl.ThreadpoolController().select(threading_layer="pthreads")
 
 
-@contextlib.contextmanager
-def _sharing_blas_threads(workers: int) -> Iterator[None]:
-    """Gives each of `workers` its share of the threads that BLAS and LAPACK may use.
+class _BlasThreads:
+    """The process's one limit on the threads that BLAS and LAPACK may use.
 
-    Otherwise each worker's factorisations ask for every core and wait for one another, and on a
-    busy machine take up to ten times as long. The limit holds for the whole process, so only the
-    first of several overlapping calls sets it: they would restore it in the wrong order.
+    The first of several overlapping calls sets it, and the last to end lifts it. LAPACK rounds
+    differently on another number of threads, so a limit lifted under a running call would make that
+    call's last digits a matter of timing.
     """
-    if not _blas_is_shared.acquire(blocking=False):
-        yield
-        return
-    try:
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._limit: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def shared_by(self, workers: int) -> Iterator[None]:
+        """Gives each of `workers` its share.
+
+        Otherwise each worker's factorisations ask for every core and wait for one another, and on a
+        busy machine take up to ten times as long.
+        """
+        with self._lock:
+            if not self._calls:
+                self._set(workers)
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._lift()
+
+    def _set(self, workers: int) -> None:
         blas = _blas_libraries()
         allowed = min((library["num_threads"] or 1 for library in blas.info()), default=1)
-        with blas.limit(limits=max(allowed // workers, 1)):
-            yield
-    finally:
-        _blas_is_shared.release()
+        self._limit = blas.limit(limits=max(allowed // workers, 1))
+        # threadpoolctl 3.8 now ignores every other thread, until this one leaves such a block.
+        with blas.limit(limits=None):
+            pass
+
+    def _lift(self) -> None:
+        with self._limit:  # leaving it restores the numbers that it found
+            pass
+
+
+_blas_threads = _BlasThreads()
 
 
 def concurrently(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -92,7 +120,7 @@ def _in_threads(function: Callable[[Any], Any], items: Iterable[Any], most: int)
     context.run(_abandoned.set, (*callers, abandoned))
     workers = min(most, len(items))
     pool = concurrent.futures.ThreadPoolExecutor(workers)
-    with _sharing_blas_threads(workers):
+    with contextlib.nullcontext() if callers else _blas_threads.shared_by(workers):
         try:
             tasks = [pool.submit(context.copy().run, call, item) for item in items]
             for task in concurrent.futures.as_completed(tasks):
