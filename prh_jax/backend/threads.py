@@ -72,7 +72,7 @@ class _BlasThreads:
         blas = _blas_libraries()
         allowed = min((library["num_threads"] or 1 for library in blas.info()), default=1)
         self._limit = blas.limit(limits=max(allowed // workers, 1))
-        # threadpoolctl 3.8 now ignores every other thread, until this one leaves such a block.
+        # threadpoolctl 3.8 lets no other thread lift it until this one has left a `with` block.
         with blas.limit(limits=None):
             pass
 
@@ -120,6 +120,7 @@ def _in_threads(function: Callable[[Any], Any], items: Iterable[Any], most: int)
     context.run(_abandoned.set, (*callers, abandoned))
     workers = min(most, len(items))
     pool = concurrent.futures.ThreadPoolExecutor(workers)
+    # A nested call is under its caller's limit, which an abandoned worker must not keep in force.
     with contextlib.nullcontext() if callers else _blas_threads.shared_by(workers):
         try:
             tasks = [pool.submit(context.copy().run, call, item) for item in items]
