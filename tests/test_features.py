@@ -9,8 +9,11 @@ import safetensors.numpy
 import scipy.sparse
 
 from prh_jax.backend import memory
+from prh_jax.config import SurveyConfig
 from prh_jax.errors import UserError
 from prh_jax.features import feature_files
+from prh_jax.studies.survey import inputs as survey_inputs
+from prh_jax.studies.survey import library
 from prh_jax.workdir import files
 
 # Small whole numbers, which every float type holds exactly.
@@ -403,6 +406,19 @@ def test_batches_are_joined_on_request_and_never_silently_layers(form, size):
     assert a.ids is None or a.ids.tolist() == list(map(str, range(150)))
     with pytest.raises(UserError, match="--config.batches=b"):
         feature_files.read_pair(whole, path)
+
+
+@pytest.mark.parametrize("size", [50, 64])
+@pytest.mark.parametrize("form", ["npy", "npz", "keys"])
+def test_a_survey_joins_batches_by_the_flag_that_it_advises(form, size):
+    models = (save_batches(form, size), save("b.npy", ROWS))
+    with pytest.raises(UserError, match=f"pass --config.batches={models[0]} "):
+        survey_inputs.read(SurveyConfig(models=models))
+    inputs = survey_inputs.read(SurveyConfig(models=models, batches=models[:1]))
+    layers = library._given(inputs.models[0], "trained", inputs.rows[models[0]]).load()
+    np.testing.assert_array_equal(np.stack([*layers.values()], axis=1), ROWS)
+    with pytest.raises(UserError, match="batches names c, which is not one of models"):
+        SurveyConfig(models=models, batches=("c",)).validate()
 
 
 def test_only_what_looks_like_batches_gets_the_note():

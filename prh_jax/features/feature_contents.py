@@ -174,13 +174,13 @@ def _skipped_note(root: epath.Path, skipped: list[Key], has_ids: bool) -> str:
 
 
 def open_contents(
-    path: epath.PathLike, stack: contextlib.ExitStack, batches: bool, side: str
+    path: epath.PathLike, stack: contextlib.ExitStack, batches: bool, option: str
 ) -> Contents:
     """Reads and checks the headers and the ids, and no features.
 
     Args:
       batches: whether the files, list entries or arrays are batches of rows, and not layers.
-      side: "a" or "b", for the advice to set `batches`.
+      option: how the caller's user would set `batches`, for the advice to do so.
     """
     root = epath.Path(path)
     found, notes = _find_files(root)
@@ -210,7 +210,7 @@ def open_contents(
     elif feature_batches.look_like_batches(layers, in_folder):
         advice = (
             f"The {len(layers)} arrays of {root} were read as layers; if they are batches of "
-            f"rows, pass --config.batches={side} (or both)."
+            f"rows, pass {option}."
         )
     try:
         named = _name_layers(layers, root, by_file=in_folder and not batches)

@@ -103,7 +103,7 @@ def read_features(path: epath.PathLike, batches: bool = False) -> Features:
     With `batches`, a folder's files or a file's entries are joined, in place of being layers.
     """
     with contextlib.ExitStack() as stack, memory_named(str(path)):
-        contents = open_contents(path, stack, batches, "a")
+        contents = open_contents(path, stack, batches, "batches=True")
         _check_memory(contents)
         return _load(contents, np.arange(contents.num_rows), contents.ids)
 
@@ -117,8 +117,8 @@ def read_pair(
     rows pair by position. `batches` names the side that is saved in batches: "a", "b" or "both".
     """
     with contextlib.ExitStack() as stack, memory_named(f"{path_a} and {path_b}"):
-        a = open_contents(path_a, stack, batches in ("a", "both"), "a")
-        b = open_contents(path_b, stack, batches in ("b", "both"), "b")
+        a = open_contents(path_a, stack, batches in ("a", "both"), "--config.batches=a (or both)")
+        b = open_contents(path_b, stack, batches in ("b", "both"), "--config.batches=b (or both)")
         _check_memory(a, b)
         if a.ids is None or b.ids is None:
             remedy = ["save the same samples in both, or ids in both", a.advice, b.advice]

@@ -23,6 +23,7 @@ class SurveyConfig(Config):
         if every model is a feature file.
       models: Names on the Hugging Face Hub, folders of models, or feature files. NAME@column says
         which column a model reads, where several would suit.
+      batches: Those of `models` whose files or list entries are batches of rows, and not layers.
       texts_per_sample: Rows that share a file are one sample. The features of this many of its
         texts are averaged.
       max_samples: Only the first so many samples are used. 0 uses all.
@@ -59,6 +60,7 @@ class SurveyConfig(Config):
     analysis: Analysis = dataclasses.field(default_factory=lambda: Analysis(center=False))
     table: str = ""
     models: tuple[str, ...] = setting((), optional=True)
+    batches: tuple[str, ...] = setting((), optional=True)
     texts_per_sample: int = setting(1, least=1, most=1000)
     max_samples: int = setting(0, least=0, most=ANY_COUNT)
     preprocess: tuple[str, ...] = setting(("none",), among=(*PREPROCESSING, "residualize"))
@@ -92,3 +94,5 @@ class SurveyConfig(Config):
         require(
             count <= MAX_MODELS, f"models has {count}, past the limit of {MAX_MODELS}; give fewer."
         )
+        for name in self.batches:
+            require(name in self.models, f"batches names {name}, which is not one of models.")

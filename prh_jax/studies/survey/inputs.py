@@ -47,14 +47,14 @@ def _samples_of(files: list[FeatureFile]) -> Samples:
     return Samples(tuple(map(str, ids or range(files[0].count))), {})
 
 
-def _rows_in(file: FeatureFile, samples: Samples, where: str) -> Rows:
-    """The file's row for each sample, or -1."""
+def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Rows:
+    """The file's row for each sample, or -1. `advice` is on files that look like batches."""
     if file.ids is None:
         require(
             file.count == len(samples),
             f"{file.path} has {file.count:,} rows and no ids, and {where} has {len(samples):,} "
             "samples; save a row for each sample, in order, or an array `ids` such as "
-            f"{samples.ids[0]!r}.",
+            f"{samples.ids[0]!r}. {advice}".strip(),
         )
         return np.arange(file.count)
     rows = row_ids.find(np.array(samples.ids), file.ids)
@@ -154,7 +154,14 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
         read_samples(config.table, config.texts_per_sample) if config.table else Samples((), {})
     )
     models = models or [
-        sources.resolve(name, samples, config.table, config.untrained, config.trust_remote_code)
+        sources.resolve(
+            name,
+            samples,
+            config.table,
+            config.untrained,
+            config.trust_remote_code,
+            name in config.batches,
+        )
         for name in config.models
     ]
     labels = _label_columns(config, samples)
@@ -163,7 +170,8 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
     files, networks = _files(models), [model for model in models if isinstance(model, Network)]
     samples = samples if config.table else _samples_of(files)
     where = config.table or "the other feature files"
-    rows = {str(file.path): _rows_in(file, samples, where) for file in files}
+    advice = " ".join(file.advice for file in files if file.advice)
+    rows = {str(file.path): _rows_in(file, samples, where, advice) for file in files}
 
     samples = samples.take(range(min(config.max_samples or len(samples), len(samples))))
     faults = _faults(samples, networks, labels, rows)

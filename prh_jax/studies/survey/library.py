@@ -47,7 +47,8 @@ def _extracted(run: Run, store: Store, network: Network, state: str) -> Entry:
 
 def _given(file: FeatureFile, state: str, rows: Rows) -> Entry:
     def load() -> Layers:
-        return {name: x[rows] for name, x in feature_files.read_features(file.path).layers.items()}
+        layers = feature_files.read_features(file.path, file.batches).layers
+        return {name: x[rows] for name, x in layers.items()}
 
     facts = {"modality": "features", "column": "", "parameters": np.nan}
     facts |= _facts(file.widths, pooling="", features=str(file.path))

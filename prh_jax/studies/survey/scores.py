@@ -11,7 +11,7 @@ from prh_jax.features.label_tables import MISSING
 from prh_jax.features.sample_table import read_columns
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
-OWN_COLUMNS = ("model", "modality", "column", "layers", "width", "pooling", "features")
+OWN_COLUMNS = ("model", "modality", "column", "layers", "width", "pooling", "features", "revision")
 
 
 def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:

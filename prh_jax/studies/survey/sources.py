@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,12 @@ class Network:
 
 @dataclasses.dataclass(frozen=True)
 class FeatureFile:
-    """Features that were extracted elsewhere."""
+    """Features that were extracted elsewhere.
+
+    Attributes:
+        batches: Whether its arrays are batches of rows, and not layers.
+        advice: How to join its arrays if they look like batches; otherwise empty.
+    """
 
     name: str
     path: Path
@@ -44,9 +50,11 @@ class FeatureFile:
     widths: tuple[int, ...]
     notes: tuple[str, ...]
     twin: "FeatureFile | None" = None
+    batches: bool = False
+    advice: str = ""
 
     def digest(self) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(b"batches" if self.batches else b"")
         for file in sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]:
             if file.is_file():
                 with file.open("rb") as stream:
@@ -57,16 +65,25 @@ class FeatureFile:
 Source = Network | FeatureFile
 
 
-def open_file(name: str, path: Path, with_twin: bool) -> FeatureFile:
+def open_file(name: str, path: Path, with_twin: bool, batches: bool = False) -> FeatureFile:
     """Reads the headers of `NAME.EXT`, and of `NAME.untrained.EXT` if that lies beside it."""
     beside = path.parent / f"{path.stem}.untrained{path.suffix}"
-    twin = open_file(name, beside, False) if with_twin and beside.exists() else None
+    twin = open_file(name, beside, False, batches) if with_twin and beside.exists() else None
     with contextlib.ExitStack() as stack:
-        contents = open_contents(path, stack, False, "a")
+        option = f"--config.batches={shlex.quote(name)} (or several, between commas)"
+        contents = open_contents(path, stack, batches, option)
         shapes = [array.shape for array in contents.arrays.values()]
         widths = [shape[-1] for shape in shapes for _ in range(shape[1] if len(shape) > 2 else 1)]
         return FeatureFile(
-            name, path, contents.ids, contents.num_rows, tuple(widths), contents.notes, twin
+            name,
+            path,
+            contents.ids,
+            contents.num_rows,
+            tuple(widths),
+            contents.notes,
+            twin,
+            batches,
+            contents.advice,
         )
 
 
@@ -109,7 +126,12 @@ def _column(
 
 
 def resolve(
-    name: str, samples: Samples, table: str, twins: bool, trust_remote_code: bool
+    name: str,
+    samples: Samples,
+    table: str,
+    twins: bool,
+    trust_remote_code: bool,
+    batches: bool = False,
 ) -> Source:
     """Finds out what a name stands for, or says in one line why it cannot be used."""
     location, column = name, ""
@@ -117,7 +139,8 @@ def resolve(
         location, _, column = name.rpartition("@")
     if _holds_features(Path(location)):
         require(not column, f"{location} holds features, and so reads no column; drop @{column}.")
-        return open_file(name, Path(location), twins)
+        return open_file(name, Path(location), twins, batches)
+    require(not batches, f"batches names {name}, which is no feature file; leave it out.")
     require(table, f"{name} needs inputs to read; pass --config.table=FILE.")
     info = extraction.inspect_model(location, trust_remote_code)
     column, modality = _column(name, column, info.modalities, samples, table)
