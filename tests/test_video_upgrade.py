@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pathlib
 import shutil
 import tarfile
@@ -131,6 +132,24 @@ def test_misread_and_wrongly_skipped_clips_are_corrected(tmp_path, decoded):
     fresh = video_folder.load(data)
     assert fresh.fingerprint == collection.fingerprint
     assert np.array_equal(fresh.frames[:], collection.frames[:])
+
+
+@pytest.mark.parametrize("key_ends", [None, (), (2,)], ids=["now", "revision 1", "revision 2"])
+def test_a_video_replaced_at_the_same_size_and_time_is_decoded_again(tmp_path, decoded, key_ends):
+    files = [tmp_path / f"videos/{index}.avi" for index in range(4)]
+    for index, file in enumerate(files):
+        write_video(file, ramp(3, 60 * index), 25)
+        os.truncate(file, 2**15)
+        os.utime(file, (0, 0))
+    data = VideoData(source="video", path=f"{tmp_path}/videos", data_dir=f"{tmp_path}/data")
+    first = video_folder.load(data)
+    if key_ends is not None:
+        stamps = [(x.name, str(x), (2**15, 0, x.stat().st_mode)) for x in files]
+        (stored,) = tmp_path.glob("data/prh_videos/*/")
+        stored.rename(stored.with_name(clips.fingerprint(repr(stamps), *key_ends)))
+    assert video_folder.load(data).fingerprint == first.fingerprint and len(decoded) == 4
+    shutil.copy2(files[3], files[0])
+    assert np.array_equal(frames_of(video_folder.load(data), "0.avi"), frames_of(first, "3.avi"))
 
 
 def test_a_corrected_clip_changes_the_fingerprint(tmp_path):

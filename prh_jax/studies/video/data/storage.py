@@ -53,6 +53,19 @@ def sha256(path: epath.PathLike) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
+def content_digest(path: epath.Path) -> str:
+    """A local file's SHA-256, or "" if it cannot be read; a remote one's address, size and time.
+
+    A bucket sets an object's time at each upload, which spares downloading it to see a change.
+    """
+    if files.is_remote(path):
+        return f"{path} {stamp(path)}"
+    try:
+        return sha256(path) if stamp(path)[0] else ""  # a named pipe has no size, and would block
+    except OSError:
+        return ""
+
+
 def data_dir(given: str) -> pathlib.Path:
     """The data directory. The default is TFDS's, spelt out because TFDS is slow to import."""
     path = given or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")

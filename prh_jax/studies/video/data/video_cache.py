@@ -27,15 +27,20 @@ def load(paths: Paths, root: pathlib.Path) -> tuple[Stored, Stored | None]:
     Revision 1's data is used in place if all of it is right. Otherwise its sound clips are copied
     to a new folder beside the corrected ones, and it stays for the models that it trained.
     """
+    digests = {name: storage.content_digest(path) for name, path in paths.items()}
     old_paths = taken_by_revision_1(paths)
-    folder, old_folder = _folder(root, paths, video_decoder.REVISION), _folder(root, old_paths)
-    old, sound = None, {}
-    if (old_folder / str(PrhVideos.VERSION)).exists():
+    old_folder, sound = _folder(root, old_paths), {}
+    if old := _stored_from(old_folder, old_paths, digests):
         with storage.locked(old_folder):
-            old = _prepare(old_folder, old_paths, {})
             sound = _sound_videos(old, old_folder, old_paths)
         if sound.keys() == paths.keys():
             return old, old
+    by_time = _stored_from(_folder(root, paths, video_decoder.REVISION), paths, digests)
+    # Nothing records the content of a file that was skipped, so it is tried again.
+    skipped = [entry for entry in by_time.entries if "problem" in entry] if by_time else []
+    if by_time and not any(_is_outdated(entry, paths[entry["name"]]) for entry in skipped):
+        return by_time, old
+    folder = root / PrhVideos.name / clips.fingerprint(repr(digests), video_decoder.REVISION)
     with storage.locked(folder):
         return _prepare(folder, paths, sound), old
 
@@ -46,9 +51,22 @@ def taken_by_revision_1(paths: Paths) -> Paths:
 
 
 def _folder(root: pathlib.Path, paths: Paths, *revision: int) -> pathlib.Path:
-    """Any change to the files, or to the decoder, selects a new folder. Revision 1 gave none."""
+    """Where earlier releases stored these files: by path, size and time, and then by revision."""
     stamps = [(name, os.fspath(path), storage.stamp(path)) for name, path in paths.items()]
     return root / PrhVideos.name / clips.fingerprint(repr(stamps), *revision)
+
+
+def _stored_from(folder: pathlib.Path, paths: Paths, digests: dict[str, str]) -> Stored | None:
+    """What an earlier release's folder holds, if it was decoded from files of this content.
+
+    An archive or `cp -p` can put another video in a file's place, with the same size and time.
+    """
+    if not (folder / str(PrhVideos.VERSION)).exists():
+        return None
+    with storage.locked(folder):
+        stored = _prepare(folder, paths, {})
+    local = [x for x in stored.entries if "sha256" in x and not files.is_remote(paths[x["name"]])]
+    return stored if all(x["sha256"] == digests[x["name"]] for x in local) else None
 
 
 def _prepare(folder: pathlib.Path, paths: Paths, decoded: dict[str, Decoded]) -> Stored:
