@@ -12,6 +12,7 @@ import numpy as np
 import programs
 import pytest
 import study_checks
+from etils import epath
 from programs import table
 
 import prh_jax
@@ -21,6 +22,7 @@ from prh_jax.errors import UserError
 from prh_jax.studies.video import checks, registry
 from prh_jax.studies.video.data import moving_mnist
 from prh_jax.studies.video.retrieval import Gallery
+from prh_jax.workdir import ownership
 
 EXAMPLE = programs.TESTS.parent / "examples" / "own_objective.py"
 SMOKE = f"{EXAMPLE}:smoke"
@@ -62,6 +64,7 @@ def test_the_example_is_short_and_gets_the_whole_study(byol):
     assert list(losses.groups) == [1, 4] and (losses.last() < 0.7 * losses.first()).all()
     card = json.loads((byol / "checkpoints/byol-dt1.0-seed0/model.json").read_text())
     assert card["objective"]["settings"] == {"decay": 0.9}
+    assert not (byol / "stages").exists()
 
 
 def test_load_model_needs_the_objective_and_gives_the_scored_activations(byol, tmp_path):
@@ -210,6 +213,40 @@ def test_a_mistake_is_named_in_one_line(methods, message):
     with pytest.raises(UserError, match=message) as caught:
         checks.try_out("mine", objective, ConvModel(), sampler)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.slow
+def test_an_edit_that_only_later_steps_show_is_refused(tmp_path):
+    frames = np.random.default_rng(0).integers(256, size=(400, 16, 16, 1), dtype=np.uint8)
+    sampler = video.Sampler(frames, np.array([0, 200]), np.array([200, 200]), 4)
+
+    def record(drop_at):
+        class Scheduled(Brightness):
+            def init_state(self, variables):
+                return {"step": jnp.zeros((), int)}
+
+            def loss(self, module, variables, batch, key, state):
+                value, _ = Brightness.loss(self, module, variables, batch, key, state)
+                weight = jnp.where(state["step"] < drop_at, 1, 0.1)
+                return weight * value, {"step": state["step"] + 1}
+
+        return checks.try_out("mine", video.register("mine")(Scheduled)(), ConvModel(), sampler)
+
+    def store(objective):
+        card = {"keys": {}, "class": "Linear", "module": {}, "objective": objective}
+        ownership.write(workdir, {"checkpoints/mine-seed0/model.json": json.dumps(card)})
+        (workdir / "checkpoints/mine-seed0/20").mkdir(exist_ok=True)
+
+    workdir, first, later = epath.Path(tmp_path), record(100), record(200)
+    store(first)
+    assert checks.require_unchanged(workdir, "mine", record(100)) == {"mine-seed0": first}
+    with pytest.raises(UserError, match="its loss has other operations or constants"):
+        checks.require_unchanged(workdir, "mine", later)
+    # Neither an upgrade nor a card from a release that recorded no program loses the model.
+    upgraded = later | {"program": later["program"] | {"traced_by": "another release"}}
+    assert checks.require_unchanged(workdir, "mine", upgraded)
+    store({name: first[name] for name in ("settings", "signature")})
+    assert checks.require_unchanged(workdir, "mine", first)
 
 
 def test_mistakes_of_naming_and_of_settings(tmp_path):

@@ -2,11 +2,13 @@
 
 The trial names the usual mistakes in one line, where the compiled loop would give a long traceback.
 Its numbers are the objective's signature. A rerun that gives other numbers has other code, however
-deep the edit lies, whereas a comment or a new name changes nothing.
+deep the edit lies, whereas a comment or a new name changes nothing. An edit that only later steps
+would show, as to a schedule, is found in the operations and constants that the loss traces to.
 """
 
 import contextlib
 import dataclasses
+import hashlib
 import inspect
 import json
 import traceback
@@ -15,6 +17,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.extend.core as jex
 import numpy as np
 from etils import epath
 from jaxtyping import PyTree
@@ -25,7 +28,7 @@ from prh_jax.studies.video.config import ConvModel
 from prh_jax.studies.video.data.batches import Sampler
 from prh_jax.studies.video.objective import Objective
 from prh_jax.training import step
-from prh_jax.workdir import adoption, files, ownership
+from prh_jax.workdir import adoption, files, ownership, provenance
 
 # Far above the rounding by which two kinds of device differ, in float32 at the highest precision.
 _TOLERANCE = 1e-3
@@ -52,10 +55,13 @@ def _shapes(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
 
 
+def _is_numeric(x: Any) -> bool:
+    return jax.numpy.issubdtype(x.dtype, np.number) or x.dtype == bool
+
+
 def _holds_arrays(tree: PyTree) -> bool:
     return all(
-        isinstance(x, np.ndarray | np.generic | jax.Array | jax.ShapeDtypeStruct)
-        and (jax.numpy.issubdtype(x.dtype, np.number) or x.dtype == bool)
+        isinstance(x, np.ndarray | np.generic | jax.Array | jax.ShapeDtypeStruct) and _is_numeric(x)
         for x in jax.tree.leaves(tree)
     )
 
@@ -202,6 +208,27 @@ def _response(module: nn.Module, like: PyTree, frame_shape: tuple[int, ...]) -> 
         return _norms(list(np.asarray(jax.jit(module.apply)(variables, frames)[1]["latent"])))
 
 
+def _operations(jaxpr: jex.Jaxpr) -> Iterator[str]:
+    """Each operation of a traced function, with its constant operands."""
+    for equation in jaxpr.eqns:
+        literals = [x for x in equation.invars if isinstance(x, jex.Literal)]
+        constants = [complex(np.sum(x.val)) for x in literals if _is_numeric(x.aval)]
+        yield " ".join([equation.primitive.name, *(f"{x:.6g}" for x in constants)])
+    for inner in jex.subjaxprs(jaxpr):
+        yield from _operations(inner)
+
+
+def _program(objective: Objective, module: nn.Module, *arguments: PyTree) -> dict[str, str]:
+    """A digest of the traced loss, and what traced it: other libraries give other operations."""
+    traced = jax.make_jaxpr(lambda *x: objective.loss(module, *x))(*arguments)
+    tables = [f"{x:.4g}" for x in _norms([x for x in traced.consts if _is_numeric(x)])]
+    operations = sorted([*_operations(traced.jaxpr), *tables])
+    return {
+        "traced_by": f"{provenance.code_digest()} {jax.default_backend()} {jax.config.x64_enabled}",
+        "digest": hashlib.sha256(json.dumps(operations).encode()).hexdigest()[:16],
+    }
+
+
 def _agree(old: list[float], new: list[float]) -> bool:
     # Sorted, so that the names of the state and of a batch's parts do not count.
     a, b = np.sort(old), np.sort(new)
@@ -236,6 +263,7 @@ def try_out(name: str, objective: Objective, model: ConvModel, sampler: Sampler)
         # The state comes from other weights, or a moving average of them would not move.
         state = trial.state(others)
         (loss, returned), gradient = trial.step(module, variables, batch, state)
+        program = _program(objective, module, variables, batch, jax.random.key(0), state)
     trial.require(
         np.isfinite([loss, *_norms(gradient)]).all(),
         "the loss or its gradient is not finite at the initial weights; look for a log, a root or "
@@ -249,7 +277,7 @@ def try_out(name: str, objective: Objective, model: ConvModel, sampler: Sampler)
     parts = {"latent": latent, "weights": variables, "batch": batch, "loss": loss}
     parts |= {"gradient": gradient, "state": returned, "state's update": moves}
     sizes = {part: _storable(_norms(x)) for part, x in parts.items()}
-    return {"settings": settings, "signature": sizes}
+    return {"settings": settings, "signature": sizes, "program": program}
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
@@ -259,11 +287,19 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
     for part, before in old["signature"].items():
         if not _agree(before, new["signature"][part]):
             return f"a trial step differs in its {part}"
+    was, now = old.get("program"), new["program"]
+    if was and was["traced_by"] == now["traced_by"] and was["digest"] != now["digest"]:
+        return "its loss has other operations or constants"
     return ""
 
 
-def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) -> None:
-    """Refuses a workdir that holds a model which another version of the objective trained."""
+def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) -> dict[str, Any]:
+    """Refuses a workdir that holds a model which another version of the objective trained.
+
+    Returns the record that each model began with, by its folder's name. Were it replaced at each
+    run, edits too small to be refused could add up.
+    """
+    first_records = {}
     for file in ownership.recorded(workdir, f"checkpoints/{name}-*/model.json"):
         folder, card = (workdir / file).parent, adoption.read(workdir, file)
         difference = card and _difference(card["objective"], record)
@@ -276,3 +312,6 @@ def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) ->
         # Step 0 holds no work, so a loss that diverged at once may be mended in the same workdir.
         if difference and steps:
             (folder / "0").rmtree()
+        if card and not difference and card["objective"]["settings"] == record["settings"]:
+            first_records[folder.name] = card["objective"]
+    return first_records

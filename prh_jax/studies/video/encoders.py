@@ -37,7 +37,10 @@ class Encoders:
         if self.objective.uses_dt:
             self._check_windows()
         # The package's own code is pinned by its tests, and its settings by `config.json`.
-        self.record = None if name in registry.BUILT_IN else cluster.from_leader(self._try_out)
+        built_in = name in registry.BUILT_IN
+        self.record, self._first_records = (
+            (None, {}) if built_in else cluster.from_leader(self._try_out)
+        )
         # The size of a user's network is unknown, and its loss may not work under `jax.vmap`.
         alone = self.record and not config.train.side_by_side
         self._seeds, self._at_once = seeds, 1 if alone else sizes.models_at_once(config)
@@ -63,13 +66,12 @@ class Encoders:
             f"{clips.fps.min():g} a second), so they have no positive pair; use a longer window.",
         )
 
-    def _try_out(self) -> dict[str, Any]:
+    def _try_out(self) -> tuple[dict[str, Any], dict[str, Any]]:
         config, clips = self._config, self._clips
         window = np.minimum(_TRIAL_WINDOW, clips.lengths - 1) if self.objective.uses_dt else None
         sampler = batches.sampler(clips, config.train.batch_size, window)
         record = checks.try_out(self.name, self.objective, config.model, sampler)
-        checks.require_unchanged(self._run.path, self.name, record)
-        return record
+        return record, checks.require_unchanged(self._run.path, self.name, record)
 
     def _task(self, seed: int, dt: float | None) -> Task:
         config, clips, size = self._config, self._clips, self._config.train.batch_size
@@ -88,15 +90,18 @@ class Encoders:
         )
         # Every seed's model is evaluated on the same batches.
         rng, shape = np.random.default_rng(config.data.split_seed), tuple(clips.frames.shape[1:])
-        return Task(
+        task = Task(
             keys={"model": self.name} | ({} if dt is None else {"dt": dt}) | {"seed": seed},
             model=self.objective.module(shape, config.model),
             objective=self.objective,
             draw=functools.partial(draw, sampler=training),
             held_out=[draw(rng, held_out) for _ in range(-(-_HELD_OUT_FRAMES // size))],
             example=np.zeros((1, *shape), np.uint8),
-            # A user's module may have fields that JSON cannot hold. Its objective makes it again.
-            card={"module": {"frame_shape": shape}, "objective": self.record}
-            if self.record
-            else {},
+        )
+        if not self.record:
+            return task
+        # A user's module may have fields that JSON cannot hold. Its objective makes it again.
+        record = self._first_records.get(task.name, self.record)
+        return dataclasses.replace(
+            task, card={"module": {"frame_shape": shape}, "objective": record}
         )
