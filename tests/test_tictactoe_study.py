@@ -4,6 +4,7 @@ import shutil
 
 import jax
 import numpy as np
+import pandas as pd
 import programs
 import pytest
 import study_checks
@@ -16,6 +17,7 @@ from prh_jax.analysis import probing
 from prh_jax.errors import UserError
 from prh_jax.studies import runs
 from prh_jax.studies.games import data, networks, tictactoe
+from prh_jax.studies.games import report as games_report
 from prh_jax.training import loop
 from prh_jax.workdir import locking
 
@@ -43,6 +45,22 @@ def test_the_output_keeps_the_contract(smoke):
     assert rows["model_a"].tolist() == ["text", "text", "text_tokens"]
     trained, untrained, _ = rows["score"] - rows["chance"]
     assert rows["gain"].iloc[0] == pytest.approx(trained - untrained)
+
+
+def test_the_headline_figure_shows_only_what_is_beyond_game_length():
+    rows = pd.DataFrame(
+        [
+            ("rows", "trained", 0.99, 0.01),
+            ("rows", "untrained", 0.99, 0.01),
+            ("length", "trained", 0.7, 0.4),
+            ("length", "untrained", 0.99, 0.99),
+        ],
+        columns=["null", "state_a", "score", "chance"],
+    ).assign(metric="cka", point_a="embedding", seed_a=0)
+    rows = rows.assign(low=rows["score"] - 0.01, high=rows["score"] + 0.01)
+    (axes,) = games_report._headline(rows, "mean", "text and image").figure.axes
+    assert [bar.get_height() for bar in axes.patches] == pytest.approx([0.3, 0])
+    assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.29, 0.31])
 
 
 def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):

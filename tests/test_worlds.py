@@ -14,7 +14,10 @@ from programs import table
 
 import prh_jax
 from prh_jax import cli, report
+from prh_jax.analysis import probing
+from prh_jax.analysis.alignment import Side
 from prh_jax.errors import UserError
+from prh_jax.games import Encoding, World
 from prh_jax.studies.games import checks, data, registry
 from prh_jax.training import loop
 
@@ -100,6 +103,57 @@ def test_an_edit_keeps_the_models_only_if_their_tokens_stay(snake, tmp_path, mon
     # CKA with a constant is undefined, as it is for the length where every game has the same.
     assert list(scores.index) == ["first", "fixed"]
     assert scores["first"] > 0 and np.isnan(scores["fixed"])
+
+
+class Nim(World):
+    name, num_moves, max_length = "nim", 3, 12
+
+    def start(self):
+        return np.array([12, 0])
+
+    def legal_moves(self, states, turn):
+        return states[:, :1] > np.arange(3)
+
+    def play(self, states, moves, turn):
+        states[:, 0] -= moves + 1
+        return states
+
+
+class Taken(Encoding):
+    name, vocabulary = "taken", ";.123"
+
+    def encode(self, games):
+        return np.pad(games + 2, ((0, 0), (1, 0)))
+
+    def decided_at(self, games):
+        return 1 + np.arange(12)
+
+
+class Copy(Taken):
+    name = "copy"
+
+
+@pytest.mark.slow
+def test_a_final_board_that_never_varies_gets_no_probe_score(tmp_path, capsys):
+    registry.register(Taken(Nim()), Copy(Nim()))
+    flags = {"world": "nim", "encodings": "taken,copy", "metrics": "cka", "num_games": 64}
+    programs.run("connect_four:smoke", tmp_path, probe__folds="plain,grouped", **flags)
+    assert "best probe" not in capsys.readouterr().out
+    assert table(tmp_path, "probes")["accuracy"].isna().all()
+    assert "nothing to probe" in (tmp_path / "report.html").read_text()
+    assert not (tmp_path / "stages").exists()
+
+
+def test_a_constant_target_is_left_out_of_a_probe():
+    x = np.random.default_rng(0).normal(size=(60, 4))
+    side, signs = Side("model", "trained", 0, {"point": x}), np.sign(x[:, 0])
+    x[:, 0] = signs
+    with pytest.warns(RuntimeWarning, match="1 of 2 probe targets have the same value"):
+        classes = probing.probe_points(side, np.c_[np.full(60, 2), signs > 0], None, 2, 1.0)
+    with pytest.warns(RuntimeWarning, match="1 of 2 probe targets have the same value"):
+        quantities = probing.probe_quantities(side, np.c_[np.full(60, 0.1), signs], None, 2)
+    np.testing.assert_array_equal(classes["accuracy"], [np.nan, 1])
+    np.testing.assert_allclose(quantities["r2"], [np.nan, 1], atol=1e-3)
 
 
 def test_the_pages_film_and_the_least_loss(tmp_path):

@@ -12,7 +12,10 @@ from prh_jax.report.page import Plot, Section, interval
 from prh_jax.studies.games import stored_world
 from prh_jax.studies.games.stored_world import StoredWorld
 
-_NULLS = {"rows": "any games swapped", "length": "games of one length swapped"}
+_READING_NULLS = (
+    "In the table, the null “length” swaps only games of one length. The null “rows” swaps any "
+    "games, so it credits two networks for counting the moves, which untrained ones do too."
+)
 # Larger boards are shown in the heat map of cells alone.
 _MOST_DRAWN_CELLS = 100
 
@@ -57,22 +60,25 @@ def _lead(found: Findings, both: str) -> str:
 
 
 def _headline(calibration: pd.DataFrame, readout: str, both: str) -> Plot:
-    names = list(calibration["metric"].unique())
-    figure, panels = style.panels(2, len(names), (max(2.4, 4.8 / len(names)), 2.5), sharey="col")
-    for (null, title), row in zip(_NULLS.items(), panels, strict=True):
-        for metric, axes in zip(names, row, strict=True):
-            rows = calibration[(calibration["null"] == null) & (calibration["metric"] == metric)]
-            for x, (kind, part) in enumerate(rows.groupby(_kind(rows), sort=False)):
-                score, low, high = shared.estimate(part, "score", "low", "high")
-                axes.bar(kind, score, color=(*style.COLOURS[:2], style.GREY)[x], width=0.7)
-                axes.vlines(x, low, high, color="black")
-                axes.hlines(part["chance"].mean(), x - 0.45, x + 0.45, "black", ":")
-            axes.set(title=shared.METRIC_NAMES[metric])
-            axes.tick_params(labelsize=8)
-        row[0].set_ylabel(f"null: {title}", fontsize=8)
+    """Raw scores would mislead: any two embeddings that count the moves have a CKA near 1."""
+    rows = calibration.query("null == 'length'")
+    rows = rows.assign(**{x: rows[x] - rows["chance"] for x in ("score", "low", "high")})
+    count = rows["metric"].nunique()
+    figure, panels = style.panels(1, count, (max(2.4, 4.8 / count), 3.0), sharey=True)
+    for axes, (metric, own) in zip(panels[0], rows.groupby("metric", sort=False), strict=True):
+        for x, (kind, part) in enumerate(own.groupby(_kind(own), sort=False)):
+            excess, low, high = shared.estimate(part, "score", "low", "high")
+            axes.bar(kind, excess, color=(*style.COLOURS[:2], style.GREY)[x], width=0.7)
+            axes.vlines(x, low, high, color="black")
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(title=shared.METRIC_NAMES[metric])
+        axes.tick_params(labelsize=8)
+    panels[0, 0].set_ylabel("score beyond game length")
     caption = (
-        f"The {both} models, {readout} readout. Each pair of points was chosen on one half of the "
-        "held-out games and scored on the other. Dotted lines are chance; whiskers, 95% intervals "
+        f"The {both} models, {readout} readout. Each bar is the score less its chance level when "
+        "only games of one length are swapped, so two networks that merely count the moves get 0. "
+        "Each pair of points was chosen on one half of the held-out games and scored on the other. "
+        "Whiskers are 95% intervals "
         f"over {'seeds' if calibration['seed_a'].nunique() > 1 else 'games, for one seed'}."
     )
     return Plot(f"headline_{readout}", caption, figure)
@@ -140,9 +146,10 @@ def _boards(rows: pd.DataFrame, model: str, suffix: str, shape: list[int]) -> Pl
     reach = max(0.2, 1.6 * accuracy.sub(accuracy.mean(axis=1), axis=0).abs().max(axis=None))
     for axes, (point, cells) in zip(panels, accuracy.iterrows(), strict=True):
         board = cells.to_numpy().reshape(high, wide)
-        axes.imshow(board - board.mean(), cmap="RdBu", vmin=-reach, vmax=reach)
+        axes.imshow(board - np.nanmean(board), cmap="RdBu", vmin=-reach, vmax=reach)
         for (row, column), value in np.ndenumerate(board):
-            axes.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=7)
+            shown = "–" if np.isnan(value) else f"{value:.2f}"
+            axes.text(column, row, shown, ha="center", va="center", fontsize=7)
         axes.set_title(point, fontsize=7)
         axes.axis("off")
     caption = (
@@ -155,6 +162,10 @@ def _boards(rows: pd.DataFrame, model: str, suffix: str, shape: list[int]) -> Pl
 def _probes(
     probes: pd.DataFrame, readout: str, folds: str, count: int, shape: list[int]
 ) -> Section:
+    title = f"Probes of the final board: {readout} readout, {folds} folds"
+    constant = probes.loc[probes["accuracy"].isna(), "cell"].nunique()
+    if constant == probes["cell"].nunique():
+        return Section(title, ["Every game ends on the same board, so there is nothing to probe."])
     suffix, trained = f"{readout}_{folds}", probes[probes["state"] == "trained"]
     grouping = ", with no final board in two folds" if folds == "grouped" else ""
     boards = [
@@ -162,11 +173,10 @@ def _probes(
         for model, rows in trained.groupby("model", sort=False)
         if np.prod(shape) <= _MOST_DRAWN_CELLS
     ]
-    return Section(
-        f"Probes of the final board: {readout} readout, {folds} folds",
-        [f"A linear SVM for each cell, cross-validated on {count:,} held-out games{grouping}."],
-        [_accuracy(probes, suffix), _cells(trained, suffix), *boards],
-    )
+    text = f"A linear SVM for each cell, cross-validated on {count:,} held-out games{grouping}."
+    if constant:
+        text += f" {constant} cell(s) end the same in every game, and are left out."
+    return Section(title, [text], [_accuracy(probes, suffix), _cells(trained, suffix), *boards])
 
 
 def _grid(rows: pd.DataFrame, metric: str, readout: str) -> Plot:
@@ -243,14 +253,15 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     (a, b), count = world.encodings, found.config["num_games"]
     both = f"{a} and {b}"
     keys = ["readout", "null", "metric", "pair", "seed_a", "point_a", "point_b"]
-    listed = shared.calibration_table(calibration.assign(pair=_kind(calibration)), keys)
+    length_first = calibration.sort_values("null", key=lambda x: x != "length", kind="stable")
+    listed = shared.calibration_table(length_first.assign(pair=_kind(length_first)), keys)
     names = {"seed a": "seed", "point a": f"{a} point", "point b": f"{b} point"}
     readouts = calibration.groupby("readout", sort=False)
     grids = found["alignment"].groupby(["readout", "metric"], sort=False)
     sections = [
         Section(
             "Alignment against its baselines",
-            [shared.READING_SCORES, shared.READING_GAIN],
+            [shared.READING_SCORES, shared.READING_GAIN, _READING_NULLS],
             [_headline(rows, name, both) for name, rows in readouts],
             [listed.rename(columns=names)],
         ),
