@@ -3,11 +3,13 @@
 python -m prh_jax.sweep --config=tictactoe --sweep=seed=0,1,2 --sweep=model.width=32,64
 """
 
+import collections
+import json
 import shlex
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 from etils import epath
@@ -31,6 +33,7 @@ _DRY_RUN = flags.DEFINE_bool("dry_run", False, "Print each point's command, and 
 
 PROGRAM = (sys.executable, "-m", "prh_jax.main")
 FINISHED, UNFINISHED = "finished", "unfinished"
+MIXED = "left out (its input files changed between points)"
 
 
 def command(request: cli.Request, point: grid.Point) -> list[str]:
@@ -85,26 +88,61 @@ def _table_files(folder: epath.Path) -> list[str]:
 
 def status(workdir: epath.Path, point: grid.Point) -> str:
     """Returns "finished", "unfinished", or how the point last failed, in any shard."""
+    if failure := ownership.content(workdir, _failure_file(point)):
+        return failure.decode()
     folder = workdir / point.name
     results = adoption.read(folder, "results.json") or {}
     expected = stored.describe(point.config) | {"complete": True}
     if (
         all(results.get(key) == value for key, value in expected.items())
-        and results.get("code") == provenance.analysis_digest(point.config.metrics)
+        and results.get("code") == provenance.code_digest()
         and all(ownership.owns(folder, name) for name in _table_files(folder))
     ):
         return FINISHED
-    failure = ownership.content(workdir, _failure_file(point))
-    return failure.decode() if failure else UNFINISHED
+    return UNFINISHED
+
+
+def _data_settings(results: dict[str, Any]) -> str:
+    """Points that agree in this have read the same data, unless the files changed in between."""
+    settings = results["config"]
+    # A survey's data include its untrained twins, which the seed draws.
+    ignored = {"analysis", "metrics"} | (set() if results["study"] == "survey" else {"seed"})
+    return json.dumps(
+        settings.get("data") or {x: settings[x] for x in settings if x not in ignored}
+    )
+
+
+def _statuses(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
+    """Each point's `status`, or `MIXED` if it and another read different data from one path."""
+    statuses = {point.name: status(workdir, point) for point in points}
+    data_read: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for name, state in statuses.items():
+        if state == FINISHED and (results := adoption.read(workdir / name, "results.json")):
+            data_read[_data_settings(results)][name] = results.get("data", "")
+    for by_point in data_read.values():
+        if len(set(by_point.values())) > 1:
+            statuses |= dict.fromkeys(by_point, MIXED)
+    return list(statuses.values())
 
 
 def _may_be_stale(workdir: epath.Path, point: grid.Point) -> bool:
-    """Whether it rests on a user's features or code, whose changes only a run can see.
+    """Whether it rests on a user's files or code, whose changes only a run can see.
 
-    That run repeats no finished work. Trained models are tied to their data, and need none.
+    That run trains nothing again, and fails if its models saw other data.
     """
     results = adoption.read(workdir / point.name, "results.json") or {}
-    return bool(results.get("own_code")) or not isinstance(point.config, TrainingConfig)
+    names_files = any(name == "data.path" and value for name, _, value in walk(point.config))
+    reads_files = names_files or not isinstance(point.config, TrainingConfig)
+    return reads_files or bool(results.get("own_code"))
+
+
+def _reopen(workdir: epath.Path, point: grid.Point) -> None:
+    """Withdraws the point's last outcome, so that a run which never ends leaves no old score."""
+    folder = workdir / point.name
+    results = adoption.read(folder, "results.json")
+    if results and ownership.owns(folder, "results.json"):
+        ownership.write(folder, {"results.json": files.to_json(results | {"complete": False})})
+    ownership.remove(workdir, _failure_file(point))
 
 
 def _labelled(table: "pd.DataFrame", point: grid.Point) -> "pd.DataFrame":
@@ -153,7 +191,7 @@ def merge(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
     written = None
     # Another shard may finish and merge while this one writes. Looking again after each write
     # leaves the newest state on disk without a lock, which a bucket could not give.
-    while (statuses := [status(workdir, point) for point in points]) != written:
+    while (statuses := _statuses(workdir, points)) != written:
         _write_merge(workdir, points, statuses)
         written = statuses
     return statuses
@@ -195,16 +233,22 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
         print(f"[{number}/{len(own)}] {point.name}{': finished before' * done}", flush=True)
         if done and not _may_be_stale(workdir, point):
             continue
-        ownership.remove(workdir, _failure_file(point))
+        _reopen(workdir, point)
         code = launch(command(request, point))
         if code != 0:
             cause = f"signal {-code}" if code < 0 else f"exit status {code}"
             ownership.write(workdir, {_failure_file(point): f"failed ({cause})"})
             failed.append(point.name)
-    finished = merge(workdir, points).count(FINISHED)
-    print(f"{finished} of {len(points)} points finished: {workdir / 'report.html'}")
+    statuses = merge(workdir, points)
+    print(f"{statuses.count(FINISHED)} of {len(points)} points finished: {workdir / 'report.html'}")
     if failed:
         print(f"error: {'; '.join(failed)} failed; see the messages above.", file=sys.stderr)
+    mixed = [x.name for x, state in zip(points, statuses, strict=True) if state == MIXED]
+    require(
+        not mixed,
+        f"The input files changed between the points {'; '.join(mixed)}, so those are not merged. "
+        "Run every shard again on the same files, or choose another --workdir.",
+    )
     return 1 if failed else 0
 
 

@@ -10,17 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import oracles
+import pandas as pd
 import programs
 import pytest
 from scipy.spatial.distance import pdist
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
-from prh_jax import metrics, studies, sweep
+from prh_jax import cli, metrics, report, studies, sweep
 from prh_jax.config import CompareConfig
 from prh_jax.errors import UserError
 from prh_jax.metrics import intervals
 from prh_jax.settings.known_metrics import METRICS
-from prh_jax.workdir import fingerprint
+from prh_jax.studies import runs
+from prh_jax.workdir import ownership, provenance
 
 EXAMPLE = programs.TESTS.parent / "examples" / "own_metric.py"
 
@@ -185,46 +188,52 @@ def test_a_name_that_cannot_be_had_is_refused(name, message):
         metrics.register(name, numpy_cka)
 
 
-SOURCE = """
-import numpy as np
-POWER, WEIGHTS, UNUSED = 2, np.ones(5000), 0
-def helper(x):
-    return x + 1  # shifted
-class Kernel:
-    def __call__(self, x):
-        return x * 3
-def make(scale, kernel=Kernel()):
-    return lambda a, b, k=4: scale * helper(kernel(a)) ** POWER @ WEIGHTS if k in {"x", "y"} else 0
-metric = make(5)
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "changes"),
-    [
-        ("x + 1", "x - 1", True),
-        ("x * 3", "x * 4", True),
-        ("= 2,", "= 3,", True),
-        ("k=4", "k=5", True),
-        ("make(5)", "make(6)", True),
-        ("def helper", "WEIGHTS[2500] = 2\ndef helper", True),
-        ("# shifted", "\n\n# moved", False),
-        ("(5000), 0", "(5000), 1", False),
-    ],
-)
-def test_the_digest_follows_what_the_function_uses(tmp_path, old, new, changes):
-    def digest(source):
-        (tmp_path / "mine.py").write_text(source)
-        return fingerprint.digest(runpy.run_path(str(tmp_path / "mine.py"))["metric"])
-
-    assert (digest(SOURCE) != digest(SOURCE.replace(old, new))) == changes
-
-
 @pytest.fixture
 def files(tmp_path):
     for name, x in zip("ab", oracles.related(0, 100, 6, 5), strict=True):
         np.save(tmp_path / f"{name}.npy", x)
     return {name: str(tmp_path / f"{name}.npy") for name in "ab"}
+
+
+def test_a_refitted_pca_gives_a_new_score_and_a_rerun_adds_no_file(files, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "draw", lambda path: ownership.write(path, {"report.html": "x"}))
+    (a, b), pca, workdir = map(np.load, files.values()), PCA(1), tmp_path / "run"
+    metrics.register("projected", lambda a, b: numpy_cka(pca.transform(a), b))
+    config = cli.read_request("compare", {"metrics": "projected", **files}).config
+    config.analysis.permutations, config.analysis.subsamples = 19, 3
+
+    def score():
+        studies.run(config, workdir)
+        found = programs.table(workdir, "calibration")["score"].item()
+        assert found == pytest.approx(numpy_cka(pca.transform(a), b), abs=1e-5)
+        return found
+
+    pca.fit(a)
+    first, written = score(), set(workdir.rglob("*.*")) - set(workdir.glob(".written/*"))
+    assert score() == first
+    assert set(workdir.rglob("*.*")) - set(workdir.glob(".written/*")) == written
+    pca.fit(a * [0, 0, 0, 0, 0, 1])
+    assert abs(score() - first) > 0.01
+    assert programs.table(workdir / "earlier/1", "calibration")["score"].item() == first
+
+
+def test_only_the_stages_of_a_users_metric_are_repeated(files, tmp_path):
+    metrics.register("mine", numpy_cka)
+    config, computed = CompareConfig(metrics=("cka", "mine"), **files), []
+
+    def compute(name):
+        computed.append(name)
+        return {"t": pd.DataFrame({"x": [1]})}
+
+    for _ in range(2):
+        computed.clear()
+        with runs.open_run(config, tmp_path / "run") as run:
+            run.stage("all", compute, "all")
+            for x in config.metrics:
+                run.stage(x, compute, x, metrics=[x])
+                run.stage("keyed", compute, f"keyed {x}", key=[[provenance.analysis_digest([x])]])
+    assert computed == ["all", "mine", "keyed mine"]
+    assert len(list(tmp_path.glob("run/stages/*"))) == 2
 
 
 def test_the_example_prints_one_answer_twice(capsys):
@@ -234,7 +243,8 @@ def test_the_example_prints_one_answer_twice(capsys):
     assert plain == prepared and plain.startswith("('late', 'only')")
 
 
-def test_a_sweep_scores_again_only_when_the_metric_or_the_features_change(files, tmp_path):
+@pytest.mark.slow
+def test_a_sweep_scores_again_when_the_metric_or_the_features_change(files, tmp_path):
     config, workdir = tmp_path / "mine.py", tmp_path / "run"
     flags = [f"--config={config}", f"--workdir={workdir}", "--sweep=seed=0"]
     flags += ["--config.metrics=mantel", *(f"--config.{k}={v}" for k, v in files.items())]

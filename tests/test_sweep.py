@@ -23,6 +23,7 @@ class StandIn:
     def __init__(self):
         self.launched = []
         self.failing = set()
+        self.data = "first"
 
     def __call__(self, arguments):
         overrides, others = cli.split_overrides(arguments[len(sweep.PROGRAM) :])
@@ -31,10 +32,10 @@ class StandIn:
         self.launched.append(workdir.name)
         if workdir.name in self.failing:
             return 3
-        score = config.model.width + 2.0 * config.seed
+        score = 2.0 * config.seed + (config.model.width if config.study == "tictactoe" else 0)
         summary = {"quantity": ["<b>score", "nothing"], "seed": config.seed, "value": [score, None]}
         alignment = pd.DataFrame({"point_a": ["=007"], "score": score})
-        results = {"complete": True, "code": provenance.code_digest()}
+        results = {"complete": True, "code": provenance.code_digest(), "data": self.data}
         results["tables"] = ["summary", "alignment"]
         written = {
             "summary.csv": tables.dumps(pd.DataFrame(summary)),
@@ -156,6 +157,41 @@ def test_results_of_other_settings_are_not_merged(stand_in, asked, tmp_path):
     changed = cli.read_request("tictactoe:smoke", {"train.steps": "7"}, str(tmp_path))
     assert sweep.run(changed, ["seed=0"]) == 1
     assert [path.name for path in tmp_path.glob("*.csv")] == ["runs.csv"]
+
+
+READING_FILES = [("compare", {"a": "a.npy", "b": "b.npy"}), ("video:smoke", {"data.path": "clips"})]
+
+
+@pytest.mark.parametrize("spec, flags", READING_FILES)
+def test_a_point_that_fails_when_scored_again_has_no_score(stand_in, tmp_path, spec, flags):
+    asked = cli.read_request(spec, flags, str(tmp_path))
+    assert sweep.run(asked, ["seed=0,1"]) == 0
+    stand_in.failing = {"seed=0"}
+    assert sweep.run(asked, ["seed=0,1"]) == 1
+    statuses = tables.read(tmp_path / "runs.csv")["status"].tolist()
+    assert statuses == ["failed (exit status 3)", "finished"]
+    assert tables.read(tmp_path / "alignment.csv")["seed"].tolist() == [1]
+    assert not files.read_json(tmp_path / "seed=0/results.json")["complete"]
+
+
+@pytest.mark.parametrize("spec, flags", READING_FILES)
+def test_shards_that_read_different_files_are_not_merged(stand_in, tmp_path, spec, flags):
+    asked = cli.read_request(spec, flags, str(tmp_path))
+    sweep.run(asked, ["seed=0,1"], "0/2")
+    stand_in.data = "replaced"
+    with pytest.raises(UserError, match="input files changed between the points seed=0; seed=1"):
+        sweep.run(asked, ["seed=0,1"], "1/2")
+    assert [path.name for path in tmp_path.glob("*.csv")] == ["runs.csv"]
+    assert sweep.run(asked, ["seed=0,1"], "0/2") == 0
+    assert tables.read(tmp_path / "alignment.csv")["seed"].tolist() == [0, 1]
+
+
+def test_points_that_name_different_data_are_merged(stand_in, tmp_path):
+    asked = cli.read_request("video:smoke", {"data.path": "clips"}, str(tmp_path))
+    sweep.run(asked, ["data.split_seed=0,1"], "0/2")
+    stand_in.data = "split otherwise"
+    assert sweep.run(asked, ["data.split_seed=0,1"], "1/2") == 0
+    assert len(tables.read(tmp_path / "alignment.csv")) == 2
 
 
 def test_a_users_files_are_neither_replaced_nor_merged(stand_in, asked, tmp_path):

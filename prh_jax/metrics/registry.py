@@ -67,8 +67,8 @@ def register(name: str, metric: Callable[..., Any] | Metric, **options: Any) -> 
     """Gives your metric a name, by which `calibrate`, `layer_grid` and every study can use it.
 
     Call it at the top of a config file, and `--config.metrics=NAME` works with that file. A study
-    keeps a digest of the metric's code and options, and scores again when they change. Registering
-    one of your own names again replaces its metric.
+    scores your metric again on every run, since it cannot know what the function depends on.
+    Registering one of your own names again replaces its metric.
 
     Args:
         name: Up to 40 letters, digits, "_" and "-", starting with a letter. Tables and reports

@@ -6,7 +6,7 @@ import json
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from prh_jax.backend import cluster, devices, preemption
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import reuse
 from prh_jax.settings.common import Config, TrainingConfig
+from prh_jax.settings.known_metrics import BUILT_IN
 from prh_jax.workdir import (
     adoption,
     files,
@@ -45,18 +46,21 @@ class Run:
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
         self._data, self._devices = "", [device.device_kind for device in mesh.devices.flat]
-        self._code = cluster.from_leader(lambda: provenance.analysis_digest(config.metrics))
+        self._code = cluster.from_leader(provenance.code_digest)
         self._attachments: dict[str, bytes] = {}
-        self._dependencies: list[Any] = []
+        self._own_models = False
 
     def use_data(self, fingerprint: str) -> None:
         """Ties the models and the stages to the data that they came from."""
         cluster.from_leader(lambda: workdir.pin_data(self.path, fingerprint))
         self._data = fingerprint
 
-    def depend_on(self, *records: Any) -> None:
-        """Ties the stages to JSON records of a user's code, which the code's digest cannot see."""
-        self._dependencies += records
+    def use_own_code(self) -> None:
+        """Says that the world, an encoding or an objective is a user's, so no stage is reused."""
+        self._own_models = True
+
+    def _rests_on_own_code(self, metrics: Iterable[str]) -> bool:
+        return self._own_models or not set(metrics) <= set(BUILT_IN)
 
     def note(self, *notes: str) -> None:
         """Tells the user something now, and again in the report."""
@@ -77,11 +81,16 @@ class Run:
         self.seconds[name] = round(time.perf_counter() - start, 2)
         _say(f"{name}: {self.seconds[name]:.1f} s")
 
-    def _stage_file(self, name: str, key: list[Any] | None) -> str:
+    def _stage_file(self, name: str, key: list[Any] | None, metrics: Iterable[str]) -> str | None:
+        """Where the stage is kept, or None if it depends on a user's code."""
         if key is None:
+            if self._rests_on_own_code(metrics):
+                return None
             settings = workdir.describe(self.config)["config"] | {"num_seeds": None}
             del settings["quick_compile"]
-            key = [settings, self._data, self._code, *self._dependencies]
+            key = [settings, self._data, self._code]
+        elif provenance.OWN_CODE in json.dumps(key):
+            return None
         else:
             name, key = name.partition(",")[0], [name, *key]
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]
@@ -93,14 +102,19 @@ class Run:
         compute: Callable[..., Tables],
         *arguments: Any,
         key: list[Any] | None = None,
+        metrics: Iterable[str] | None = None,
     ) -> Tables:
         """`compute(*arguments)`, unless it has finished with these settings, data and code.
 
-        A stage that other settings can share gives, as its `key`, all that it depends on. Its name
-        may then hold users' text, after a comma.
+        A stage that depends on a user's code is always computed, and never stored. `metrics` are
+        those that it depends on; the default is all of the config's.
+
+        A stage that other settings can share gives, as its `key`, all that it depends on, with
+        `provenance.analysis_digest` of its metrics. Its name may then hold users' text, after a
+        comma.
         """
-        file = self._stage_file(name, key)
-        record = cluster.from_leader(lambda: self._read_stage(file))
+        file = self._stage_file(name, key, self.config.metrics if metrics is None else metrics)
+        record = cluster.from_leader(lambda: self._read_stage(file)) if file else None
         if record is None:
             with (
                 self.timed(name),
@@ -112,7 +126,8 @@ class Run:
             notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
             record = {"tables": made, "notes": list(dict.fromkeys(notes))}
             record["seconds"] = self.seconds[name]
-            cluster.from_leader(lambda: files.write_json(self.path / file, record))
+            if file:
+                cluster.from_leader(lambda: files.write_json(self.path / file, record))
         self.seconds[name] = record["seconds"]
         self.note(*record["notes"])
         return {key: tables.loads(text) for key, text in record["tables"].items()}
@@ -128,9 +143,19 @@ class Run:
         """Writes the tables, `results.json` and the report, and prints the `summary` table."""
         cluster.from_leader(lambda: self._write(tables.concat(parts), results))
 
+    def _versions(self, before: dict[str, str]) -> dict[str, str]:
+        """The packages' versions. Features that were only read keep those that extracted them."""
+        versions = provenance.versions()
+        if ownership.recorded(self.path, "features/*"):
+            versions |= provenance.extraction_versions()
+            if not any(name.startswith("extract ") for name in self.seconds):
+                versions |= {x: before[x] for x in provenance.EXTRACTION_PACKAGES if x in before}
+        return versions
+
     def _write(self, made: Tables, extra: dict[str, Any]) -> None:
         self.note(*bias.notes(made["calibration"]) if "calibration" in made else ())
-        before = (adoption.read(self.path, "results.json") or {}).get("seconds", {})
+        earlier = adoption.read(self.path, "results.json") or {}
+        before = earlier.get("seconds", {})
         headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
         results = {
             # Its own copy of the settings: `config.json` may move on to a run that never ends.
@@ -140,10 +165,10 @@ class Run:
             **extra,
             "notes": self.notes,
             "tables": list(made),
-            "versions": provenance.versions(),
+            "versions": self._versions(earlier.get("versions", {})),
             "code": self._code,
             "data": self._data,
-            "own_code": any(self._dependencies),
+            "own_code": self._rests_on_own_code(self.config.metrics),
             "devices": self._devices,
             "processes": jax.process_count(),
             # A rerun passes through finished training in a moment; keep what it first took.

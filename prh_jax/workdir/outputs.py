@@ -9,7 +9,7 @@ from etils import epath
 
 from prh_jax.workdir import adoption, files, ownership
 
-# Two results that agree in these hold the same numbers.
+# Two results that agree in these hold the same numbers, unless a user's code has changed.
 _IDENTITY = ("config", "data", "code")
 
 
@@ -32,6 +32,14 @@ def _keep(workdir: epath.Path, results: dict[str, Any] | None) -> epath.Path:
     return folder
 
 
+def _replaces_a_table(workdir: epath.Path, contents: Mapping[str, bytes]) -> bool:
+    return any(
+        ownership.owns(workdir, name) and ownership.content(workdir, name) != new
+        for name, new in contents.items()
+        if name.endswith(".csv")
+    )
+
+
 def make_way(
     workdir: epath.Path, contents: Mapping[str, bytes], results: dict[str, Any]
 ) -> epath.Path | None:
@@ -39,7 +47,8 @@ def make_way(
     for name, new in {**contents, "results.json": b""}.items():
         ownership.require_writable(workdir, name, new)
     before = adoption.read(workdir, "results.json")
-    if before and all(before.get(key) == results[key] for key in _IDENTITY):
+    same = before and all(before.get(key) == results[key] for key in _IDENTITY)
+    if same and not (results["own_code"] and _replaces_a_table(workdir, contents)):
         return None
     ownership.require_writable(workdir, "report.html", b"")
     kept = _keep(workdir, before) if ownership.owns(workdir, "report.html") else None

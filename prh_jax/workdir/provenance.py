@@ -9,31 +9,41 @@ import pathlib
 import platform
 from collections.abc import Iterable
 
-from prh_jax.settings.known_metrics import BUILT_IN, METRICS
-from prh_jax.workdir import fingerprint
+from prh_jax.settings.known_metrics import BUILT_IN
 
 _SOURCE = pathlib.Path(__file__).parents[1]
 # These only draw the numbers, or only supply settings, which are compared by value.
 _NOT_ANALYSIS = {"report", "convergence_report", "configs"}
-_PACKAGES = ("prh_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_PACKAGES = (
+    *("prh_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
+    *("numpy", "scipy", "scikit-learn", "pandas"),
+)
+EXTRACTION_PACKAGES = ("torch", "transformers", "timm")
+# Stands for a user's code in a digest or a stage's key. Such code may read any file or object, so
+# nothing can show that it is unchanged, and what depends on it is never reused.
+OWN_CODE = "+own-code"
 
 
 @functools.cache
-def _packages() -> dict[str, str]:
+def _installed(packages: tuple[str, ...]) -> dict[str, str]:
     found = {}
-    for package in _PACKAGES:
+    for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **_packages()}
+    return {"python": platform.python_version(), **_installed(_PACKAGES)}
+
+
+def extraction_versions() -> dict[str, str]:
+    return dict(_installed(EXTRACTION_PACKAGES))
 
 
 def code_digest() -> str:
     """Changes with any edit to the source of the analysis, and with its libraries' versions."""
-    digest = hashlib.sha256(json.dumps(_packages()).encode())
+    digest = hashlib.sha256(json.dumps(_installed(_PACKAGES)).encode())
     for file in sorted(_SOURCE.rglob("[!.]*.py")):
         if _NOT_ANALYSIS.isdisjoint(file.relative_to(_SOURCE).with_suffix("").parts):
             digest.update(file.read_bytes())
@@ -41,6 +51,5 @@ def code_digest() -> str:
 
 
 def analysis_digest(metrics: Iterable[str]) -> str:
-    """`code_digest`, followed by a digest of any of these metrics that a user registered."""
-    own = [METRICS[name] for name in metrics if name not in BUILT_IN]
-    return f"{code_digest()}-{fingerprint.digest(own)}" if own else code_digest()
+    """`code_digest`, followed by `OWN_CODE` if a user registered any of these metrics."""
+    return code_digest() + ("" if set(metrics) <= set(BUILT_IN) else OWN_CODE)

@@ -29,7 +29,8 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
     steps = checkpoint_steps(config)
     with open_run(config, workdir) as run:
         run.note(*dataset.notes)
-        run.depend_on(dataset.fingerprint(config.num_games))
+        if not dataset.is_built_in:
+            run.use_own_code()
         if not any(map(intervention.applies_to, dataset.encodings)):
             run.note(f"{intervention.ONLY}, so this run makes none and push_sizes has no effect.")
         parts, pairs, at_once = [], {}, sizes.seeds_at_once(config)

@@ -11,8 +11,8 @@ from jaxtyping import UInt64
 from prh_jax.errors import require
 from prh_jax.studies.games import checks, registry
 from prh_jax.studies.games.config import GameData, GameStudyConfig
-from prh_jax.studies.games.encoding import Encoding, positions, tokenise
-from prh_jax.studies.games.world import Games, World, fact_features, turns
+from prh_jax.studies.games.encoding import Encoding
+from prh_jax.studies.games.world import Games, World
 
 LOSS_GAMES = 1024
 # Games are drawn in batches of one size, so that asking for more leaves the first ones the same.
@@ -45,6 +45,10 @@ class Dataset:
         return self.encodings[0].world
 
     @property
+    def is_built_in(self) -> bool:
+        return all(map(registry.is_built_in, self.encodings))
+
+    @property
     def least_loss(self) -> float:
         return float(self.world.least_loss(self.evaluation))
 
@@ -57,20 +61,6 @@ class Dataset:
             "board_shape": np.shape(self.world.start()),
             "num_games": None if listed is None else len(listed),
         }
-
-    def fingerprint(self, count: int) -> str:
-        """Changes with whatever the analyses of `count` games take from a user's code."""
-        world, games = self.world, self.held_out[:count]
-        facts, lengths = fact_features(world, games), world.lengths(games)
-        states = world.states(games)[np.arange(count), lengths - 1]
-        labels = world.board_labels(states, lengths)
-        return digest(
-            np.array([*facts, *labels, self.least_loss]),
-            *(games, states, *facts.values(), *labels.values()),
-            *(legal for _, _, legal in turns(world, games)),
-            *(tokenise(each, games) for each in self.encodings),
-            *(positions(each, games, lengths) for each in self.encodings),
-        )
 
 
 def digest(*arrays: np.ndarray) -> str:

@@ -98,6 +98,11 @@ def _check_replaces_nothing(encoding: Encoding, built_in: Encoding) -> None:
     )
 
 
+def is_built_in(encoding: Encoding) -> bool:
+    """The names suffice, since `register` lets nothing take a built-in one."""
+    return any((x.world.name, x.name) == (encoding.world.name, encoding.name) for x in _BUILT_IN)
+
+
 def find(world: str, name: str, with_result: bool = False, remedy: str = "") -> Encoding:
     """The encoding `name` of a world. `with_result` is `data.with_result`."""
     remedy = remedy or "pass yours to prh_jax.games.register in the config file"

@@ -39,15 +39,16 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
     world, games = dataset.world, dataset.held_out[: config.num_games]
     with open_run(config, workdir) as run:
         run.note(*dataset.notes)
-        run.depend_on(dataset.fingerprint(config.num_games))
-        parts = [_examples(dataset, games)]
+        if not dataset.is_built_in:
+            run.use_own_code()
+        parts, unscored = [_examples(dataset, games)], functools.partial(run.stage, metrics=())
         for seed, pair in networks.pairs(run, config, dataset, sizes.seeds_at_once(config)):
             sides = functools.cache(functools.partial(_read, pair, games))
             parts += [
-                run.stage(f"competence seed{seed}", _competence, pair, games, config),
-                run.stage(f"legal moves seed{seed}", _legal_moves, pair, games),
-                run.stage(f"probes seed{seed}", _probe, sides, world, games, config),
-                run.stage(f"facts seed{seed}", _facts, sides, world, games, config),
+                unscored(f"competence seed{seed}", _competence, pair, games, config),
+                unscored(f"legal moves seed{seed}", _legal_moves, pair, games),
+                unscored(f"probes seed{seed}", _probe, sides, world, games, config),
+                unscored(f"facts seed{seed}", _facts, sides, world, games, config),
                 run.stage(f"alignment seed{seed}", _align, sides, config),
                 run.stage(f"calibration seed{seed}", _calibrate, sides, dataset, games, config),
             ]
@@ -191,7 +192,7 @@ def _summarise(made: Tables, dataset: Dataset, config: GamesConfig) -> Tables:
         ["readout", "folds", "model", "state", "seed", "point"], sort=False
     )
     best = by_point["accuracy"].mean().groupby(level=list(range(5)), sort=False).max()
-    for (readout, folds, model, state, seed), accuracy in best.items():
+    for (readout, folds, model, state, seed), accuracy in best.dropna().items():
         rows.append((f"{model} best probe, {state} ({readout}, {folds})", seed, accuracy))
     within_length = made["calibration"].query("null == 'length'")
     for row in within_length[within_length["model_a"] == dataset.encodings[0].name].itertuples():

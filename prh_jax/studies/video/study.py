@@ -45,7 +45,8 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
         with_next = range(config.seed, config.seeds.stop + 1)
         reference = Encoders(config.reference, with_next, config, clips, run)
         other = Encoders(config.objective, config.seeds, config, clips, run)
-        run.depend_on(reference.record, other.record)
+        if reference.record or other.record:
+            run.use_own_code()
         run.note(*clips.notes, *(f"Skipped {name}: {reason}" for name, reason in clips.skipped))
 
         parts = []

@@ -37,7 +37,8 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
     trained_on = [(each, dataset) for dataset in (ours, other) for each in dataset.encodings]
     with open_run(config, workdir) as run:
         run.note(*ours.notes)
-        run.depend_on(ours.fingerprint(config.num_games))
+        if not ours.is_built_in:
+            run.use_own_code()
         parts: list[Tables] = []
         ladders: dict[int, Ladder] = {seed: {} for seed in config.seeds}
         for encoding, dataset in trained_on:
