@@ -12,14 +12,36 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def require_unmasked(x: Any, name: str) -> None:
+    """NumPy and scikit-learn drop a mask on conversion, and take what it hid for data."""
+    if isinstance(x, list | tuple):
+        rows = [row for row, each in enumerate(x) if _is_masked(each)]
+    else:
+        rows = np.argwhere(np.atleast_1d(x.mask))[:1, 0].tolist() if _is_masked(x) else []
+    if rows:
+        raise ValueError(
+            f"{name} has a missing value at row {rows[0]}, which is masked; leave such rows out, "
+            "or fill them in."
+        )
+
+
+def _is_masked(x: Any) -> bool:
+    return isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x)
+
+
 def as_array(x: Any, name: str = "The input") -> np.ndarray | jax.Array:
     """A NumPy or JAX array, sharing memory with `x` where it can."""
+    require_unmasked(x, name)
     if hasattr(x, "todense") or (_is_tensor(x) and "sparse" in str(getattr(x, "layout", ""))):
         method = "to_dense" if _is_tensor(x) else "toarray" if hasattr(x, "toarray") else "todense"
         raise ValueError(f"{name} is a sparse matrix; make it dense first, with .{method}().")
     if _is_tensor(x):  # NumPy cannot read one that needs gradients, or bfloat16
         x = x.detach()
         x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
+    # pandas' nullable numbers would become objects.
+    dtypes = list(x.dtypes) if hasattr(x, "iloc") and x.ndim == 2 else []
+    if any(hasattr(t, "na_value") for t in dtypes) and all(t.kind in "biuf" for t in dtypes):
+        x = x.to_numpy(float, na_value=np.nan)
     if not isinstance(x, jax.Array):
         x = np.asarray(x)
         x = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder())

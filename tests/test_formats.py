@@ -1,5 +1,6 @@
 """Features as HDF5, MAT, Parquet and CSV files, as their usual writers save them."""
 
+import contextlib
 import pathlib
 import sys
 
@@ -11,9 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import scipy.sparse
+from etils import epath
 
 from prh_jax.errors import UserError
-from prh_jax.features import feature_files
+from prh_jax.features import feature_files, feature_formats
 
 # Eighths, which text and every float type hold exactly.
 X = np.random.default_rng(0).integers(-99, 99, (6, 5)) / 8
@@ -243,8 +245,9 @@ ROWS = "1.5,2\n2.5,3\n3.5,1\n4.5,2\n"
         ("a.parquet", lambda p: WIDE[:0].to_parquet(p), "no rows"),
         ("a.csv", text(""), "is empty"),
         ("a.csv", text(f"My features\nx,y,z\n{ROWS}"), "1 cells on line 1 and 3 on line 2"),
-        ("a.csv", text(f"{ROWS}1,2,3\n"), "Expected 2 fields in line 5"),
-        ("a.csv", text(f"{ROWS}1\n"), "column '1', has no value in row 4"),
+        ("a.csv", text(f"{ROWS}1,2,3\n"), "2 cells on line 1 and 3 on line 5"),
+        ("a.csv", text(f"{ROWS}1\n"), "2 cells on line 1 and 1 on line 5"),
+        ("a.csv", text(f"{ROWS}1,\n"), "column '1', has no value in row 4"),
         ("a.csv", text(f",2.5\n{ROWS}"), "column '0', has no value in row 0"),
         ("a.csv", text("Title,,\n" + "1.5,2,3\n" * 4), "delete any title"),
         ("a.csv", text(f"x,y\n{ROWS}#N/A,1\n"), "column 'x', has '#N/A' in row 4"),
@@ -266,3 +269,156 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(UserError, match=r"a.h5 needs h5py .*prh_jax\[hdf5\]"):
         feature_files.read_features("a.h5")
+
+
+NOISE = np.random.default_rng(1).normal(size=(300, 6)).astype(np.float32)
+TALL = pd.DataFrame(NOISE).add_prefix("f")
+ACOUSTIC = TALL.set_axis(["loudness", "pitch", "jitter", "onset_strength", "flux", "hnr"], axis=1)
+
+
+def partly_written(rows, attributes=(), **options):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            dataset = file.create_dataset("x", NOISE.shape, "f4", **options)
+            dataset[rows] = NOISE[rows]
+            dataset.attrs.update(attributes)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (partly_written(np.s_[:200], chunks=(50, 6)), "partly written, 4 chunks of 6"),
+        (partly_written(np.s_[:, :3], chunks=(300, 3), compression="gzip"), "1 chunks of 2"),
+        (partly_written(np.s_[:290], chunks=(128, 6)), "10 rows of zeros"),
+        (partly_written(np.s_[:200]), "100 rows of zeros"),
+        (partly_written(np.r_[:100, 120:300]), "20 rows of zeros"),
+        (partly_written(np.s_[:299], fillvalue=-1), r"fill value, -1.0, at \[299, 0\]"),
+        (partly_written(np.s_[:], {"_FillValue": NOISE[7, 2]}), r"fill value.* at \[7, 2\]"),
+        (partly_written(np.s_[:], {"missing_value": [NOISE[7, 2]]}), r"at \[7, 2\]"),
+        (lambda p: hdf5(p, x=np.ma.masked_greater(NOISE, 2).filled()), "marks a missing value"),
+        (lambda p: hdf5(p, data=NOISE, mask=NOISE > 2), "marks some features as missing"),
+        (lambda p: hdf5(p, x=NOISE, ids=np.r_[:299, np.nan]), "no id in row 299"),
+    ],
+)
+def test_what_is_marked_as_missing_is_not_data(write, message):
+    with pytest.raises(UserError, match=f"^a.h5[^\n]*{message}[^\n]*$"):
+        read("a.h5", write)
+
+
+def test_real_zeros_are_data():
+    sparse = np.where(np.arange(300)[:, None] < 290, NOISE > 1, 0).astype(np.float32)
+    padded = np.where(np.arange(300)[:, None] % 13, NOISE, 0)
+    layers = read("a.h5", lambda p: hdf5(p, a=sparse, b=padded)).layers
+    np.testing.assert_array_equal([*layers.values()], [sparse, padded])
+    whole = partly_written(np.s_[:], chunks=(128, 4), fillvalue=np.nan, maxshape=(None, 6))
+    np.testing.assert_array_equal(read("a.h5", whole).layers["x"], NOISE)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"x": list(X), "id": [*IDS[:5], None]}, "no id in row 5"),
+        ({"x": list(X), "id": [*range(5), None]}, "no id in row 5"),
+        ({"x": [[True, False]] * 5 + [[True, None]]}, "nan in row 5"),
+        ({"x": X[:, 0], "y": [True] * 5 + [None]}, "no value in row 5"),
+        ({"x": X[:, 0], "y": [1] * 5 + [None]}, "no value in row 5"),
+        ({"caption": IDS, "sentids": [[1, 2]] * 6}, "no column of features"),
+    ],
+)
+def test_a_parquet_null_is_not_data(columns, message):
+    with pytest.raises(UserError, match=message):
+        read("a.parquet", lambda p: arrow(p, **columns))
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "values"),
+    [
+        (TALL, "frameTime", np.arange(300) / 100),
+        (TALL, "confidence", NOISE[::-1, 0]),
+        (ACOUSTIC, "frameTime", NOISE[::-1, 0]),
+        (ACOUSTIC, "onset (ms)", NOISE[::-1, 0]),
+        (ACOUSTIC, "face_id", np.arange(300) % 3),
+        (ACOUSTIC, "Zeit", np.arange(300) % 50 / 100),
+        (ACOUSTIC, "recorded", np.abs(NOISE[:, 0]).cumsum()),
+    ],
+)
+@pytest.mark.parametrize("position", [0, 6])
+def test_a_column_about_the_rows_is_left_out_with_a_note(table, name, values, position):
+    table = table.copy()
+    table.insert(position, name, values)
+    for features in (read("a.csv", table.to_csv), read("a.parquet", table.to_parquet)):
+        np.testing.assert_allclose(features.layers["a"], NOISE, rtol=1e-6)
+        assert f"as not features: {name!r}" in features.notes[0]
+
+
+def test_a_time_is_found_with_no_header():
+    features = read("a.csv", lambda p: np.savetxt(p, np.c_[np.arange(300) / 100, NOISE]))
+    np.testing.assert_allclose(features.layers["a"], NOISE, rtol=1e-6)
+
+
+def test_features_with_names_of_their_own_are_kept():
+    table = TALL.add_prefix("mfcc_").assign(energy=NOISE[::-1, 0], voiced=NOISE[:, 0] > 0)
+    table.index = ["total", *(f"word{i}" for i in range(298)), "totally"]
+    np.testing.assert_allclose(read("a.csv", table.to_csv).layers["a"], table.astype(float), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "index", "message"),
+    [
+        ("Total", "sum", True, "ends with the row 'Total'"),
+        ("Grand total:", "sum", True, "ends with the row 'Grand total:'"),
+        ("mean", "mean", True, "ends with the row 'mean'"),
+        ("Gesamt", "sum", True, "last row of a.csv is the sum"),
+        ("Total", "sum", False, "last row of a.csv is the sum"),
+    ],
+)
+def test_a_summary_row_is_no_sample(name, how, index, message):
+    table = TALL.set_axis([f"img{i}" for i in range(300)])
+    table.loc[name] = table.agg(how)
+    with pytest.raises(UserError, match=message):
+        read("a.csv", lambda p: table.round(4).to_csv(p, index=index))
+
+
+@pytest.mark.parametrize("features", [{"x": list(X)}, WIDE.to_dict("list")])
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"sentids": [[i, i + 1] for i in range(6)]},
+        {"tokens": [[7] * i for i in range(6)]},
+        {"bbox": list(X[:, :4])},
+    ],
+)
+def test_a_list_of_other_things_is_no_layer(features, other):
+    found = read("a.parquet", lambda p: arrow(p, **other, **features))
+    np.testing.assert_array_equal([*found.layers.values()], [X])
+    assert f"as not features: {[*other][0]!r}" in found.notes[0]
+
+
+def test_integers_may_be_features():
+    whole = (8 * X).astype(np.int8)
+    found = read("a.parquet", lambda p: arrow(p, centroids=list(X), small=list(whole)))
+    np.testing.assert_array_equal([*found.layers.values()], [X, whole])
+    found = read("a.parquet", lambda p: arrow(p, counts=whole.tolist(), score=X[:, 0]))
+    np.testing.assert_array_equal([*found.layers.values()], [whole])
+
+
+@pytest.mark.parametrize("axes", [(0, 2, 1), (0, 3, 1, 2)])
+def test_a_tensor_column_is_read_as_pyarrow_reads_it(axes):
+    stored = NOISE[:200].reshape((50, 8, 3, 1)[: len(axes)]).transpose(axes)
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray(stored)
+    arrow("a.parquet", x=column)
+    with contextlib.ExitStack() as stack:
+        found = feature_formats.open_arrays(epath.Path("a.parquet"), stack)["x",].load()
+    np.testing.assert_array_equal(found, column.to_numpy_ndarray())
+    np.testing.assert_array_equal(found, stored)
+
+
+@pytest.mark.parametrize(
+    ("save", "shape"), [(scipy.io.savemat, (60, 1)), (scipy.io.savemat, (1, 60)), (None, (60, 1))]
+)
+def test_a_few_vectors_may_be_samples_or_features(save, shape):
+    vectors = {name: NOISE[:60, i].reshape(shape) for i, name in enumerate(["rt", "age", "x", "y"])}
+    with pytest.raises(UserError, match="4 vectors of 60 values, each of which may be a sample"):
+        read("features.mat", lambda p: save(p, vectors) if save else new_mat(p, **vectors))

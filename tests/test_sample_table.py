@@ -2,8 +2,10 @@
 
 import csv
 import io
+import json
 import unicodedata
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -149,3 +151,47 @@ def test_the_real_tables_need_no_flags(real_data):
     speech = read_samples(real_data / "speech" / "transcripts.csv")
     assert modalities(speech) == {"audio": "audio", "text": "text", "speaker": "other"}
     assert len(speech) == 512 and all(path.exists() for path in speech.columns["audio"].values)
+
+
+CAPTIONS = ("A dog's ball, red", 'She says "hi" in a café 🙂')
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        json.dumps(CAPTIONS),
+        json.dumps([CAPTIONS[0], None, CAPTIONS[1]], indent=1),
+        str(list(CAPTIONS)),
+        str(CAPTIONS),
+        str(np.array(CAPTIONS, object)),
+        f"c({json.dumps(CAPTIONS, ensure_ascii=False)[1:-1]})",
+    ],
+)
+def test_a_list_in_a_cell_is_several_texts(read, cell):
+    others = ["[music] plays on", '("Hello there")', '"Yes", "no" and so on']
+    rows = [["image", "said"], ["a.jpg", cell], ["b.jpg", "[]"]]
+    table = written(rows + [[f"{i}.jpg", text] for i, text in enumerate(others)])
+    assert read(table).texts("said") == (CAPTIONS, (), *((text,) for text in others))
+    first = read(table, 1)
+    assert first.texts("said")[0] == CAPTIONS[:1] and "1 samples have more" in first.notes[0]
+
+
+def test_lists_of_files_and_of_labels(read, tmp_path):
+    rows = [["a.jpg", "b.jpg"], "A dog runs", ["dog", "grass"], {"camera": "a b"}]
+    samples = read(written([["files", "caption", "tags", "about"], rows]))
+    assert samples.columns["files"].values == (tmp_path / "a.jpg",)
+    assert samples.texts("tags") == (("dog, grass",),) and "several files" in samples.notes[0]
+    assert modalities(samples)["about"] == "other"
+
+
+@pytest.mark.parametrize("cell", ['["one dog", "two d', '[["a b"], ["c d"]]', "[{'raw': 'a b'}]"])
+def test_other_structures_are_not_texts(read, cell):
+    with pytest.raises(UserError, match="Line 2 .* neither a text nor a list"):
+        read(written([["image", "caption"], ["a.jpg", cell]]))
+
+
+@pytest.mark.parametrize("gap", ["#N/A", "<NA>", "nan", "NA"])
+def test_a_missing_caption_is_no_text(read, gap):
+    samples = read(f'"image","caption"\n"a.jpg","A dog"\n"b.jpg",{gap}\n"c.jpg","A cat"\n')
+    assert samples.texts("caption") == (("A dog",), (), ("A cat",))
+    assert read("word\nnan\nNA\ncat\n").texts("word") == (("nan",), ("NA",), ("cat",))

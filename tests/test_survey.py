@@ -199,12 +199,12 @@ def test_a_users_scores_join_the_models(files, tmp_path):
         (["x.npz", "far.npz@text"], {}, "reads no column"),
         (["x.npz", "far.npz"], {"groups": "kind"}, "there is no table"),
         (["x.npz", "far.npz"], {"max_samples": 11}, "Only 11 of 11 samples"),
-        (["x.npz", "far.npz"], {"scores": "scores.csv"}, "Line 3 of scores.csv has '0,5'"),
+        (["x.npz", "far.npz"], {"scores": "scores.csv"}, "Line 3 of scores.csv has '1,234'"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_work(files, tmp_path, models, overrides, message):
     np.save("short.npy", np.ones((9, 2)))
-    (tmp_path / "scores.csv").write_text("model;score\nx.npz;1\nfar.npz;0,5\n")
+    (tmp_path / "scores.csv").write_text("model;score\nx.npz;1\nfar.npz;1,234\n")
     with pytest.raises(UserError, match=message):
         survey(tmp_path / "run", models, **overrides)
     assert not (tmp_path / "run").exists()

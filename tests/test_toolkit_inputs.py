@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from prh_jax import metrics, probes
+from prh_jax import divide_rows, maps, metrics, probes
 from prh_jax.settings.known_metrics import BUILT_IN
 
 A, B = oracles.related(0)
@@ -35,6 +35,68 @@ def test_a_missing_group_is_named_by_its_row(groups):
     ):
         with pytest.raises(ValueError, match=f"{name} has a missing value at row 199"):
             call()
+
+
+def masked(x):
+    x = np.ma.masked_array(x, copy=True)
+    x[17] = np.ma.masked
+    return x
+
+
+@pytest.mark.parametrize("form", [masked, lambda x: list(masked(x))])
+def test_masked_features_are_not_data(form):
+    pairs = [getattr(metrics, name) for name in BUILT_IN if hasattr(metrics, name)]
+    pairs += [metrics.calibrate, metrics.interval, metrics.layer_grid, maps.fit]
+    pairs += [maps.cross_validate, metrics.RunningCKA().update, probes.RidgeProbe().fit]
+    calls = [lambda x, pair=pair: pair(x, B) for pair in pairs]
+    calls += [lambda x, pair=pair: pair(B, x) for pair in pairs]
+    calls += [
+        lambda x: metrics.layer_grid({"top": x}, [B]),
+        lambda x: metrics.layer_grid([B], [B, x]),
+        lambda x: metrics.difference(B, B, x),
+        lambda x: metrics.nearest_neighbors(x),
+        lambda x: metrics.tied_share(x),
+        lambda x: metrics.preprocess(x, "whiten"),
+        lambda x: metrics.residualize(x, B),
+        lambda x: metrics.residualize(B, x),
+        lambda x: probes.cross_validate(x, LABELS),
+        lambda x: probes.fit_linear_svm(x, LABELS),
+        lambda x: probes.SVMProbe().fit(x, LABELS),
+        lambda x: probes.RidgeProbe().fit(A, B).predict(x),
+        lambda x: probes.RidgeProbe().fit(B, A).score(B, x),
+        lambda x: maps.fit(A, B).transform(x),
+        divide_rows,
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="has a missing value at row 17, which is masked"):
+            call(form(A))
+
+
+def test_masked_labels_are_not_data():
+    for call in (
+        lambda y: probes.cross_validate(A, y),
+        lambda y: probes.cross_validate(A, LABELS, groups=y),
+        lambda y: probes.SVMProbe().fit(A, y),
+        lambda y: probes.RidgeProbe().fit(A, B, sample_weight=y),
+        lambda y: maps.cross_validate(A, B, groups=y),
+        lambda y: metrics.calibrate(A, B, blocks=y),
+        lambda y: metrics.mutual_knn(A, B, exclude=y),
+    ):
+        with pytest.raises(ValueError, match="has a missing value at row 17, which is masked"):
+            call(masked(np.arange(200) % 10))
+
+
+def test_an_array_with_nothing_masked_is_data():
+    assert metrics.cka(np.ma.masked_invalid(A), B) == pytest.approx(oracles.cka(A, B), abs=1e-5)
+
+
+def test_pandas_na_is_not_data():
+    table = pd.DataFrame(A).convert_dtypes()
+    assert metrics.cka(table, B) == pytest.approx(oracles.cka(A, B), abs=1e-5)
+    table.iloc[17, 1] = pd.NA
+    for call in (metrics.cka, metrics.mutual_knn, maps.fit, probes.RidgeProbe().fit):
+        with pytest.raises(ValueError, match="NaN"):
+            call(table, B)
 
 
 def test_groups_of_mixed_types():

@@ -17,6 +17,7 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int
 
+from prh_jax.arrays import require_unmasked
 from prh_jax.backend import cluster, devices
 from prh_jax.backend.devices import AXIS, Function
 
@@ -113,6 +114,7 @@ def divide_rows(x: Any) -> DividedRows:
             "A cluster of CPUs can crash on programs from JAX's compilation cache; start every "
             "process with JAX_ENABLE_COMPILATION_CACHE=false."
         )
+    require_unmasked(x, "x")
     shape = tuple(getattr(x, "shape", ()))
     if len(shape) != 2 or 0 in shape or "complex" in str(x.dtype):
         raise ValueError(f"x must be an array of real numbers, [rows, features]; not {shape}.")

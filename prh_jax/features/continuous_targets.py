@@ -7,7 +7,8 @@ import pandas as pd
 
 from prh_jax.errors import UserError, require
 from prh_jax.features import row_ids
-from prh_jax.features.label_tables import MISSING, Column
+from prh_jax.features.delimited import MISSING, number_advice
+from prh_jax.features.label_tables import Column
 
 # Where nearly every row has a value of its own, no classifier could meet a held-out row's class.
 _ALONE = 0.9
@@ -70,7 +71,7 @@ def as_numbers(column: Column, rows: np.ndarray, lines: tuple[int, ...], where: 
         place = f"row {row}, counting from 0" + (f" (line {lines[row]})" if lines else "")
         if value in MISSING:
             raise UserError(f"{where} has no value in {place}; fill it in.")
-        raise UserError(f"{where} has {value!r} in {place}; write a finite number, such as 1234.5.")
+        raise UserError(f"{where} has {value!r} in {place}{number_advice(value)}.")
     require(np.ptp(numbers) > 0, f"{where} is the same in every row, so there is nothing to probe.")
     return column._replace(values=numbers)
 

@@ -17,7 +17,7 @@ from prh_jax.features.feature_formats import (
     TORCH_SUFFIXES,
     open_arrays,
 )
-from prh_jax.features.row_ids import as_ids
+from prh_jax.features.row_ids import as_ids, is_id_name, names_ids
 from prh_jax.features.stored_arrays import Key, Stored, key_name
 
 # Unbiased CKA divides by n - 3.
@@ -25,7 +25,11 @@ MIN_ROWS = 4
 
 # The digits allow for a file a batch, such as ids_0-64.npy.
 _IDS = re.compile(r"ids?[-_\d]*", re.I)
-_NOT_FEATURES = re.compile(r"labels?[-_\d]*|targets|attention_mask|input_ids|token_type_ids", re.I)
+_NOT_FEATURES = re.compile(
+    r"labels?[-_\d]*|targets|((attention|padding|pixel|special_tokens)_)?masks?|offset_mapping|"
+    r"b?box(es)?|index|indices|timestamps?",
+    re.I,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,17 +62,20 @@ def _is_ids(key: Key, array: Stored) -> bool:
 
 def is_layer(key: Key, array: Stored) -> bool:
     """Whether an array is features, and not the ids, labels or masks saved beside them."""
-    is_named_otherwise = _is_ids(key, array) or _NOT_FEATURES.fullmatch(_last_name(key))
-    return len(array.shape) > 1 and not is_named_otherwise
+    name = _last_name(key)
+    is_named_otherwise = is_id_name(name) or names_ids(name) or _NOT_FEATURES.fullmatch(name)
+    return len(array.shape) > 1 and not (is_named_otherwise or array.is_metadata)
 
 
 def open_features(file: epath.Path, stack: contextlib.ExitStack) -> dict[Key, Stored]:
     """A file's arrays, with the layouts that only features have put in the usual form."""
     arrays = open_arrays(file, stack)
-    if file.suffix.lower() in TABLE_SUFFIXES and all(len(x.shape) == 1 for x in arrays.values()):
+    if file.suffix.lower() in TABLE_SUFFIXES and not any(
+        is_layer(*each) for each in arrays.items()
+    ):
         return wide_tables.gather(arrays, str(file))
     if file.suffix.lower() == ".mat":
-        return mat_files.vectors_as_rows(arrays, str(file))
+        return mat_files.vectors_as_rows(arrays, file)
     if file.suffix.lower() not in TORCH_SUFFIXES or all(k[:1] != ("feats",) for k in arrays):
         return arrays
     # platonic-rep keeps a mask and losses beside `feats`.
@@ -166,6 +173,19 @@ def _read_ids(stored: list[Stored], num_rows: int) -> np.ndarray | None:
     return ids[0] if ids else None
 
 
+def _check_unmasked(others: dict[Key, Stored], layers: dict[Key, Stored]) -> None:
+    """No format holds a masked array, so it is saved as its `data` and its `mask`."""
+    shapes = {layer.shape for layer in layers.values()}
+    for key, array in others.items():
+        if _last_name(key) == "mask" and array.shape in shapes and key not in layers:
+            mask = array.load()
+            require(
+                mask.all() or not mask.any(),
+                f"{array.where} marks some features as missing; drop those rows, or fill them in "
+                "and leave the mask out.",
+            )
+
+
 def _skipped_note(root: epath.Path, skipped: list[Key], has_ids: bool) -> str:
     names = [repr("/".join(map(str, key))) for key in skipped]
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
@@ -198,6 +218,7 @@ def open_contents(
             f"{first.where} has shape {list(first.shape)}, but a layer is [rows, width]; stack or "
             "reshape it."
         )
+    _check_unmasked(others, layers)
     skipped = [key for key in others if key not in layers]
     notes += [_skipped_note(root, skipped, bool(ids))] if skipped else []
 

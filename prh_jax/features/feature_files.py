@@ -26,6 +26,8 @@ __all__ = [
 # A value is held once as it was read and once by the analysis, in float32.
 _BYTES_PER_VALUE = 8
 _BLOCK_VALUES = 2**22
+# What a masked array's `filled` and netCDF write in place of a missing value.
+_FILL_VALUES = (np.float32(1e20), np.float32(9.96921e36))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +68,16 @@ def _blocks(num_rows: int, width: int) -> list[slice]:
 def _check_finite(layer: np.ndarray, rows: np.ndarray, where: str) -> None:
     for block in _blocks(*layer.shape):
         with np.errstate(over="ignore"):
-            finite = np.isfinite(layer[block].astype(np.float32, copy=False))
+            values = layer[block].astype(np.float32, copy=False)
+        finite = np.isfinite(values)
+        if values.max() >= min(_FILL_VALUES):
+            finite &= ~np.isin(values, _FILL_VALUES)
         if not finite.all():
             row, column = np.argwhere(~finite)[0]
             value = layer[block][row, column]
             place = f"{where} has {value} in row {rows[block][row]}, counting from 0"
+            is_fill = values[row, column] in _FILL_VALUES
+            require(not is_fill, f"{place}, which marks a missing value; drop such rows.")
             require(not np.isfinite(value), f"{place}, too large for float32; scale it down.")
             raise UserError(f"{place}; drop such rows, or extract again in float32.")
 

@@ -9,6 +9,7 @@ import functools
 import math
 import pathlib
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from prh_jax.backend import memory
 from prh_jax.errors import UserError, require
@@ -24,6 +26,8 @@ from prh_jax.features.stored_arrays import Key, Stored, array_name, in_memory
 
 Found = Iterator[tuple[Key, Stored]]
 _DEEPEST = 16
+_IMAGE_NAME = re.compile(r"im(g|age)|pic|photo|stim|frame|jpe?g|png", re.I)
+_MOST_NAMED_BY_HAND = 20
 _LOAD = (
     "import pickle, sys, scipy.io; pickle.dump(scipy.io.loadmat(sys.argv[1]), sys.stdout.buffer)"
 )
@@ -145,7 +149,22 @@ def _walk_hdf5(item: Any, key: Key, where: str) -> Found:
         yield key, Stored(name, shape, lambda: hdf5_files.values(item, name).T.copy())
 
 
-def vectors_as_rows(arrays: dict[Key, Stored], where: str) -> dict[Key, Stored]:
+def _is_by_image(file: epath.Path) -> bool:
+    """Whether the variables are rows that are named after images, as SciPy saves them."""
+    import scipy.io.matlab
+
+    with file.open("rb") as stream:
+        if scipy.io.matlab.matfile_version(stream)[0] == 2:
+            return False
+        variables = scipy.io.whosmat(stream)
+    return all(shape[0] == 1 for _, shape, _ in variables) and (
+        len(variables) > _MOST_NAMED_BY_HAND
+        or all(_IMAGE_NAME.search(name) for name, _, _ in variables)
+        or (file.parent / "file_names.txt").exists()
+    )
+
+
+def vectors_as_rows(arrays: dict[Key, Stored], file: epath.Path) -> dict[Key, Stored]:
     """thingsvision saves each image's features as a vector, in a variable of the image's name."""
     shapes = {array.shape for array in arrays.values()}
     if len(arrays) < 4 or len(shapes) > 1 or len(shape := shapes.pop()) != 1:
@@ -153,7 +172,12 @@ def vectors_as_rows(arrays: dict[Key, Stored], where: str) -> dict[Key, Stored]:
     rows = [array.load() for array in arrays.values()]
     if any(row.dtype.kind != "f" for row in rows) or any(len(key) > 1 for key in arrays):
         return arrays
-    ids = np.array([key[0] for key in arrays])
+    require(
+        _is_by_image(file),
+        f"{file} holds {len(rows)} vectors of {shape[0]} values, each of which may be a sample or "
+        "a feature; save one matrix, with a row for each sample.",
+    )
+    where, ids = str(file), np.array([key[0] for key in arrays])
     features = Stored(where, (len(rows), *shape), lambda: np.stack(rows))
     return {(): features, ("ids",): in_memory(where, ids)}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from prh_jax.backend import memory
 from prh_jax.errors import UserError, require
-from prh_jax.features.label_tables import is_unnamed
+from prh_jax.features.delimited import is_unnamed
 from prh_jax.features.row_ids import is_id_name
 from prh_jax.features.stored_arrays import Key, Stored, import_reader
 
@@ -27,19 +27,32 @@ def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def _item_type(kind: Any) -> Any:
+    kind = getattr(kind, "storage_type", kind)
+    return _item_type(kind.value_type) if _is_list(kind) else kind
+
+
 def _holds_vectors(kind: Any) -> bool:
     import pyarrow as pa
 
-    kind = item = getattr(kind, "storage_type", kind)
-    while _is_list(item):
-        item = item.value_type
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-    return _is_list(kind) and any(test(item) for test in tests)
+    return _is_list(getattr(kind, "storage_type", kind)) and any(x(_item_type(kind)) for x in tests)
+
+
+def _metadata_lists(schema: Any, lists: list[str]) -> set[str]:
+    """Beside real-valued features, lists of integers over 8 bits are ids, tokens or sizes."""
+    import pyarrow as pa
+
+    items = {field.name: _item_type(field.type) for field in schema}
+    floats = {name for name, item in items.items() if pa.types.is_floating(item)}
+    if floats.isdisjoint(lists) and len(floats) <= max(3, len(schema) / 2):
+        return set()
+    return {name for name in lists if name not in floats and items[name].bit_width > 8}
 
 
 def _vectors(column: Any, where: str) -> np.ndarray:
     """[rows, width], or [rows, layers, width] for a list of lists. A missing number is NaN."""
-    tensor_shape, column = getattr(column.type, "shape", None), _storage(column)
+    kind, column = column.type, _storage(column)
     shape = [len(column)]
     while _is_list(column.type):
         lengths = column.value_lengths().fill_null(0).to_numpy()
@@ -53,10 +66,18 @@ def _vectors(column: Any, where: str) -> np.ndarray:
             )
         shape.append(int(lengths[0]))
         column = column.flatten()
-    return column.to_numpy(zero_copy_only=False).reshape(shape[0], *(tensor_shape or shape[1:]))
+    values = column.to_numpy(zero_copy_only=False)
+    if values.dtype.hasobject:  # Booleans with a null.
+        values = values.astype(np.float32)
+    values = values.reshape(shape[0], *(getattr(kind, "shape", None) or shape[1:]))
+    # A tensor's `shape` is in the order of storage.
+    permutation = getattr(kind, "permutation", None)
+    return values.transpose(0, *np.add(permutation, 1)) if permutation else values
 
 
 def _scalars(column: Any) -> np.ndarray:
+    if column.null_count and column.type == "bool":
+        column = column.cast("float32")
     values = column.to_pandas()
     if values.dtype.kind in "biuf":
         return values.to_numpy()
@@ -95,12 +116,16 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dic
         return _vectors(column, described) if name in lists else _scalars(column)
 
     arrays: dict[Key, Stored] = {}
-    index = _index_of_ids(schema)
+    index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
     for name in schema.names:
         described = f"{where}, column {name!r},"
-        width = _vectors(first[name], described).shape[1:] if first and name in lists else ()
+        width: tuple[int, ...] = ()
+        if first and name in metadata:
+            width = (len(first[name][0].as_py() or ()),)
+        elif first and name in lists:
+            width = _vectors(first[name], described).shape[1:]
         key = "ids" if name == index else name
         if not (key.startswith("__index_level_") or (lists and is_unnamed(key))):
             load = functools.partial(read, name, described)
-            arrays[key,] = Stored(described, (count, *width), load)
+            arrays[key,] = Stored(described, (count, *width), load, name in metadata)
     return arrays

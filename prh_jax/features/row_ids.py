@@ -6,14 +6,23 @@ import unicodedata
 
 import numpy as np
 
-from prh_jax.errors import require
+from prh_jax.errors import UserError, require
+from prh_jax.features.delimited import MARKERS
 
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_NAMES_IDS = re.compile(
+    r".*[a-z]I[dD]s?|(?i:(.*[\W_]|sent|sentence|img|image|cap|caption|ann|coco|doc|token|word|user)ids?)"
+)
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d")
 
 
 def is_id_name(name: str) -> bool:
     return name.lower() in ("id", "ids")
+
+
+def names_ids(name: str) -> bool:
+    """Whether a name is like image_id, userId or sentids, and not like centroids."""
+    return bool(_NAMES_IDS.fullmatch(name))
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
@@ -41,6 +50,12 @@ def as_ids(values: np.ndarray, where: str) -> np.ndarray:
     """Returns ids as text, so that 7, 7.0 and "7" name the same row."""
     require(values.ndim == 1, f"{where} has shape {list(values.shape)}; give one id a row.")
     ids = as_text(values)
+    # Two rows that each lack an id are not one sample.
+    missing = (
+        np.isnan(values) if values.dtype.kind == "f" else np.isin(np.char.strip(ids), [*MARKERS])
+    )
+    for row in np.flatnonzero(missing)[:1]:
+        raise UserError(f"{where} has no id in row {row}, counting from 0; give every row one.")
     for value, count in collections.Counter(ids.tolist()).most_common(1):
         require(count == 1, f"{where} has the id {value!r} {count} times; make the ids unique.")
     return ids

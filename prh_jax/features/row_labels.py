@@ -9,9 +9,10 @@ from etils import epath
 
 from prh_jax.errors import UserError, require
 from prh_jax.features import continuous_targets, row_ids
+from prh_jax.features.delimited import MARKERS, MISSING
 from prh_jax.features.feature_formats import FORMATS
 from prh_jax.features.label_arrays import read_arrays
-from prh_jax.features.label_tables import MISSING, Column, Table, read_table
+from prh_jax.features.label_tables import Column, Table, read_table
 from prh_jax.features.stored_arrays import memory_named
 
 if TYPE_CHECKING:
@@ -188,7 +189,7 @@ def _encode(
     for row, value in sorted(zip(rows.tolist(), text, strict=True)):
         if value in MISSING:
             line = f" (line {lines[row]})" if lines else ""
-            remedy = f", or rename {value!r} if it is a class" if value else ""
+            remedy = f", or rename {value!r} if it is a class" if value not in MARKERS else ""
             raise UserError(
                 f"{where} has no value in row {row}, counting from 0{line}; fill it in{remedy}."
             )

@@ -1,18 +1,21 @@
 """A table of paired texts, photos and sounds, read as samples."""
 
-import collections
-import csv
+import ast
+import contextlib
 import dataclasses
+import json
 import os
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from prh_jax.errors import UserError, require
+from prh_jax.features import delimited
+from prh_jax.features.delimited import MARKERS, MISSING, is_unnamed
 from prh_jax.features.extraction.media import modality_of_file
-from prh_jax.features.label_tables import MISSING, is_unnamed, read_lines
 from prh_jax.features.row_ids import is_id_name, normalise
 
 MAX_ROWS = 1_000_000
@@ -21,6 +24,16 @@ MAX_BYTES = 2**29
 _TEXT_NAME = re.compile(r"(caption|text|sentence|transcript|transcription|description)s?", re.I)
 # A number, a date, an address, or a code such as spk_07.
 _CODE = re.compile(r"[-+\d\s.,:/%TZeE]*\d[-+\d\s.,:/%TZeE]*|[!-~]*\d[!-~]*|\w+://\S+")
+# A list as JSON, Python, NumPy (with no commas), R or PostgreSQL writes one.
+_ITEM = r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_LIST = re.compile(
+    rf"""(?:[\[{{]|c\(|\((?=.*["'],))\s*(?:(?:{_ITEM}|null|None|nan|NA)[\s,]*)*[\])}}]"""
+)
+# A list that was cut short or holds other things, or a record.
+_NESTED = re.compile(rf"""[\[{{]+\s*(?:{_ITEM})\s*[,:]\s*["'\[{{\d]|\[\s*[\[{{]\s*["']""")
+
+# What one row or sample has in one column.
+Entries = tuple[str, ...]
 
 
 class Column(NamedTuple):
@@ -71,63 +84,46 @@ def _clean(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.replace("\r\n", "\n").strip().strip("\0"))
 
 
-def _read_rows(path: Path) -> dict[int, list[str]]:
-    """The cells of each row that has any, by the number of its first line."""
+def _item(literal: str) -> str:
+    """One quoted text of a list, with the escapes of JSON or else of Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return _clean(parse(literal))
+    return _clean(literal[1:-1])
+
+
+def _entries(cell: str) -> Entries:
+    """A cell's text, or each text of a list that was written out in it."""
+    found = map(_item, re.findall(_ITEM, cell)) if _LIST.fullmatch(cell) else (cell,)
+    return tuple(x.replace("\N{NO-BREAK SPACE}", " ") for x in found if x not in MARKERS)
+
+
+def read_columns(path: Path, row_names: str = "id") -> tuple[dict[str, list[str]], list[int]]:
+    """The named columns, and each row's line. An index of words is called `row_names`."""
     require(path.is_file(), f"There is no table {path}; check its path.")
     require(
         path.stat().st_size <= MAX_BYTES,
         f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; take a sample of its rows.",
     )
-    lines = read_lines(path)
-    # Only the header can tell the separator, since captions hold commas and semicolons.
-    header = re.sub(r'"[^"]*"', "", next((line for line in lines if line.strip()), ""))
-    usual = "," if path.suffix.lower() == ".csv" else "\t"
-    separator = "\t" if "\t" in header else max([usual, ";", ",", "|"], key=header.count)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = {}, 1
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                rows[line] = row
-            if len(rows) > MAX_ROWS + 1:
-                raise UserError(f"{path} has more than {MAX_ROWS:,} rows; take a sample of them.")
-            line = reader.line_num + 1
-    except csv.Error as error:
-        reason = str(error).replace("\t", "\\t")
-        raise UserError(
-            f"{path} cannot be read from line {line} ({reason}); put a text that holds a quote "
-            "between quotes, and double its own."
-        ) from None
-    return rows
-
-
-def read_columns(path: Path) -> tuple[dict[str, list[str]], list[int]]:
-    """The named columns, and each row's line."""
-    rows = _read_rows(path)
-    require(rows, f"{path} is empty; give a header, then a line for each sample.")
-    (top, header), *body = rows.items()
-    # Tables that were joined end to end repeat their header.
-    body = [(line, row) for line, row in body if row != header or len(header) == 1]
-    require(body, f"{path} has no samples; give a header, then a line for each.")
-    for line, row in body:
-        if len(row) != len(header):
-            raise UserError(
-                f"{path} has {len(header)} cells on line {top} and {len(row)} on line {line}; "
-                "delete any title or comment, and quote a text that holds the separator."
-            )
+    grid = delimited.read(path, str(path), has_header=True)
+    header, body = list(map(_clean, grid.cells[0])), grid.under_header()
+    require(len(body.cells), f"{path} has no samples; give a header, then a line for each.")
+    require(len(body.cells) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows; take a sample.")
     columns: dict[str, list[str]] = {}
-    for i, name in enumerate(map(_clean, header)):
-        cells = [_clean(row[i]) for _, row in body]
-        # pandas and R write their row numbers under no name, and spreadsheets add empty columns.
+    for position, (name, column) in enumerate(zip(header, body.cells.T, strict=True)):
+        cells = list(map(_clean, column))
+        # pandas and R write their index under no name.
         if is_unnamed(name) and all(cell.isdigit() for cell in cells if cell):
             continue
+        if is_unnamed(name) and position == 0 and len(header) > 1:
+            name = "index" if row_names in map(str.lower, header) else row_names
         require(
             not is_unnamed(name) and name not in columns and not modality_of_file(name),
-            f"Line {top} of {path}, {','.join(header)!r:.80}, does not name each column once; "
-            "start the table with a header such as image,caption, and no title above it.",
+            f"Line {grid.lines[0]} of {path}, {','.join(header)!r:.80}, does not name each column "
+            "once; start the table with a header such as image,caption, and no title above it.",
         )
         columns[name] = cells
-    return columns, [line for line, _ in body]
+    return columns, body.lines.tolist()
 
 
 def _mostly(test: Callable[[str], Any], cells: list[str]) -> bool:
@@ -155,7 +151,12 @@ def _kind(name: str, cells: list[str]) -> str:
             return modality
     if _TEXT_NAME.fullmatch(name):
         return "text"
-    if is_id_name(name) or not present or _mostly(_is_code, present):
+    if (
+        is_id_name(name)
+        or not present
+        or _mostly(_is_code, present)
+        or _mostly(_NESTED.match, present)
+    ):
         return "other"
     return "text" if _mostly(_is_phrase, present) else "words"
 
@@ -215,10 +216,29 @@ def _check_ids(ids: tuple[str, ...], lines: list[int], path: Path) -> None:
             )
 
 
-def _column(
-    modality: str, cells: list[str], samples: list[list[int]], most: int, folder: Path
-) -> Column:
-    kept = tuple(tuple(cells[row] for row in rows if cells[row])[:most] for rows in samples)
+def _tidied(modality: str, rows: list[Entries]) -> list[Entries]:
+    if modality in ("image", "audio"):
+        return [tuple(x.replace("\\", "/") for x in row if x not in MISSING) for row in rows]
+    if modality == "other":  # As a label, a list is one class.
+        return [(", ".join(row),) if row else () for row in rows]
+    # Among sentences, "nan" is what str() made of a gap. Among words, it may be one.
+    if _mostly(_is_phrase, [row[0] for row in rows if row][:1000]):
+        return [tuple(x for x in row if x not in MISSING or x == "NA") for row in rows]
+    return rows
+
+
+def _check_lists(name: str, cells: list[str], lines: list[int], path: Path) -> None:
+    """Refuses a list or a record that was not read as texts, where a model would read it."""
+    for cell, line in zip(cells, lines, strict=True):
+        if _NESTED.match(cell) and not _LIST.fullmatch(cell):
+            raise UserError(
+                f"Line {line} of {path} has {cell!r:.60} for {name}, which is neither a text nor "
+                "a list of quoted texts; give each text a row of its own."
+            )
+
+
+def _column(modality: str, entries: list[Entries], most: int, folder: Path) -> Column:
+    kept = tuple(each[:most] for each in entries)
     if modality == "text":
         return Column(modality, kept, kept)
     first = [each[0] if each else None for each in kept]
@@ -227,14 +247,13 @@ def _column(
     return Column(modality, tuple(name and _locate(folder, name) for name in first), kept)
 
 
-def _notes(name: str, modality: str, cells: list[str], samples: list, most: int) -> list[str]:
+def _notes(name: str, modality: str, entries: list[Entries], most: int) -> list[str]:
     if modality == "text":
-        counts = collections.Counter(sum(bool(cells[row]) for row in rows) for rows in samples)
-        more = sum(number for count, number in counts.items() if count > most)
+        more = sum(len(each) > most for each in entries)
         first = "the first is" if most == 1 else f"the first {most} are"
         note = f"{more} samples have more texts in {name!r} than texts_per_sample; {first} used."
     else:
-        files = ({os.path.normpath(cells[row]) for row in rows if cells[row]} for rows in samples)
+        files = (set(map(os.path.normpath, each)) for each in entries)
         more = 0 if modality == "other" else sum(len(each) > 1 for each in files)
         note = f"{more} samples have several files in {name!r}; the first is used."
     return [note] if more else []
@@ -249,22 +268,22 @@ def read_samples(path: str | os.PathLike[str], texts_per_sample: int = 1) -> Sam
     require(texts_per_sample >= 1, f"texts_per_sample is {texts_per_sample}; give at least 1.")
     table = Path(path).expanduser()
     cells, lines = read_columns(table)
-    modalities = _modalities(cells)
-    files = []
-    for name, modality in modalities.items():
-        if modality in ("image", "audio"):
-            cells[name] = ["" if x in MISSING else x.replace("\\", "/") for x in cells[name]]
-            files.append(cells[name])
-        else:
-            cells[name] = [cell.replace("\N{NO-BREAK SPACE}", " ") for cell in cells[name]]
+    entries = {name: list(map(_entries, column)) for name, column in cells.items()}
+    modalities = _modalities({name: [x for row in entries[name] for x in row] for name in cells})
+    entries = {name: _tidied(modalities[name], rows) for name, rows in entries.items()}
+    firsts = {name: [row[0] if row else "" for row in rows] for name, rows in entries.items()}
+    files = [firsts[name] for name in cells if modalities[name] in ("image", "audio")]
     samples = _group(files, len(lines))
-    ids = _ids(next((cells[name] for name in cells if is_id_name(name)), None), files, samples)
+    ids = _ids(next((firsts[name] for name in cells if is_id_name(name)), None), files, samples)
     _check_ids(ids, [lines[rows[0]] for rows in samples], table)
     folder = table.absolute().parent.resolve()
     columns, notes = {}, []
     if any(len(name.split()) > 3 for name in cells):
         notes.append(f"Took the first line of {table}, {','.join(cells)!r:.80}, for its header.")
     for name, modality in modalities.items():
-        columns[name] = _column(modality, cells[name], samples, texts_per_sample, folder)
-        notes += _notes(name, modality, cells[name], samples, texts_per_sample)
+        if modality == "text":
+            _check_lists(name, cells[name], lines, table)
+        by_sample = [tuple(x for row in rows for x in entries[name][row]) for rows in samples]
+        columns[name] = _column(modality, by_sample, texts_per_sample, folder)
+        notes += _notes(name, modality, by_sample, texts_per_sample)
     return Samples(ids, columns, tuple(notes))

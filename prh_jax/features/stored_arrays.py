@@ -21,11 +21,15 @@ _NO_MEMORY = re.compile(r"allocate memory|out of memory|bad_alloc|failed to map 
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """An array that has not been loaded. `where` names its file and key, for messages."""
+    """An array that has not been loaded. `where` names its file and key, for messages.
+
+    `is_metadata` if its format shows that it holds no features, whatever its shape.
+    """
 
     where: str
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
+    is_metadata: bool = False
 
     def load(self) -> np.ndarray:
         with damage_named(self.where):

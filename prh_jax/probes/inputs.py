@@ -84,6 +84,7 @@ def as_weights(weights: Any, count: int, name: str = "sample_weight") -> Float[n
     return np.broadcast_to(weights, count)
 
 
-def for_scikit_learn(x: Any) -> Any:
+def for_scikit_learn(x: Any, name: str = "X") -> Any:
     """Converts what scikit-learn cannot read: a tensor that needs gradients, or is in bfloat16."""
-    return as_array(x, "X") if hasattr(x, "detach") else x
+    arrays.require_unmasked(x, name)
+    return as_array(x, name) if hasattr(x, "detach") else x

@@ -55,7 +55,8 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
             The probe itself.
         """
         penalties = as_penalties(self.penalties)
-        X, y = validate_data(self, inputs.for_scikit_learn(X), y, dtype=_FLOATS, multi_output=True)
+        X, y = inputs.for_scikit_learn(X), inputs.for_scikit_learn(y, "y")
+        X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True)
         if any(isinstance(value, str | bytes) for value in y.flat[:1]):
             raise ValueError("y holds text, but RidgeProbe is for numbers; use SVMProbe.")
         X, targets = as_matrix(X, "X", 1), as_matrix(y.reshape(len(y), -1).astype(float), "y", 1)
@@ -78,3 +79,7 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, inputs.for_scikit_learn(X), dtype=_FLOATS, reset=False)
         return X @ self.coef_.T + self.intercept_
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions, averaged over the targets."""
+        return super().score(X, inputs.for_scikit_learn(y, "y"), sample_weight)

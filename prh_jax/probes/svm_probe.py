@@ -73,7 +73,8 @@ class SVMProbe(ClassifierMixin, BaseEstimator):
             The probe itself.
         """
         inputs.check_options(self.c, self.loss, self.tolerance, self.max_iterations)
-        X, y = validate_data(self, inputs.for_scikit_learn(X), y, dtype=np.float32)
+        X, y = inputs.for_scikit_learn(X), inputs.for_scikit_learn(y, "y")
+        X, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         weights = inputs.as_weights(sample_weight, len(X))
@@ -109,6 +110,10 @@ class SVMProbe(ClassifierMixin, BaseEstimator):
         """The label with the highest score, for each row."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        return super().score(X, inputs.for_scikit_learn(y, "y"), sample_weight)
 
     def _class_weights(self, y: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight == "balanced":

@@ -1,6 +1,9 @@
 """Tidy tables as CSV files in which users' text stays text."""
 
+import csv
+import functools
 import io
+from collections.abc import Callable
 
 import pandas as pd
 from etils import epath
@@ -23,7 +26,7 @@ _TEXT_COLUMNS: tuple[str, ...] = (
     "target",
     "clip",
 )
-_TEXT_COLUMNS += ("reference", "features", "id", "query", "text")
+_TEXT_COLUMNS += ("reference", "features", "id", "query", "text", "column", "revision")
 
 
 def _escape(cell: object) -> object:
@@ -34,13 +37,19 @@ def _unescape(cell: object) -> object:
     return cell.removeprefix("'") if isinstance(cell, str) else cell
 
 
-def _map_text(table: pd.DataFrame, change: object) -> pd.DataFrame:
-    text = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    return table.assign(**{name: table[name].map(change) for name in text})
+def _map_text(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
+    """Changes the columns' names too, since users choose some of them."""
+    table = table.copy()
+    for name in table:
+        if not pd.api.types.is_numeric_dtype(table[name]):
+            table[name] = table[name].map(change)
+    return table.rename(columns=change)
 
 
 def dumps(table: pd.DataFrame) -> str:
-    return _map_text(table, _escape).to_csv(index=False, lineterminator="\n")
+    write = functools.partial(_map_text(table, _escape).to_csv, index=False, lineterminator="\n")
+    # The writer leaves a carriage return unquoted, and it would start a new row.
+    return write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text
 
 
 def loads(text: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from prh_jax.analysis.alignment import Null, Rows
 from prh_jax.errors import require
 from prh_jax.features import extraction, row_ids
-from prh_jax.features.label_tables import MISSING
+from prh_jax.features.delimited import MISSING
 from prh_jax.features.sample_table import Samples, read_samples
 from prh_jax.metrics import intervals, permutations
 from prh_jax.studies.survey import sources

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from prh_jax.errors import UserError, require
-from prh_jax.features.label_tables import MISSING
+from prh_jax.features.delimited import MISSING, number_advice
 from prh_jax.features.sample_table import read_columns
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
@@ -18,7 +18,7 @@ def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """A row of numbers for each of `names`, and notes. The file may omit a @column."""
     if not path:
         return pd.DataFrame(index=list(names)), []
-    columns, lines = read_columns(Path(path))
+    columns, lines = read_columns(Path(path), row_names="model")
     key = next((name for name in columns if name.lower() == "model"), None)
     require(key and len(columns) > 1, f"{path} needs a column `model`, and one or more of numbers.")
     models = pd.Index(columns.pop(key or ""))
@@ -34,9 +34,10 @@ def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
             notes.append(f"The column {name!r} of {path} holds no numbers, and is not used.")
             continue
         if wrong:
+            line, cell = lines[wrong[0]], cells[wrong[0]]
             raise UserError(
-                f"Line {lines[wrong[0]]} of {path} has {cells[wrong[0]]!r} for {name}; write a "
-                "plain number, such as 1234.5, or leave the cell empty."
+                f"Line {line} of {path} has {cell!r} for {name}{number_advice(cell)}, or leave the "
+                "cell empty."
             )
         table[name] = numbers
     listed = [name if name in models else name.rpartition("@")[0] for name in names]
