@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -10,16 +11,37 @@ from hypothesis import settings
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/prh_jax-test-cache")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Idle threads of BLAS and PyTorch would spin, on the core that the other worker needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_configure():
+    # Imports and tracing make millions of lasting objects, which Python would search for cycles.
+    gc.set_threshold(100_000)
+    import undrawn
+
     from prh_jax.backend import runtime
 
+    undrawn.skip_rendering()
     # A shell's background job ignores Ctrl-C, and so would every program that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # The suite is mostly compilation. Set XLA_FLAGS, even to nothing, to test optimised code.
     if "XLA_FLAGS" not in os.environ:
         runtime.compile_quickly()
+
+
+def pytest_unconfigure():
+    gc.freeze()
+
+
+@pytest.fixture
+def drawing():
+    """For a test that looks at a figure, or that is the one to render a study's figures."""
+    import undrawn
+
+    with undrawn.rendering():
+        yield
 
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=8, database=None)

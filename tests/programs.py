@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import undrawn
 
 from prh_jax import cli, studies
 
@@ -17,8 +18,10 @@ def start(*arguments, devices=1, module="prh_jax.main"):
     # JAX takes -1 for "not set".
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices or -1)}
     path = os.pathsep.join([str(TESTS), *sys.path])
+    reports = module in ("prh_jax.main", "prh_jax.sweep")
+    wrapper = ["undrawn"] if reports and not undrawn.is_rendering() else []
     return subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, arguments)],
+        [sys.executable, "-m", *wrapper, module, *map(str, arguments)],
         env=os.environ | settings | {"PYTHONPATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

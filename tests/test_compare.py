@@ -23,7 +23,7 @@ def pair(tmp_path):
     return {"a": tmp_path / "a.npz", "b": tmp_path / "b.npy"}
 
 
-def test_the_planted_pair_is_found_and_names_stay_text(pair, tmp_path):
+def test_the_planted_pair_is_found_and_names_stay_text(pair, tmp_path, drawing):
     workdir = programs.run("compare", tmp_path / "run", labels=tmp_path / "labels.npy", **pair)
     page = study_checks.check_contract(workdir, ["probes", "alignment", "calibration"])
     assert "<script>" not in page and "&lt;script&gt;" in page and "is constant" in page

@@ -65,7 +65,7 @@ def files():
     return made
 
 
-def test_the_smoke_survey_needs_nothing(tmp_path):
+def test_the_smoke_survey_needs_nothing(tmp_path, drawing):
     out, _ = programs.finish(programs.start("--config=survey:smoke", "--workdir=run"))
     workdir = tmp_path / "run"
     assert "3 of 3 pairs of models are more alike than chance" in out

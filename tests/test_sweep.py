@@ -119,7 +119,7 @@ def test_dry_run_prints_the_shards_commands(stand_in, asked, tmp_path, capsys):
     assert not stand_in.launched and not list(tmp_path.iterdir())
 
 
-def test_tables_are_merged_and_seeds_averaged(asked, tmp_path, monkeypatch):
+def test_tables_are_merged_and_seeds_averaged(asked, tmp_path, monkeypatch, drawing):
     monkeypatch.setattr(sweep, "launch", StandIn())
     assert sweep.run(asked, AXES) == 0
     assert (tmp_path / "figures/sweep_1.png").read_bytes().startswith(b"\x89PNG")

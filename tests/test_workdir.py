@@ -129,7 +129,7 @@ def test_an_output_that_the_user_has_overwritten_is_theirs(compare, finished, na
     assert (finished / name).read_bytes() == MINE
 
 
-def test_an_earlier_report_is_kept_and_named(compare, finished, capsys):
+def test_an_earlier_report_is_kept_and_named(compare, finished, capsys, drawing):
     before = contents(finished)
     compare(finished)
     assert not (finished / "earlier").exists()
