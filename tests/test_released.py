@@ -1,7 +1,9 @@
 """What each release stored still opens, and what it made public is still there."""
 
+import functools
+import io
 import json
-import os
+import lzma
 import tarfile
 
 import numpy as np
@@ -11,28 +13,42 @@ import pytest
 from released import public_surface, write_fixtures
 from test_video_upgrade import released_key
 
-from prh_jax import report
+from prh_jax import cli, report, studies
+from prh_jax.features import feature_files
 
-RELEASES = sorted(path.parent for path in programs.TESTS.glob("released/*/surface.json"))
-STUDIES = [name for name in write_fixtures.RUNS if name != "sweep"]
+RELEASES = {
+    path.parent.name: path.parent for path in sorted(programs.TESTS.glob("released/*/runs.json"))
+}
+RUNS = {
+    f"{release}/{name}": run
+    for release, folder in RELEASES.items()
+    for name, run in json.loads((folder / "runs.json").read_text()).items()
+}
+# What each release added to the name of a folder of decoded video.
+DECODER_REVISION = {"67ed751": (), "b4d8b5a": (2,)}
 # What a correction may have moved since: intervals, and neighbours that were tied to rounding.
 CORRECTED = {"low", "high", "gain_low", "gain_high", "tied_share"}
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name, scope="module")
-def release(request):
-    return request.param
+@functools.cache
+def archive_of(release):
+    return lzma.decompress((RELEASES[release] / "stored.tar.xz").read_bytes())
 
 
 @pytest.fixture
-def stored(release, tmp_path, monkeypatch):
-    with tarfile.open(release / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+def workdir(run, tmp_path, monkeypatch):
+    """The workdir of `run`, in the current folder beside its inputs."""
+    release, name = run.split("/")
+    wanted = {name, f"{name}-activations.npz", "inputs", "data"}
+    with tarfile.open(fileobj=io.BytesIO(archive_of(release))) as archive:
+        members = [each for each in archive if each.name.split("/")[0] in wanted]
+        archive.extractall(tmp_path, members, filter="data")
     # Decoded video is filed under its files' paths and times, which unpacking has changed.
     (decoded,) = tmp_path.glob("data/prh_videos/*/")
-    decoded.rename(decoded.with_name(released_key(sorted(tmp_path.glob("inputs/clips/*")))))
+    key = released_key(sorted(tmp_path.glob("inputs/clips/*")), *DECODER_REVISION[release])
+    decoded.rename(decoded.with_name(key))
     monkeypatch.chdir(tmp_path)
-    return tmp_path
+    return tmp_path / name
 
 
 def tables(workdir):
@@ -44,34 +60,60 @@ def contents(*folders):
     return {file: file.read_bytes() for file in files}
 
 
-@pytest.mark.parametrize("name", write_fixtures.MODELS)
-def test_stored_models_give_the_activations_that_they_gave(stored, name):
-    expected = np.load(stored / f"{name}-activations.npz")
-    found = write_fixtures.activations(stored, name)
+@pytest.mark.parametrize("run", [run for run in RUNS if RUNS[run]["models"]])
+def test_stored_models_give_the_activations_that_they_gave(workdir, run):
+    expected = np.load(f"{workdir}-activations.npz")
+    found = write_fixtures.activations(workdir, RUNS[run]["models"])
     assert set(found) == set(expected)
     for key, x in found.items():
         np.testing.assert_allclose(x, expected[key], atol=2e-5, rtol=1e-4, err_msg=key)
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_a_stored_report_is_drawn_again(stored, name):
-    figures = sorted(os.listdir(stored / name / "figures"))
-    before = {file: file.read_bytes() for file in (stored / name).glob("*.csv")}
-    (stored / name / "report.html").unlink()
-    assert report.draw(stored / name)
-    assert (stored / name / "report.html").read_text().count("data:image") >= len(figures)
+@pytest.mark.parametrize("run", [run for run in RUNS if run.endswith("/survey_extracted")])
+def test_stored_features_open_as_feature_files(workdir):
+    files = sorted(workdir.glob("features/*.npz"))
+    assert len(files) == 4  # two models and their twins
+    for file in files:
+        found, expected = feature_files.read_features(file), dict(np.load(file))
+        assert list(found.ids) == expected.pop("ids").tolist()
+        assert list(found.layers) == list(expected)
+        for name, x in expected.items():
+            np.testing.assert_array_equal(found.layers[name], x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [run for run in RUNS if not run.endswith("/sweep")])
+def test_a_stored_report_is_drawn_again(workdir, drawing):
+    figures = list(workdir.glob("figures/*.png"))
+    before = {file: file.read_bytes() for file in workdir.glob("*.csv")}
+    (workdir / "report.html").unlink()
+    assert report.draw(workdir)
+    assert (workdir / "report.html").read_text().count("data:image/png") >= len(figures) > 0
     assert all(file.read_bytes() == content for file, content in before.items())
 
 
-@pytest.mark.parametrize("name", write_fixtures.RUNS)
-def test_the_same_command_resumes_and_gives_the_same_tables(stored, name):
-    before = tables(stored / name)
-    kept = contents(stored / name / "checkpoints", *stored.glob("data/prh_videos/*/1.0.0"))
-    program = "prh_jax.sweep" if name == "sweep" else "prh_jax.main"
-    programs.finish(programs.start(*write_fixtures.flags(name), module=program))
-    assert kept.items() <= contents(stored).items()
-    assert len(list(stored.glob("data/prh_videos/*/"))) == 1
-    after = tables(stored / name)
+def run_again(flags):
+    if any(flag.startswith("--sweep") for flag in flags):
+        programs.finish(programs.start(*flags, module="prh_jax.sweep"))
+    else:
+        overrides, others = cli.split_overrides(flags)
+        spec, workdir = (flag.partition("=")[2] for flag in others)
+        studies.run(cli.read_request(spec, overrides).config, workdir)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", RUNS)
+def test_the_same_command_resumes_and_gives_the_same_tables(workdir, run):
+    if (workdir / "features").exists():
+        pytest.importorskip("transformers")
+    before, decoded = tables(workdir), workdir.parent / "data" / "prh_videos"
+    kept = contents(workdir / "checkpoints", workdir / "features", *decoded.glob("*/1.0.0"))
+    results = {file: json.loads(file.read_text()) for file in workdir.glob("results.json")}
+    run_again(RUNS[run]["flags"])
+    assert kept.items() <= contents(workdir.parent).items()
+    assert len(list(decoded.glob("*/"))) == 1
+    assert all(set(old) <= set(json.loads(file.read_text())) for file, old in results.items())
+    after = tables(workdir)
     for table, old in before.items():
         assert set(old) <= set(after[table]), table
         same = [column for column in old if column not in CORRECTED | {"seconds"}]
@@ -91,15 +133,24 @@ def accepts(new, old):
     )
 
 
-def test_the_public_surface_has_only_grown(release):
-    old, new = json.loads((release / "surface.json").read_text()), public_surface.describe()
+@pytest.fixture(scope="module")
+def surface():
+    return public_surface.describe()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_public_surface_has_only_grown(release, surface):
+    old, new = json.loads((RELEASES[release] / "surface.json").read_text()), surface
     for name, was in old["names"].items():
         assert accepts(new["names"][name]["arguments"], was["arguments"]), name
         assert set(was["members"]) <= set(new["names"][name]["members"]), name
     for program, flags in old["flags"].items():
         assert set(flags) <= set(new["flags"][program])
     for spec, fields in old["configs"].items():
-        assert {field: new["configs"][spec].get(field, "gone") for field in fields} == fields, spec
+        now = new["configs"][spec.removesuffix(":default")]
+        assert {field: now.get(field, "gone") for field in fields} == fields, spec
+    for spec, fields in old.get("choices", {}).items():
+        assert all(set(fields[x]) <= set(new["choices"][spec][x]) for x in fields), spec
 
 
 @pytest.mark.parametrize(

@@ -19,12 +19,12 @@ from prh_jax.studies.video.data import clips, video_builder, video_decoder, vide
 STORED = pathlib.Path(__file__).parent / "released/67ed751/stored.tar.xz"
 
 
-def released_key(files):
+def released_key(files, *revision):
     stamps = [
         (file.name, str(file), ((info := file.stat()).st_size, info.st_mtime_ns, info.st_mode))
         for file in files
     ]
-    return clips.fingerprint(repr(stamps))
+    return clips.fingerprint(repr(stamps), *revision)
 
 
 def digests(folder):

@@ -1,29 +1,28 @@
 """The public surface, as data: names, arguments, flags, and the fields of every shipped config."""
 
 import dataclasses
-import importlib
 import inspect
 import json
 import re
 import subprocess
 import sys
 
+from docs import make_api
 from prh_jax import cli
-
-MODULES = ["", ".metrics", ".probes", ".config", ".studies", ".report"]
-CONFIGS = ["compare"] + [
-    f"{name}:{variant}"
-    for name in ("tictactoe", "convergence", "moving_mnist", "hmdb51", "video")
-    for variant in ("smoke", "default", "paper")
-]
+from prh_jax.settings import loading
+from prh_jax.settings.common import walk
 
 
 def arguments(function):
     """[name, kind, default] of each argument, in order; the default is None where there is none."""
 
     def default(parameter):
-        return None if parameter.default is parameter.empty else repr(parameter.default)
+        if parameter.default is parameter.empty:
+            return None
+        return re.sub(r" at 0x\w+", "", repr(parameter.default))
 
+    if inspect.isclass(function) and issubclass(function, BaseException):
+        return []
     parameters = inspect.signature(function).parameters.values()
     return [[each.name, each.kind.name, default(each)] for each in parameters]
 
@@ -57,17 +56,33 @@ def settings(spec):
     return json.loads(json.dumps(dict(leaves(tree))))
 
 
+def choices(spec):
+    """The values that a field may take, where they are few."""
+    fields = walk(cli.read_request(spec, {}).settings)
+    among = {name: field.metadata.get("among") for name, field, _ in fields}
+    return {name: list(values) for name, values in among.items() if values}
+
+
+def names():
+    """Everything that docs/api.md lists."""
+    for module in make_api.MODULES:
+        for name, value in make_api.public(module).items():
+            yield f"{module}.{name}", value
+            yield from ((f"{module}.{name}.{x}", f) for x, f in make_api.methods(value).items())
+
+
 def describe():
-    names = {}
-    for module in (importlib.import_module(f"prh_jax{suffix}") for suffix in MODULES):
-        for name in module.__all__:
-            value = getattr(module, name)
-            names[f"{module.__name__}.{name}"] = {
+    shipped = loading.shipped()
+    specs = [f"{name}:{each}" for name, path in shipped.items() for each in loading.variants(path)]
+    return {
+        "names": {
+            name: {
                 "arguments": arguments(value),
                 "members": members(value) if inspect.isclass(value) else [],
             }
-    return {
-        "names": names,
-        "flags": {program: flags(program) for program in ("main", "sweep")},
-        "configs": {spec: settings(spec) for spec in CONFIGS},
+            for name, value in names()
+        },
+        "flags": {program: flags(program) for program in ("main", "sweep", "check")},
+        "configs": {spec.removesuffix(":default"): settings(spec) for spec in specs},
+        "choices": {name: choices(name) for name in shipped},
     }
