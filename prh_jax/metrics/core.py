@@ -101,6 +101,7 @@ class Definition:
         bias_remedy: How a user gets that estimate, as the end of a sentence.
         footprint: What it holds in memory.
         read: `read(x, name, side, **options)` turns what a user gave into a row for each sample.
+        take: `take(x, rows, side, **options)` is such a layer on some of its samples.
         on_divided: `on_divided(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
             of divided layers, for a metric whose plan cannot take them.
         custom: A user's functions, which are called for each pair of layers in place of a plan.
@@ -121,6 +122,7 @@ class Definition:
     bias_remedy: str = ""
     footprint: Footprint = Footprint()
     read: Callable[..., Any] = lambda x, name, side, **options: x
+    take: Callable[..., Any] = lambda x, rows, side, **options: x[rows]
     on_divided: Callable[..., np.ndarray] | None = None
     custom: Metric | None = None
 

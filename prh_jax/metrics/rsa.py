@@ -96,8 +96,12 @@ def _read(x: Any, name: str, side: int, precomputed: bool | str = False, **_: An
     return dissimilarities.as_square(x, name) if dissimilarities.sides(precomputed)[side] else x
 
 
+def _take(x: Any, rows: Any, side: int, precomputed: bool | str = False) -> Any:
+    return x[rows][:, rows] if dissimilarities.sides(precomputed)[side] else x[rows]
+
+
 DEFINITION = Definition(
-    plan, interval="ranked kernels", footprint=Footprint(scratch_kernels=13), read=_read
+    plan, interval="ranked kernels", footprint=Footprint(scratch_kernels=13), read=_read, take=_take
 )
 
 
