@@ -359,6 +359,7 @@ for _ in ("with the estimate", "without it"):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
 @pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors", "a.pt"])
 def test_a_sound_file_is_not_blamed_for_a_lack_of_memory(name):

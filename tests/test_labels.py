@@ -212,6 +212,21 @@ def test_columns_without_classes_are_left_out_with_a_note():
         read("y.csv")
 
 
+@pytest.mark.parametrize("gap", ["", "NA", "about 3"])
+def test_a_quantity_with_a_gap_is_refused_by_its_line(gap):
+    table = pd.DataFrame({"id": NAMES, "label": Y, "age": [gap, *X[1:, 0]]})
+    table.to_csv("y.csv", index=False)
+    np.savez("a.npz", layer=X, ids=NAMES)
+    features = feature_files.read_features("a.npz")
+    with pytest.raises(UserError, match=r"column 'age', has .* \(line 2\)"):
+        feature_files.read_row_labels("y.csv", features, continuous=["auto"])
+
+
+def test_a_header_of_two_lines_is_refused():
+    with pytest.raises(UserError, match="delete any title"):
+        read_lines([",,Values", "id,kind,half", *map("{},{},{}".format, NAMES, Y, Z)], ids=NAMES)
+
+
 def test_labels_from_pytorch():
     torch = pytest.importorskip("torch")
     y = torch.tensor(Y)

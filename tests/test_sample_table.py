@@ -121,7 +121,7 @@ def test_a_sentence_taken_for_the_header_is_pointed_out(read):
         ("", "is empty"),
         ("image,caption\n", "has no samples"),
         (written(ROWS[1:]), "start the table with a header"),
-        ("My photos,,\n" + written(), "no title above it"),
+        ("My photos,,\n" + written(), "delete any title above it"),
         ("text,text\na b,c d\n", "does not name each column once"),
         ("image,caption\na.jpg,one, two\n", "2 cells on line 1 and 3 on line 2"),
         ('image,caption\na.jpg,"Open\nb.jpg,A dog\n', "from line 2"),

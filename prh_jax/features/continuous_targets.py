@@ -27,8 +27,9 @@ def _numbers(column: Column) -> np.ndarray:
 def _is_measured(column: Column) -> bool:
     """Whether a column holds fractions that seldom repeat. Whole numbers may be names."""
     numbers = _numbers(column)
+    numbers = numbers[~np.isnan(numbers)]  # A few gaps are refused later, by their lines.
     _, counts = np.unique(numbers, return_counts=True)
-    fractions = not np.isnan(numbers).any() and bool((numbers % 1).any())
+    fractions = 2 * len(numbers) > len(column.values) and bool((numbers % 1).any())
     return fractions and (counts == 1).sum() >= _ALONE * len(numbers)
 
 

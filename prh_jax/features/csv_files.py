@@ -10,7 +10,7 @@ from prh_jax.backend import memory
 from prh_jax.errors import require
 from prh_jax.features import delimited
 from prh_jax.features.delimited import MISSING, NUMBER
-from prh_jax.features.row_ids import is_id_name, normalise
+from prh_jax.features.row_ids import is_id_name
 from prh_jax.features.stored_arrays import Key, Stored, in_memory
 
 # Each cell is a Python string until its column is converted.
@@ -20,10 +20,11 @@ _TRUTHS = {"true": 1, "false": 0}
 
 def _has_header(cells: np.ndarray, where: str) -> bool:
     first, second = ([cell.strip() for cell in row] for row in cells[:2])
-    above_numbers = [x for x, below in zip(first, second, strict=True) if NUMBER.fullmatch(below)]
+    above_numbers = [x for x, y in zip(first, second, strict=True) if NUMBER.fullmatch(y)]
     words = [x for x in above_numbers if not (NUMBER.fullmatch(x) or x in MISSING)]
     above_row_names = not first[0] and (second[0].isdecimal() or not NUMBER.fullmatch(second[0]))
-    if above_row_names or any(map(is_id_name, first)) or 2 * len(words) >= len(above_numbers):
+    mostly_words = 2 * len(words) >= sum(map(bool, above_numbers))
+    if above_row_names or mostly_words or any(map(is_id_name, first)):
         return True
     # pandas calls columns without a name 0, 1, 2...
     numbers = [x for x in above_numbers if x not in words]
@@ -37,8 +38,10 @@ def _has_header(cells: np.ndarray, where: str) -> bool:
     return True
 
 
-def _typed(column: np.ndarray) -> np.ndarray:
+def _typed(name: str, column: np.ndarray) -> np.ndarray:
     """Numbers, with NaN for an empty cell, if every other cell is one."""
+    if is_id_name(name):  # Ids stay as they are written, such as "007" and "NA".
+        return column.astype(str)
     if all(cell.lower() in _TRUTHS for cell in column):
         return np.array([_TRUTHS[cell.lower()] for cell in column], bool)
     with contextlib.suppress(ValueError):
@@ -52,23 +55,11 @@ def open_csv(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Ke
     memory.check(f"Reading {where}", size, "save fewer rows, or save it as .npy")
     grid = delimited.read(path, where)
     require(len(grid.cells) > 1, f"{where} has only one line of values; give one for each row.")
-    names = list(map(normalise, grid.cells[0]))
-    require(
-        2 * sum(map(bool, names)) >= sum(map(bool, grid.cells[1])),
-        f"{where} has mostly empty cells on line {grid.lines[0]}; delete any title above it.",
-    )
+    names = list(map(str, range(grid.cells.shape[1])))
     if _has_header(grid.cells, where):
-        grid = grid.under_header()
-    else:
-        names = list(map(str, range(len(names))))
-    arrays: dict[Key, Stored] = {}
-    for position, (name, column) in enumerate(zip(names, grid.cells.T, strict=True)):
-        name = name or f"Unnamed: {position}"
-        require(
-            (name,) not in arrays,
-            f"{where} has two columns named {name!r}; rename one, or delete any title above them.",
-        )
-        # Ids stay as they are written, such as "007" and "NA".
-        values = column.astype(str) if is_id_name(name) else _typed(column)
-        arrays[name,] = in_memory(f"{where}, column {name!r},", values)
-    return arrays
+        names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(grid.cells[0])]
+        grid = grid.under_header(where)
+    return {
+        (name,): in_memory(f"{where}, column {name!r},", _typed(name, column))
+        for name, column in zip(names, grid.cells.T, strict=True)
+    }

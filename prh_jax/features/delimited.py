@@ -38,10 +38,19 @@ class Grid(NamedTuple):
     lines: np.ndarray
     empty_lines: tuple[int, ...]
 
-    def under_header(self) -> "Grid":
-        """The rows after the first. Tables that were joined end to end repeat their header."""
-        kept = (self.cells != self.cells[0]).any(axis=1) | (self.cells.shape[1] == 1)
+    def under_header(self, where: str) -> "Grid":
+        """The rows after the first, which must name the columns."""
+        header = self.cells[0]
+        names = [name for name in map(str.strip, header) if name]
+        require(
+            len(set(names)) == len(names) >= len(header) / 2,
+            f"{where} starts with {','.join(header)!r:.80}, which does not name each column once; "
+            "start the table with a header, and delete any title above it.",
+        )
+        # Tables that were joined end to end repeat their header.
+        kept = (self.cells != header).any(axis=1) | (len(header) == 1)
         kept[0] = False
+        require(kept.any(), f"{where} has no samples under its header; give a line for each.")
         return self._replace(cells=self.cells[kept], lines=self.lines[kept])
 
 

@@ -73,19 +73,9 @@ def _has_header(cells: np.ndarray, num_rows: int, ids: np.ndarray | None) -> boo
     return not all(is_value) and not (len(cells) == num_rows and any(recurs))
 
 
-def _named(header: np.ndarray, body: np.ndarray, path: epath.Path) -> list[Column]:
-    columns = []
-    for i, values in enumerate(body):
-        name = normalise(header[i])
-        is_index = is_unnamed(name) and (i == 0 or bool(name) or len(set(values)) == len(values))
-        columns.append(Column(name if name or is_index else path.stem, values, is_index))
-    names = [column.name for column in columns if not column.is_index]
-    require(
-        len(set(names)) == len(names),
-        f"{path} starts with {','.join(header)!r}, which does not name each column once; delete "
-        "any title above the header, or rename a column.",
-    )
-    return columns
+def _named(name: str, values: np.ndarray, position: int, path: epath.Path) -> Column:
+    is_index = is_unnamed(name) and (position == 0 or bool(name) or len(set(values)) == len(values))
+    return Column(name if name or is_index else path.stem, values, is_index)
 
 
 def _check_one_column(cells: np.ndarray, path: epath.Path) -> list[str]:
@@ -114,15 +104,13 @@ def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table
     has_gap = is_numbered and len(cells) == num_rows and sum(e < lines[-1] for e in empty) == 1
     if not has_gap and not _has_header(cells, num_rows, ids):
         return Table(numbered(path.stem, cells.T), tuple(notes), lines, "", empty)
-    # A header of numbers cannot be told from a row that equals it.
-    body = (
-        grid._replace(cells=cells[1:], lines=grid.lines[1:]) if is_numbered else grid.under_header()
-    )
-    require(len(body.cells), f"{path} has only the line {first!r}; give one line for each row.")
-    if is_numbered:
+    if is_numbered:  # A row that equals such a header is a row all the same.
         notes.append(
             f"Took the first line of {path}, {first!r}, for the header that pandas writes."
         )
-    values = body.cells.astype(str).T
-    columns = numbered(path.stem, values) if is_numbered else _named(cells[0], values, path)
+        require(len(cells) > 1, f"{path} has only the line {first!r}; give one line for each row.")
+        return Table(numbered(path.stem, cells[1:].T), tuple(notes), lines[1:], first, empty)
+    body = grid.under_header(str(path))
+    named = enumerate(zip(map(normalise, cells[0]), body.cells.astype(str).T, strict=True))
+    columns = [_named(name, values, i, path) for i, (name, values) in named]
     return Table(columns, tuple(notes), tuple(body.lines.tolist()), first, empty)

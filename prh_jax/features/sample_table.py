@@ -106,8 +106,7 @@ def read_columns(path: Path, row_names: str = "id") -> tuple[dict[str, list[str]
         f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; take a sample of its rows.",
     )
     grid = delimited.read(path, str(path), has_header=True)
-    header, body = list(map(_clean, grid.cells[0])), grid.under_header()
-    require(len(body.cells), f"{path} has no samples; give a header, then a line for each.")
+    header, body = list(map(_clean, grid.cells[0])), grid.under_header(str(path))
     require(len(body.cells) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows; take a sample.")
     columns: dict[str, list[str]] = {}
     for position, (name, column) in enumerate(zip(header, body.cells.T, strict=True)):
