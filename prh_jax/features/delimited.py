@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -87,7 +87,7 @@ def _separator(lines: list[str], is_csv: bool, has_header: bool) -> str:
 
 def _parse(lines: list[str], separator: str, quoted: bool, where: str) -> dict[int, list[str]]:
     """Each row's cells, by the number of its first line."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
     )

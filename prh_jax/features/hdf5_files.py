@@ -33,7 +33,7 @@ def _check_no_fill(dataset: Any, array: np.ndarray, where: str) -> None:
 
 def _check_no_blank_rows(array: np.ndarray, where: str) -> None:
     """The default fill value is 0, which only shows as a run of zero rows among dense ones."""
-    blank = ~array.any(axis=tuple(range(1, array.ndim)))
+    blank = np.atleast_1d(~array.any(axis=tuple(range(1, array.ndim))))
     in_a_run = np.convolve(blank, np.ones(8), "same") == 8
     if not (blank[-2:].all() or in_a_run.any()) or blank.all():
         return
