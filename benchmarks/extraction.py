@@ -68,7 +68,8 @@ def race(name: str, table: str, count: int | None, rounds: int) -> str:
     modality = extraction.inspect_model(name).modalities[0]
     column = next(x for x in read_samples(table).columns.values() if x.modality == modality)
     inputs = [value[0] if modality == "text" else value for value in column.values[:count]]
-    sides = [lambda x: extract(name, x), lambda x: plain_loop(name, x, modality)]
+    pooling = "mean" if modality == "text" else None
+    sides = [lambda x: extract(name, x, pooling=pooling), lambda x: plain_loop(name, x, modality)]
     for side in sides:
         side(inputs[:2])
     times: list[list[float]] = [[], []]
@@ -79,7 +80,9 @@ def race(name: str, table: str, count: int | None, rounds: int) -> str:
             results.append(side(inputs))
             taken.append(time.perf_counter() - start)
     ours, plain = map(statistics.median, times)
-    error = max(np.abs(results[0][k] - x).max() / np.abs(x).max() for k, x in results[1].items())
+    # transformers' last hidden state is the last block's in some families, and `final` in others.
+    shared = list(results[1].items())[:-1]
+    error = max(np.abs(results[0][k] - x).max() / np.abs(x).max() for k, x in shared)
     return (
         f"| {name} | {len(inputs)} | {ours:.1f} | {plain:.1f} | {ours / plain:.2f} | {error:.0e} |"
     )

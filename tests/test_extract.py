@@ -40,13 +40,12 @@ def saved(tmp_path_factory):
     return save
 
 
-@torch.no_grad()
 def alone(module, prepared, pool):
-    """Each input's hidden states, pooled in float64."""
-    states = [module(**one, output_hidden_states=True).hidden_states for one in prepared]
+    """Each input's layers, as plain hooks see them, pooled in float64."""
+    states = [tiny_models.hooked(module, one) for one in prepared]
     return {
-        f"layer{i}": np.stack([pool(state[0].double().numpy()) for state in layer])
-        for i, layer in enumerate(zip(*states, strict=True))
+        name: np.stack([pool(state[name][0].double().numpy()) for state in states])
+        for name in states[0]
     }
 
 
@@ -70,6 +69,7 @@ POOLS = {
     "max": lambda x: x.max(axis=0),
     "cls": lambda x: x[0],
     "last": lambda x: x[-1],
+    "mean_after_first": lambda x: x[min(1, len(x) - 1) :].mean(axis=0),
 }
 
 
@@ -80,13 +80,14 @@ def test_a_batch_of_texts_gives_what_each_gives_alone(saved, kind):
     folder, model, tokenizer = saved(kind)
     if kind == "half":
         model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
-    part = model.get_encoder() if kind in ("t5", "bart") else model
+    part = model.get_encoder() if kind in ("t5", "t5 encoder", "bart") else model
     expected = alone(part, tokens(tokenizer, TEXTS), POOLS["mean"])
-    assert len(expected) == 3
-    assert_same(extract(folder, TEXTS), expected)
+    assert len(expected) == 3 + (kind in ("gpt2", "half", "t5", "t5 encoder"))
+    assert_same(extract(folder, TEXTS, pooling="mean"), expected)
 
 
-@pytest.mark.parametrize("pooling", ["max", "cls", "last"])
+@pytest.mark.parametrize("pooling", ["max", "cls", "last", "mean_after_first"])
+@pytest.mark.filterwarnings("ignore:1 of 8 texts are one token")
 def test_no_pooling_reads_the_padding(saved, pooling):
     folder, model, tokenizer = saved("gpt2")
     expected = alone(model, tokens(tokenizer, TEXTS), POOLS[pooling])
@@ -139,7 +140,8 @@ def test_the_inputs_choose_the_tower(saved):
     folder, model, tokenizer, processor = saved("clip")
     assert extraction.inspect_model(folder).modalities == ("text", "image")
     text, image = extraction.run(folder, TEXTS), extraction.run(folder, PHOTOS)
-    assert_same(text.layers, alone(model.text_model, tokens(tokenizer, TEXTS), POOLS["mean"]))
+    pool = POOLS["mean_after_first"]
+    assert_same(text.layers, alone(model.text_model, tokens(tokenizer, TEXTS), pool))
     assert_same(image.layers, alone(model.vision_model, images(processor), POOLS["cls"]))
     assert image.parameters == sum(weight.numel() for weight in model.vision_model.parameters())
     named = extract(folder, PHOTOS, layers=["vision_model.encoder.layers.0"])
@@ -173,7 +175,7 @@ def test_wav2vec2_is_never_padded(saved):
     assert_same(extract(folder, SOUNDS), alone(model, prepared, POOLS["mean"]))
 
 
-@pytest.mark.parametrize(("kind", "inputs"), [("gpt2", TEXTS), ("resnet", PHOTOS)])
+@pytest.mark.parametrize(("kind", "inputs"), [("gpt2", TEXTS[3:]), ("resnet", PHOTOS)])
 def test_an_untrained_twin_depends_on_the_seed_and_not_on_the_weights(
     saved, kind, inputs, tmp_path
 ):
@@ -290,8 +292,8 @@ def test_timm_models_as_modules_and_as_folders(name, tmp_path):
         found = extract(model, photos)
         ours = torch.from_numpy(list(found.values())[-1])
         if name == "test_vit":
-            assert len(found) == len(model.blocks) + 1
-            np.testing.assert_allclose(model.norm(ours), last[:, 0], atol=1e-4)
+            assert len(found) == len(model.blocks) + 2
+            np.testing.assert_allclose(ours, last[:, 0], atol=1e-4)
         else:
             np.testing.assert_allclose(ours, last.mean(dim=(2, 3)), atol=1e-4)
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
@@ -349,9 +351,9 @@ def test_inspection_tells_the_widths_and_notices_new_weights(saved, tmp_path):
     info = extraction.inspect_model(folder)
     assert info.widths == tuple(x.shape[1] for x in extract(folder, PHOTOS).values())
     assert extraction.inspect_model(folder) == info
-    saved("resnet")[1].save_pretrained(folder)
+    transformers.ResNetModel(saved("resnet")[1].config).save_pretrained(folder)
     assert extraction.inspect_model(folder).revision != info.revision
-    assert extraction.inspect_model(saved("whisper")[0])[::2] == (("audio",), (16, 16, 16))
+    assert extraction.inspect_model(saved("whisper")[0])[:3:2] == (("audio",), (16,) * 4)
 
 
 @pytest.mark.parametrize(

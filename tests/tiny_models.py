@@ -118,3 +118,39 @@ def save(kind, folder):
     for part in parts:
         part.save_pretrained(folder)
     return parts[0].eval(), *parts[1:]
+
+
+BLOCKS = ("encoder.layer", "encoder.layers", "encoder.stages", "layers", "block", "h")
+NORMS = ("ln_f", "norm", "layernorm", "layer_norm", "final_layer_norm", "post_layernorm")
+
+
+@torch.no_grad()
+def hooked(module, arguments, blocks=BLOCKS, norms=NORMS):
+    """The first block's input, each block's output and the last norm's, for one unbatched input.
+
+    `blocks` and `norms` are paths, of which the first that the module has is taken.
+    """
+    known = dict(getattr(module, "base_model", module).named_modules()) | dict(
+        module.named_modules()
+    )
+    states, final = [], {}
+
+    def first(output):
+        return (output[0] if isinstance(output, tuple) else output).clone()
+
+    stack = list(next(known[path] for path in blocks if path in known))
+    hooks = [
+        stack[0].register_forward_pre_hook(
+            lambda _, args: None if states else states.append(first(args[0]))
+        )
+    ]
+    for block in stack:
+        hooks.append(block.register_forward_hook(lambda *call: states.append(first(call[2]))))
+    for norm in [known[path] for path in norms if path in known][:1]:
+        hooks.append(norm.register_forward_hook(lambda *call: final.update(final=first(call[2]))))
+    module(arguments) if isinstance(arguments, torch.Tensor) else module(**arguments)
+    for hook in hooks:
+        hook.remove()
+    if final and final["final"].ndim == 2:
+        final["final"] = final["final"][:, None]
+    return {f"layer{i}": state for i, state in enumerate(states)} | final

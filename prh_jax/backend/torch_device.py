@@ -25,7 +25,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def placed(module: torch.nn.Module) -> Iterator[torch.device]:
+def placed(module: torch.nn.Module) -> Iterator[None]:
     """Lends a module on the CPU to the accelerator. One that its owner has placed stays there."""
     homes = [tensor.device for tensor in (*module.parameters(), *module.buffers())]
     moves = all(home.type == "cpu" for home in homes) and best().type != "cpu"
@@ -35,7 +35,7 @@ def placed(module: torch.nn.Module) -> Iterator[torch.device]:
     try:
         if moves:
             module.to(best())
-        yield best() if moves or not homes else homes[0]
+        yield
     finally:
         convolutions.fp32_precision = precision
         if moves:

@@ -46,6 +46,13 @@ def assert_close(found, expected):
         np.testing.assert_allclose(found[name], values, atol=1e-4 * np.abs(values).max())
 
 
+def hidden_states(found, ends_with_final):
+    """transformers lists GPT-2's normed state in place of its last block's, but not DINOv2's."""
+    layers = dict(found)
+    final = layers.pop("final", None)
+    return layers | {list(layers)[-1]: final} if ends_with_final else layers
+
+
 def test_the_scores_of_platonic_rep_on_flickr8k(inputs):
     """Best-pair mutual kNN by platonic-rep's own functions, without and with its clamping."""
     expected = {
@@ -54,10 +61,10 @@ def test_the_scores_of_platonic_rep_on_flickr8k(inputs):
     }
     for name in (DINOV2, *expected):
         reach(name)
-    image = extract(DINOV2, inputs["image"])
+    image = hidden_states(extract(DINOV2, inputs["image"]), False)
     assert not np.ptp(image.pop("layer0"), axis=0).any()
     for name, scores in expected.items():
-        pair = image, extract(name, inputs["text"])
+        pair = image, hidden_states(extract(name, inputs["text"], pooling="mean"), name == GPT2)
         clamped = [metrics.preprocess(side, "platonic") for side in pair]
         for sides, (score, layers) in zip((pair, clamped), scores, strict=True):
             grid = np.asarray(metrics.layer_grid(*sides, metric="mutual_knn", k=10))
@@ -73,10 +80,10 @@ def test_it_agrees_with_a_plain_loop(inputs, name):
     info = reach(name)
     (modality,) = info.modalities
     few = inputs[modality][: 40 if modality == "text" else 3]
-    found = extract(name, few)
+    found = extract(name, few, pooling="mean")
     assert tuple(values.shape[1] for values in found.values()) == info.widths
-    assert_close(found, plain_loop(name, few, modality))
-    twin = extract(name, few[:2], untrained=True)
+    assert_close(hidden_states(found, "final" in found), plain_loop(name, few, modality))
+    twin = extract(name, few[:2], pooling="mean", untrained=True)
     assert all(not np.allclose(twin[layer], found[layer][:2]) for layer in found)
 
 

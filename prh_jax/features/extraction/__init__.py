@@ -33,7 +33,7 @@ def _run(model: Any, inputs: Iterable[Any], options: Options) -> Extracted:
 
 
 def inspect_model(name: str | os.PathLike[str], trust_remote_code: bool = False) -> ModelInfo:
-    """Checks that a model can be loaded, and says what it reads, without loading its weights."""
+    """Checks that a model can be read, and says what it reads, without loading its weights."""
     _require_extra(name)
     from prh_jax.features.extraction import hub
 
@@ -92,10 +92,11 @@ def extract(
         or samples. A torch module is given arrays as they are.
       pooling: how a layer's positions become one vector: "mean" or "max" over those that are not
         padding, the first ("cls"), the "last", or all side by side ("flatten"). By default the
-        class token of a vision transformer that has one, and otherwise the mean.
+        class token of a vision transformer that has one; for a decoder "mean_after_first", since
+        its first token is an attention sink; and otherwise the mean.
       untrained: whether to give the same architecture random weights, as a control.
-      layers: names from the model's `named_modules()`, or some of "layer0", "layer1"... By default
-        all hidden states, which only models of transformers and timm can list.
+      layers: names from the model's `named_modules()`, or some of "layer0", "layer1"... and
+        "final". By default all of those, which only models of transformers and timm have.
       seed: the seed of the untrained weights.
       batch_size: the most inputs to run at once. The default suits the modality and the device.
       trust_remote_code: whether a repository may run its own Python code.
@@ -109,10 +110,11 @@ def extract(
         "float16" halve its memory, and their rounding shows in the third digit.
 
     Returns:
-      A float32 array [n, d] for each layer, in order. "layer0" is the embeddings.
+      A float32 array [n, d] for each layer, in order. "layer0" is the embeddings, "layerN" the
+      output of block N, and "final" the state after the last norm, if one follows the blocks.
 
     Raises:
-      UserError: if the model cannot be loaded, or an input cannot be read.
+      UserError: if the model cannot be loaded or read rightly, or an input cannot be read.
 
     Example:
       >>> texts = ["A dog runs on the beach.", "Two children play chess."]

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 from prh_jax.errors import UserError, require
-from prh_jax.features.extraction import towers
+from prh_jax.features.extraction import towers, trials
 from prh_jax.features.extraction.records import MODALITIES, ModelInfo, Options
 
 _WEIGHT_FILES = [
@@ -28,6 +29,14 @@ _COMPOSITES = {
     "speech-encoder-decoder": "AutoModelForSpeechSeq2Seq",
     "vision-encoder-decoder": "AutoModelForImageTextToText",
 }
+# What a trainer or an author leaves beside a model, and its weights for other frameworks.
+_NOT_THE_MODEL = re.compile(
+    r"\..*|trainer_state.json|training_args.bin|optimizer.*|.*\.(md|log|pth?|h5|msgpack|onnx|ot)"
+)
+
+
+class _NoProcessor(UserError):
+    """A folder may hold the processor of only one of a model's towers."""
 
 
 @contextlib.contextmanager
@@ -74,10 +83,8 @@ def _explain(name: str, error: Exception) -> str:
             f"{name} can only be loaded by running its own code; read that code, and if you "
             "trust it set trust_remote_code."
         )
-    if "preprocessor_config.json" in str(error):
-        return f"{name} has no processor; save one beside the model with `save_pretrained`."
-    if caused_by(ImportError) and "timm" in str(error):
-        return f"{name} needs timm; run `pip install timm`."
+    if caused_by(ImportError) and re.search("timm|sentencepiece|protobuf", str(error).lower()):
+        return f"{name} needs timm or sentencepiece; run `pip install 'prh_jax[extract]'`."
     reason = " ".join(str(error).split()).split(". ")[0].rstrip(".")
     return f"{name} cannot be loaded: {reason or type(error).__name__}."
 
@@ -90,6 +97,10 @@ def _loading(name: str) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Exception as error:
+        if "preprocessor_config.json" in str(error):
+            raise _NoProcessor(
+                f"{name} has no processor; save one beside the model with `save_pretrained`."
+            ) from error
         raise UserError(_explain(name, error)) from error
 
 
@@ -105,9 +116,6 @@ def _config(name: str, trust_remote_code: bool) -> Any:
         require(not is_path, f"There is no folder {name}; check the model's path.")
     with _loading(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
-    # A masked autoencoder would otherwise hide a random three quarters of each photo.
-    if getattr(config, "mask_ratio", 0):
-        config.mask_ratio = 0.0
     # timm saves its head's size here, and transformers then fails to build the model without one.
     if config.model_type == "timm_wrapper" and config.model_args:
         config.model_args.pop("num_classes", None)
@@ -118,14 +126,26 @@ def _auto_class(config: Any) -> Any:
     own = getattr(config, "auto_map", None) or {}
     if own and "AutoModel" not in own and type(config) not in transformers.MODEL_MAPPING:
         return getattr(transformers, next((k for k in own if "AutoModel" in k), "AutoModel"))
-    return getattr(transformers, _COMPOSITES.get(config.model_type, "AutoModel"))
+    if config.model_type in _COMPOSITES:
+        return getattr(transformers, _COMPOSITES[config.model_type])
+    # `AutoModel` builds only the question encoder of DPR, and no lone text tower of CLIP.
+    if not own and (config.model_type == "dpr" or type(config) not in transformers.MODEL_MAPPING):
+        return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+    return transformers.AutoModel
+
+
+def _build(config: Any, trust_remote_code: bool, **options: Any) -> Any:
+    auto = _auto_class(config)
+    if issubclass(auto, transformers.PreTrainedModel):
+        return auto._from_config(config, **options)
+    return auto.from_config(config, trust_remote_code=trust_remote_code, **options)
 
 
 def skeleton(name: str, trust_remote_code: bool) -> torch.nn.Module:
     """The architecture, with no memory for its weights."""
     config = _config(name, trust_remote_code)
     with _loading(name), torch.device("meta"):
-        return _auto_class(config).from_config(config, trust_remote_code=trust_remote_code)
+        return _build(config, trust_remote_code, dtype=torch.float32)
 
 
 def modalities(model: torch.nn.Module, name: str) -> tuple[str, ...]:
@@ -145,10 +165,10 @@ def processor(name: str, modality: str, trust_remote_code: bool) -> Any:
             return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **trust)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **trust)
     # Without its files, transformers makes a tokeniser to which every word is unknown.
-    require(
-        len(tokenizer) > len(set(tokenizer.all_special_ids)) + 1,
-        f"{name} has no tokeniser; save one beside the model with `save_pretrained`.",
-    )
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise _NoProcessor(
+            f"{name} has no tokeniser; save one beside the model with `save_pretrained`."
+        )
     return tokenizer
 
 
@@ -170,15 +190,19 @@ def _check_weights(name: str, model: Any, tower: torch.nn.Module, missing: set[s
 def load_tower(name: str, modality: str, options: Options) -> torch.nn.Module:
     """The part of the model that reads `modality`. An untrained one downloads no weights."""
     config = _config(name, options.trust_remote_code)
-    auto = _auto_class(config)
-    shared = {"dtype": getattr(torch, options.dtype)}
-    shared["trust_remote_code"] = options.trust_remote_code
+    dtype, trust = getattr(torch, options.dtype), options.trust_remote_code
     with _loading(name):
         if options.untrained:
             torch.default_generator.manual_seed(options.seed)
-            return towers.tower(auto.from_config(config, **shared), modality)
-        model, report = auto.from_pretrained(
-            name, config=config, output_loading_info=True, **shared
+            if config.model_type == "timm_wrapper" and modality == "image":
+                import timm
+
+                # The wrapper would draw the weights again, by transformers' initialisers.
+                arguments = config.model_args or {}
+                return timm.create_model(config.architecture, num_classes=0, **arguments).to(dtype)
+            return towers.tower(_build(config, trust, dtype=dtype), modality)
+        model, report = _auto_class(config).from_pretrained(
+            name, config=config, output_loading_info=True, dtype=dtype, trust_remote_code=trust
         )
     tower = towers.tower(model, modality)
     _check_weights(name, model, tower, set(report["missing_keys"]))
@@ -186,39 +210,47 @@ def load_tower(name: str, modality: str, options: Options) -> torch.nn.Module:
 
 
 def _revision(name: str) -> str:
-    """The commit of a repository, or a digest of the names, sizes and times of a folder's files."""
+    """The commit of a repository, or a digest of the contents of a folder's files."""
     if not os.path.isdir(name):
         return Path(transformers.utils.cached_file(name, "config.json")).parent.name
-    files = sorted(path for path in Path(name).iterdir() if path.is_file())
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]
+    digests = []
+    for path in sorted(Path(name).iterdir()):
+        if path.is_file() and not _NOT_THE_MODEL.fullmatch(path.name):
+            with path.open("rb") as file:
+                digests.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
+    return hashlib.sha256(repr(digests).encode()).hexdigest()[:40]
 
 
-def _widths(tower: Any) -> tuple[int, ...]:
-    config = getattr(tower, "config", None)
-    if stages := getattr(config, "hidden_sizes", None):
-        return (getattr(config, "embedding_size", stages[0]), *stages)
-    width, depth = (getattr(config, key, None) for key in ("hidden_size", "num_hidden_layers"))
-    return (width,) * (depth + 1) if isinstance(width, int) and isinstance(depth, int) else ()
-
-
-def _with_processors(name: str, kinds: Sequence[str], trust_remote_code: bool) -> tuple[str, ...]:
-    """A folder may hold the processor of only one of a model's towers."""
-    refusals = {}
-    for modality in kinds:
-        try:
-            processor(name, modality, trust_remote_code)
-        except UserError as refusal:
-            refusals[modality] = refusal
-    if len(refusals) == len(kinds):
-        raise refusals[kinds[0]]
-    return tuple(kind for kind in kinds if kind not in refusals)
+def _fill_with_stand_ins(model: Any) -> None:
+    """Lets a skeleton run. The matrices are views of one vector, as long as the largest."""
+    for module in model.modules():
+        for key, buffer in module.named_buffers(recurse=False):
+            fill = torch.ones_like if key.endswith("var") else torch.zeros_like
+            setattr(module, key, fill(buffer, device="cpu"))
+        vars(module).pop("_is_hf_initialized", None)
+    # This computes the buffers that no checkpoint holds, such as the positions' frequencies.
+    model.initialize_weights()
+    largest = max(weight.numel() for weight in model.parameters())
+    noise = torch.randn(min(largest, 100_003), generator=torch.Generator().manual_seed(0))
+    noise = (0.02 * noise).repeat(-(-largest // len(noise)))
+    for module in model.modules():
+        for key, weight in list(module.named_parameters(recurse=False)):
+            view = noise[: weight.numel()].view(weight.shape).to(weight.dtype)
+            is_scale = weight.ndim == 1 and not key.endswith("bias")
+            setattr(module, key, torch.nn.Parameter(view + 0.5 if is_scale else view, False))
 
 
 def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
+    """Tries each tower as extraction will, with stand-ins for the weights."""
     with quietly(), torch.random.fork_rng(devices=[]):
         model = skeleton(name, trust_remote_code)
-        readable = _with_processors(name, modalities(model, name), trust_remote_code)
+        kinds, processors, refusals = modalities(model, name), {}, {}
+        for modality in kinds:
+            try:
+                processors[modality] = processor(name, modality, trust_remote_code)
+            except _NoProcessor as refusal:
+                refusals[modality] = str(refusal)
+        require(processors, refusals.get(kinds[0], ""))
         remote = ", or they are not cached and the Hugging Face Hub cannot be reached"
         with _loading(name):
             require(
@@ -227,5 +259,14 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
                 f"{'' if os.path.isdir(name) else remote}.",
             )
             revision = _revision(name)
-    widths = max((_widths(towers.tower(model, kind)) for kind in readable), key=sum)
-    return ModelInfo(readable, revision, widths)
+            _fill_with_stand_ins(model)
+        widths = {}
+        for modality, prepare in processors.items():
+            try:
+                widths[modality] = trials.widths(
+                    name, towers.tower(model, modality), prepare, modality
+                )
+            except UserError as refusal:
+                refusals[modality] = str(refusal)
+    require(widths, refusals.get(next(iter(processors)), ""))
+    return ModelInfo(tuple(widths), revision, max(widths.values(), key=sum), refusals)

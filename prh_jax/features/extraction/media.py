@@ -22,6 +22,8 @@ MAX_SECONDS = 60
 # Speech models read windows of 25 ms, so a shorter sound gives them no frame at all.
 MIN_SECONDS = 0.025
 _OGG_PAGE = 2**16  # no page of an Ogg file has more bytes
+# PyAV 18 refuses metadata that is not UTF-8. PyAV 19 accepts it, and has dropped the argument.
+_LENIENT: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Unreadable(Exception):
@@ -119,7 +121,7 @@ def _decode(path: Path, rate: int) -> np.ndarray:
     _check_file(path)
     parts, seconds = [], 0.0
     try:
-        with av.open(os.path.abspath(path), metadata_errors="ignore") as container:
+        with av.open(os.path.abspath(path), **_LENIENT) as container:
             if not container.streams.audio:
                 raise Unreadable("holds no sound")
             resampler = av.AudioResampler(format="flt", rate=rate)

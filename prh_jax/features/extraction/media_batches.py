@@ -6,7 +6,7 @@ another. No mask could undo that: wav2vec2's first layer normalises over the who
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,16 @@ from prh_jax.errors import require
 from prh_jax.features.extraction import media
 from prh_jax.features.extraction.records import Batch
 
-# Gives the model's arguments for a batch of one, and the share of it that is not padding.
-Prepare = Callable[[Any], tuple[Any, float]]
+# Gives the model's arguments for a batch of one, and its mask of what is not padding, or None.
+Prepare = Callable[[Any], tuple[Any, torch.Tensor | None]]
+
+
+def _mask(arguments: dict) -> torch.Tensor | None:
+    """SigLIP 2 pads a photo's patches to a fixed number, and w2v-BERT its frames to an even one."""
+    for key in ("attention_mask", "pixel_attention_mask"):
+        if key in arguments and arguments[key].ndim == 2:
+            return arguments[key].bool().cpu()
+    return None
 
 
 def _on_host(item: Any) -> Any:
@@ -26,12 +34,16 @@ def _on_host(item: Any) -> Any:
 
 
 def photos(processor: Any) -> Prepare:
-    def prepare(item: Any) -> tuple[Any, float]:
+    def prepare(item: Any) -> tuple[Any, torch.Tensor | None]:
         image = media.read_image(_on_host(item))
         arguments = dict(processor(images=[image], return_tensors="pt"))
-        # SigLIP 2 keeps a photo's proportions, and pads its patches to a fixed number.
-        mask = arguments.get("pixel_attention_mask")
-        return arguments, 1.0 if mask is None or mask.ndim != 2 else mask.double().mean().item()
+        pixels = arguments.get("pixel_values")
+        require(
+            pixels is None or (pixels.ndim <= 4 and len(pixels) == 1),
+            f"{type(processor).__name__} cuts a photo into a number of tiles or patches that the "
+            "model reads apart, so no layer holds one photo's features; choose another model.",
+        )
+        return arguments, _mask(arguments)
 
     return prepare
 
@@ -58,27 +70,31 @@ class Sounds:
         most = self.window or getattr(self.extractor, "nb_max_samples", None)
         return most or media.MAX_SECONDS * self.extractor.sampling_rate
 
-    def __call__(self, item: Any) -> tuple[Any, float]:
+    def __call__(self, item: Any) -> tuple[Any, torch.Tensor | None]:
         rate = self.extractor.sampling_rate
         wave = media.read_sound(_on_host(item), rate, self.own_rate)
         self.cut += len(wave) > self.limit
         wave = wave[: self.limit]
         arguments = dict(self.extractor(wave, sampling_rate=rate, return_tensors="pt"))
-        # Only Whisper's positions run along time alone. The others' padding is part of the input.
-        return arguments, len(wave) / getattr(self.extractor, "n_samples", len(wave))
+        # Whisper's positions run along time alone. Those of AST and CLAP, which also pad, do not.
+        if hasattr(self.extractor, "n_samples"):
+            return arguments, torch.arange(self.extractor.n_samples)[None] < len(wave)
+        mask = _mask(arguments)
+        return arguments, None if mask is None or mask.all() else mask
 
 
 def tensors(transform: Callable[[Any], Any] | None) -> Prepare:
     """For a module that has no processor. `transform` is given a photo's file as an RGB image."""
 
-    def prepare(item: Any) -> tuple[Any, float]:
+    def prepare(item: Any) -> tuple[Any, torch.Tensor | None]:
         if transform is not None:
             is_photo = media.is_file_name(item) and media.modality_of_file(item) == "image"
             is_file = is_photo and (not isinstance(item, str) or os.path.isfile(item))
             item = transform(media.read_image(item) if is_file else item)
         if hasattr(item, "keys"):
-            return {key: _batch_of_one(item[key]) for key in item}, 1.0
-        return _batch_of_one(item), 1.0
+            arguments = {key: _batch_of_one(item[key]) for key in item}
+            return arguments, _mask(arguments)
+        return _batch_of_one(item), None
 
     return prepare
 
@@ -94,18 +110,21 @@ def _batch_of_one(item: Any) -> torch.Tensor:
     return torch.from_numpy(np.array(item))[None]
 
 
-def _shapes(arguments: Any) -> tuple:
+def shapes(arguments: Any) -> tuple:
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
     return tuple(value.shape for value in values)
 
 
-def _stacked(group: list[tuple[int, Any, float]]) -> Batch:
-    rows, arguments, filled = zip(*group, strict=True)
+def joined(arguments: Sequence[Any]) -> Any:
     if isinstance(arguments[0], dict):
-        joined = {key: torch.cat([each[key] for each in arguments]) for key in arguments[0]}
-    else:
-        joined = torch.cat(arguments)
-    return Batch([[row] for row in rows], joined, np.array(filled) if min(filled) < 1 else None)
+        return {key: torch.cat([each[key] for each in arguments]) for key in arguments[0]}
+    return torch.cat(list(arguments))
+
+
+def _stacked(group: list[tuple[int, Any, torch.Tensor | None]]) -> Batch:
+    rows, arguments, masks = zip(*group, strict=True)
+    mask = None if masks[0] is None else torch.cat(masks)
+    return Batch([[row] for row in rows], joined(arguments), mask)
 
 
 def batches(inputs: Any, prepare: Prepare, size: int) -> Iterator[Batch]:
@@ -114,10 +133,10 @@ def batches(inputs: Any, prepare: Prepare, size: int) -> Iterator[Batch]:
         groups: dict[tuple, list] = {}
         for row in range(start, min(start + size, len(inputs))):
             try:
-                arguments, filled = prepare(inputs[row])
+                arguments, mask = prepare(inputs[row])
             except media.Unreadable as reason:
                 raise media.refusal(row, inputs[row], reason) from None
-            groups.setdefault(_shapes(arguments), []).append((row, arguments, filled))
+            groups.setdefault((shapes(arguments), mask is None), []).append((row, arguments, mask))
         yield from map(_stacked, groups.values())
 
 

@@ -1,10 +1,9 @@
 """From a model and its inputs to features: load, batch, run and pool."""
 
-import contextlib
 import gc
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from tqdm import tqdm
 from prh_jax.backend import memory, torch_device
 from prh_jax.errors import UserError, require
 from prh_jax.features.extraction import inputs as kinds
-from prh_jax.features.extraction import media, media_batches, readers, text_batches, towers
+from prh_jax.features.extraction import media, media_batches, readers, text_batches, towers, trials
 from prh_jax.features.extraction.records import Batch, Extracted, Options
 from prh_jax.features.extraction.untrained import twin
 
@@ -84,31 +83,6 @@ def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
     return _Model(name, module)
 
 
-@contextlib.contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Turns off dropout and batch statistics, and leaves each layer as it was found."""
-    modes = {layer: layer.training for layer in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for layer, mode in modes.items():
-            layer.training = mode
-
-
-def _on_device(read: readers.Reader, module: Any, device: torch.device) -> readers.Reader:
-    floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
-    dtype = next(floats, torch.float32)
-
-    def move(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: move(each) for key, each in value.items()}
-        return value.to(device, dtype if value.is_floating_point() else None)
-
-    return lambda batch: read(batch._replace(arguments=move(batch.arguments)))
-
-
 def _gather(
     read: readers.Reader, batches: Iterable[Batch], n: int, label: str
 ) -> dict[str, np.ndarray]:
@@ -143,12 +117,18 @@ def _features(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     n, label = len(inputs), model.name + " (untrained)" * options.untrained
     size = options.batch_size or torch_device.batch_size(model.modality or "image")
+    size = size if read.may_batch else 1
     if model.modality == "text":
-        limit = text_batches.token_limit(model.module, model.processor, options.max_tokens)
-        rows, cut = text_batches.tokenise(inputs, model.processor, limit)
-        batches = text_batches.batches(rows, model.processor.pad_token_id or 0, size, read)
-        note = f"{cut} of {n} texts were cut to {limit} tokens for {model.name}."
-        return _gather(read, batches, n, label), [note] * bool(cut)
+        texts = text_batches.Texts(model.module, model.processor, options.max_tokens)
+        rows, cut = texts.tokenise(inputs)
+        lone = sum(len(each) for tokens, each in rows.items() if len(tokens) == 1)
+        notes = {
+            f"{cut} of {n} texts were cut to {texts.limit} tokens for {model.name}.": cut,
+            f"{lone} of {n} texts are one token for {model.name}, so its attention sink could not "
+            "be left out of theirs.": lone and read.pooling == "mean_after_first",
+        }
+        features = _gather(read, texts.batches(rows, size, read), n, label)
+        return features, [note for note, applies in notes.items() if applies]
     if model.modality == "audio":
         sounds = media_batches.Sounds(model.processor, options.sampling_rate)
         features = _gather(read, media_batches.batches(inputs, sounds, size), n, label)
@@ -162,27 +142,25 @@ def _features(
     return _gather(read, media_batches.batches(inputs, prepare, size), n, label), []
 
 
-def _default_pooling(model: _Model) -> str:
-    module = model.module
-    is_vision = (
-        model.modality == "image"
-        or towers.is_timm(module)
-        or getattr(module, "main_input_name", "") == "pixel_values"
-    )
-    return "cls" if is_vision and towers.has_class_token(module) else "mean"
+def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
+    choices = model.prefix, options.layers, options.pooling
+    if model.modality:
+        return trials.tried(model.name, model.module, model.processor, model.modality, *choices)
+    prepare = media_batches.tensors(options.transform)
+    trial = trials.of_tensors(model.module, inputs, prepare, options.batch_size)
+    return readers.reader(model.module, trial, towers.modality_of(model.module), *choices)
 
 
 def _extract(model: _Model, inputs: Any, options: Options) -> Extracted:
-    pooling = options.pooling or _default_pooling(model)
     require(
-        pooling != "flatten" or model.modality not in ("text", "audio"),
+        options.pooling != "flatten" or model.modality not in ("text", "audio"),
         "Texts and sounds differ in length, so they cannot be flattened; choose the pooling mean.",
     )
-    read = readers.reader(model.module, model.prefix, options.layers, pooling)
-    with torch_device.placed(model.module) as device, _evaluating(model.module):
-        layers, notes = _features(model, inputs, _on_device(read, model.module, device), options)
+    with torch_device.placed(model.module), towers.evaluating(model.module):
+        read = _reader(model, inputs, options)
+        layers, notes = _features(model, inputs, read, options)
     parameters = sum(weight.numel() for weight in model.module.parameters())
-    return Extracted(layers, parameters, pooling, tuple(notes))
+    return Extracted(layers, parameters, read.pooling, tuple(notes))
 
 
 def extract(source: Any, inputs: Any, options: Options) -> Extracted:

@@ -1,20 +1,30 @@
 """From a layer's output at every token, frame or pixel to one vector for each input."""
 
-import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from torch.nn import functional
 
 from prh_jax.errors import require
+
+
+def _real(mask: Bool[torch.Tensor, "n given"], length: int) -> Bool[torch.Tensor, "n length"]:
+    """Which of a layer's positions are not padding, from which of the input's are not."""
+    given = mask.shape[1]
+    if length >= given:
+        # Longformer and Pegasus-X add padding of their own, up to a multiple of their window.
+        return functional.pad(mask, (0, length - given))
+    # Each of Whisper's positions stands for 320 samples.
+    return mask[:, torch.arange(length) * given // length]
 
 
 def pool(
     name: str,
     state: Float[torch.Tensor, "n ..."],
     pooling: str,
-    filled: Float[np.ndarray, " n"] | None,
+    mask: Bool[torch.Tensor, "n given"] | None,
     channels_first: bool,
 ) -> Float[torch.Tensor, "n d"]:
-    """Pools the first `filled` share of each input's positions, since padding comes last.
+    """Pools the positions that are not padding.
 
     The result never shares memory with `state`, which a later layer may overwrite in place.
     """
@@ -26,17 +36,21 @@ def pool(
         f"{name} is a map of shape {list(state.shape[1:])}, which has no {pooling!r} token; "
         "choose the pooling mean, max or flatten.",
     )
+    require(
+        mask is None or state.ndim == 3,
+        f"{name} has shape {list(state.shape[1:])} and not one vector for each token, so its "
+        "padding cannot be left out; name other layers in layers=[...].",
+    )
     tokens = state.flatten(2).transpose(1, 2) if channels_first else state.flatten(1, -2)
-    if pooling == "cls":
-        return tokens[:, 0].clone()
     n, length, _ = tokens.shape
-    # A layer may have fewer positions than the input has: Whisper's have one for two frames.
-    counts = np.full(n, length) if filled is None else np.ceil(filled * length - 1e-6).clip(1)
-    ends = torch.as_tensor(counts.astype(np.int64), device=tokens.device)
-    if pooling == "last":
-        return tokens[torch.arange(n, device=tokens.device), ends - 1]
-    if counts.min() < length:
-        tokens = tokens[:, : int(counts.max())]
-        is_padding = torch.arange(tokens.shape[1], device=tokens.device) >= ends[:, None]
-        tokens = tokens.masked_fill(is_padding[..., None], -torch.inf if pooling == "max" else 0)
-    return tokens.amax(dim=1) if pooling == "max" else tokens.sum(dim=1) / ends[:, None]
+    real = torch.ones(n, length, dtype=torch.bool) if mask is None else _real(mask, length)
+    rank, count = real.cumsum(dim=1), real.sum(dim=1, keepdim=True)
+    if pooling in ("cls", "last"):
+        place = (rank == (1 if pooling == "cls" else count)).int().argmax(dim=1)
+        return tokens[torch.arange(n), place]
+    if pooling == "mean_after_first":
+        real = real & ((rank > 1) | (count == 1))
+    is_whole, real = real.all(), real.to(tokens.device)[..., None]
+    if not is_whole:
+        tokens = tokens.masked_fill(~real, -torch.inf if pooling == "max" else 0)
+    return tokens.amax(dim=1) if pooling == "max" else tokens.sum(dim=1) / real.sum(dim=1)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Float
 from prh_jax.errors import require
 
 MODALITIES = ("text", "image", "audio")
-POOLINGS = ("mean", "cls", "last", "max", "flatten")
+POOLINGS = ("mean", "cls", "last", "max", "flatten", "mean_after_first")
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_TOKENS = 2048
 
@@ -21,13 +22,15 @@ class ModelInfo(NamedTuple):
 
     Attributes:
       modalities: the kinds of input that it reads.
-      revision: changes whenever the repository or the folder does.
-      widths: each layer's width, of the largest tower, or () if the config does not tell.
+      revision: a repository's commit, or a digest of the contents of a folder's files.
+      widths: each layer's width, of the largest tower.
+      refusals: why it is not read in a modality that it has a part for, by modality.
     """
 
     modalities: tuple[str, ...]
     revision: str
     widths: tuple[int, ...] = ()
+    refusals: Mapping[str, str] = types.MappingProxyType({})
 
 
 class Extracted(NamedTuple):
@@ -52,12 +55,12 @@ class Batch(NamedTuple):
     Attributes:
       rows: for each input, the rows of the result that it fills.
       arguments: the model's keyword arguments, or its one positional argument.
-      filled: the share of each input's positions that are not padding, or None if all are.
+      mask: which of each input's tokens, patches or samples are not padding, if any can be.
     """
 
     rows: list[list[int]]
     arguments: Any
-    filled: np.ndarray | None = None
+    mask: Any = None
 
 
 @dataclasses.dataclass(frozen=True)

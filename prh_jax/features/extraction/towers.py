@@ -1,11 +1,12 @@
-"""Which part of a transformers or timm model reads a modality, and how to get its hidden states."""
+"""Which part of a transformers or timm model reads a modality, and how to run it."""
 
+import contextlib
 import inspect
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-
-from prh_jax.errors import require
 
 _READS = {
     "input_ids": "text",
@@ -26,28 +27,42 @@ def is_transformers(module: Any) -> bool:
 
 
 def is_timm(module: Any) -> bool:
-    return hasattr(module, "pretrained_cfg") and hasattr(module, "forward_features")
+    # A model that was built from its class, and not by `create_model`, has no `pretrained_cfg`.
+    is_timms = hasattr(module, "pretrained_cfg") or type(module).__module__.startswith("timm.")
+    return is_timms and hasattr(module, "forward_features")
 
 
-def _takes(module: torch.nn.Module, argument: str) -> bool:
+def is_known(module: Any) -> bool:
+    return is_transformers(module) or is_timm(module)
+
+
+def takes(module: torch.nn.Module, argument: str) -> bool:
     return argument in inspect.signature(module.forward).parameters
+
+
+def modality_of(module: Any) -> str | None:
+    """What a model of transformers or timm reads, when it is given tensors."""
+    return "image" if is_timm(module) else _READS.get(getattr(module, "main_input_name", ""))
 
 
 def tower(model: Any, modality: str) -> Any:
     """The modality's own tower, or the encoder, or the whole model. None if it cannot read it."""
-    main_input, model = model.main_input_name, model.base_model
-    if is_timm(model):
-        return model if modality == "image" else None
+    main_input, base = model.main_input_name, model.base_model
+    if is_timm(base):
+        return base if modality == "image" else None
     for name in _TOWERS[modality]:
-        if hasattr(model, name):
-            return getattr(model, name)
+        if getattr(base, name, None) is not None:
+            return getattr(base, name)
     if _READS.get(main_input) != modality:
         return None
+    # DPR's BERT is two wrappers deep. DINOv3 gives the name of its base to its stack of blocks.
+    while (base := getattr(model, "base_model", model)) is not model and takes(base, main_input):
+        model = base
     # The config of a T5 that was saved without its decoder still builds one, so ask the model too.
     has_both = hasattr(model, "encoder") and hasattr(model, "decoder")
     if has_both or getattr(model.config, "is_encoder_decoder", False):
         # A detector's encoder reads its backbone's maps and not pixels, so the whole model runs.
-        return model.get_encoder() if _takes(model.get_encoder(), main_input) else model
+        return model.get_encoder() if takes(model.get_encoder(), main_input) else model
     return model
 
 
@@ -62,44 +77,72 @@ def has_class_token(module: torch.nn.Module) -> bool:
     return any(key.endswith(names) for key, _ in module.named_parameters())
 
 
-def _timm_states(model: Any, pixels: torch.Tensor) -> list[torch.Tensor]:
-    if not (has_class_token(model) and getattr(model, "num_prefix_tokens", 0) > 0):
-        require(
-            hasattr(model, "forward_intermediates"),
-            f"timm does not list the stages of {type(model).__name__}; name them in layers=[...].",
-        )
-        return model.forward_intermediates(pixels, intermediates_only=True)
-    # timm's own list leaves out the embeddings and the class token.
-    states: list[torch.Tensor] = []
-    hooks = [model.blocks[0].register_forward_pre_hook(lambda _, args: states.append(args[0]))]
-    for block in model.blocks:
-        hooks.append(block.register_forward_hook(lambda _, args, output: states.append(output)))
+def _every_patch(patches: torch.Tensor, noise: Any = None) -> tuple[torch.Tensor, ...]:
+    n, length, _ = patches.shape
+    order = torch.arange(length, device=patches.device).expand(n, -1)
+    return patches, patches.new_zeros(n, length), order
+
+
+@contextlib.contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Turns off dropout, batch statistics and masking, and leaves each layer as it was found."""
+    modes = {layer: layer.training for layer in module.modules()}
+    # A masked autoencoder shuffles a photo's patches and hides most, in evaluation mode too.
+    maskers = [vars(layer) for layer in modes if type(layer).__name__ == "ViTMAEEmbeddings"]
+    module.eval()
+    for attributes in maskers:
+        attributes["random_masking"] = _every_patch
     try:
-        model.forward_features(pixels)
+        with torch.no_grad():
+            yield
     finally:
-        for hook in hooks:
-            hook.remove()
-    return states
+        for attributes in maskers:
+            del attributes["random_masking"]
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+def main_input(arguments: Any) -> torch.Tensor:
+    """The tokens, pixels or samples among a model's arguments."""
+    if not isinstance(arguments, dict):
+        return arguments
+    return arguments[next((key for key in arguments if key in _READS), next(iter(arguments)))]
+
+
+def moved(arguments: Any, module: torch.nn.Module) -> Any:
+    """The arguments on the module's device, and in its precision."""
+    if isinstance(arguments, dict):
+        return {key: moved(value, module) for key, value in arguments.items()}
+    home = next(itertools.chain(module.parameters(), module.buffers()), arguments).device
+    floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
+    dtype = next(floats, torch.float32) if arguments.is_floating_point() else None
+    # A copy, since a module may change its input in place, and the trial runs one input again.
+    return arguments.to(home, dtype, copy=True)
 
 
 def call(module: Any, arguments: Any, **extra: Any) -> Any:
+    if is_timm(module):
+        return module(main_input(arguments))
+    if is_transformers(module) and takes(module, "use_cache"):
+        extra["use_cache"] = False
     if not isinstance(arguments, dict):
         return module(arguments, **extra)
-    if is_timm(module):
-        return module(arguments["pixel_values"])
     if is_transformers(module):
         # A processor may give more than a tower takes.
-        arguments = {k: v for k, v in arguments.items() if k in _READS or _takes(module, k)}
-        extra |= {"use_cache": False} if _takes(module, "use_cache") else {}
+        arguments = {k: v for k, v in arguments.items() if k in _READS or takes(module, k)}
     return module(**arguments, **extra)
 
 
-def hidden_states(module: Any, arguments: Any) -> list[torch.Tensor]:
-    """The embeddings, then the output of each block or stage."""
-    if is_timm(module):
-        pixels = arguments["pixel_values"] if isinstance(arguments, dict) else arguments
-        return _timm_states(module, pixels)
-    output = call(module, arguments, output_hidden_states=True, return_dict=True)
-    states = output.get("hidden_states") or output.get("encoder_hidden_states") or ()
-    require(states, f"{type(module).__name__} gives no hidden states; name some in layers=[...].")
-    return list(states)
+def body(module: Any, arguments: Any, **extra: Any) -> Any:
+    """Runs a model of transformers or timm, and gives an output that `last_state` reads."""
+    if not is_timm(module):
+        return call(module, arguments, return_dict=True, **extra)
+    features = module.forward_features(main_input(arguments))
+    # Some models' last norm is in their head, after the pooling.
+    if hasattr(module, "forward_head"):
+        module.forward_head(features)
+    return {"last_hidden_state": features}
+
+
+def last_state(output: Any) -> Any:
+    return output.get("last_hidden_state")
