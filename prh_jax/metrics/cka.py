@@ -10,6 +10,7 @@ from prh_jax.backend import divided
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
 from prh_jax.metrics.numerics import divided_kernels, linear_kernel, rbf_kernel
+from prh_jax.metrics.numerics.bounds import clipped
 
 
 def plan(
@@ -19,11 +20,14 @@ def plan(
         raise ValueError(f"kernel={kernel!r} is not one of linear, rbf.")
     if unbiased and job.n < 4:
         raise ValueError(f"Unbiased CKA needs at least 4 rows, not {job.n}.")
-    if kernel == "rbf":
-        return rbf_kernel.plan(job, bool(unbiased), sigma)._replace(differentiable=True)
-    if sigma is not None:
+    if kernel == "linear" and sigma is not None:
         raise ValueError("sigma is the width of the RBF kernel; pass kernel='rbf' with it.")
-    return linear_kernel.plan(job, bool(unbiased))._replace(differentiable=True)
+    chosen = (
+        rbf_kernel.plan(job, bool(unbiased), sigma)
+        if kernel == "rbf"
+        else linear_kernel.plan(job, bool(unbiased))
+    )
+    return chosen._replace(differentiable=True, bounds=(-1.0 if unbiased else 0.0, 1.0))
 
 
 @with_checked_options
@@ -66,7 +70,7 @@ def cka(
     a, b = inputs.as_matrices({"a": a, "b": b}, divided=True).values()
     job = Job(len(a), (a.shape[1],), (b.shape[1],))
     options: dict[str, Any] = {"kernel": kernel, "unbiased": unbiased, "sigma": sigma}
-    plan(job, **options)  # which checks them
+    bounds = plan(job, **options).bounds  # which also checks the options
     if divided.is_divided(a, b):
         score = divided_kernels.scores([a], [b], None, **options)[0, 0, 0]
     elif kernel == "linear" and linear_kernel.can_stream(job):
@@ -74,7 +78,7 @@ def cka(
     else:
         return score_pair(plan, a, b, **options)
     inputs.explain_nan(score, {"a": a}, {"b": b})
-    return score
+    return clipped(score, *bounds)
 
 
 _definition = functools.partial(

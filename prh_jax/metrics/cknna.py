@@ -1,5 +1,6 @@
 """CKNNA: CKA restricted to shared neighbours, computed on the [n, k] lists."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,12 @@ from prh_jax.metrics.core import Footprint, Job, Order, Plan, score_pair
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.knn import contains, definition, lists_back
 from prh_jax.metrics.neighbours import Neighbours, finder
+from prh_jax.metrics.numerics.bounds import clipped
 from prh_jax.metrics.numerics.kernels import unbiased_hsic
 from prh_jax.metrics.search import divided_passes
 from prh_jax.metrics.search.space import Space
+
+_ROUNDING = 1e-5
 
 
 class SparseKernel(NamedTuple):
@@ -62,7 +66,10 @@ def _weigh(found: Neighbours, space: Space, is_divided: bool) -> SparseKernel:
 
 def _compare(a: SparseKernel, b: SparseKernel) -> Array:
     valid = a.neighbours.valid & b.neighbours.valid
-    return jnp.where(valid, _hsic(a, b) * a.scale * b.scale, jnp.nan)
+    score = _hsic(a, b) * a.scale * b.scale
+    # s is no inner product, so a score can truly exceed 1. Only a rounded 1 is brought back.
+    ceiling = jnp.where(score < 1 + _ROUNDING, 1, jnp.inf).astype(score.dtype)
+    return jnp.where(valid, clipped(score, -math.inf, ceiling), jnp.nan)
 
 
 def plan(job: Job, **options: Any) -> Plan:
@@ -74,7 +81,7 @@ def plan(job: Job, **options: Any) -> Plan:
         return _weigh(*find(x, side), divided.is_divided(x))
 
     # The gradient is that of the similarities, with the neighbours held fixed.
-    return Plan(prepare, _compare, differentiable=True, divides=True)
+    return Plan(prepare, _compare, differentiable=True, divides=True, bounds=(-math.inf, math.inf))
 
 
 DEFINITION = definition(plan, interval="weighted neighbours", footprint=Footprint(weights=True))

@@ -1,6 +1,7 @@
 """What a metric is: work done once for each layer, and a cheap comparison of the results."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from prh_jax.errors import UserError, require
 from prh_jax.metrics import inputs
 from prh_jax.metrics.custom import Metric
 from prh_jax.metrics.inputs import Matrix, Named
+from prh_jax.metrics.numerics.bounds import clipped
 
 EPS = float(jnp.finfo(jnp.float32).eps)
 # Layers of more values than this are prepared one at a time.
@@ -45,6 +47,7 @@ class Plan(NamedTuple):
         on_host: For a metric that JAX cannot compile, the reason. Its `compare` is plain Python,
             and its layers are finite.
         divides: Whether `prepare` takes divided rows, and gives a few values for each.
+        bounds: The least and the greatest score in exact arithmetic, to which results are clipped.
     """
 
     prepare: Callable[[Matrix, int], Any]
@@ -55,6 +58,7 @@ class Plan(NamedTuple):
     on_host: str = ""
     recomputes: bool = False
     divides: bool = False
+    bounds: tuple[float, float] = (-math.inf, 1.0)
 
     @property
     def stores_kernels(self) -> bool:
@@ -257,4 +261,5 @@ def score_pair(
         first, second = prepare_all(plan, [(a, 0), (b, 1)], options)
         score = _compare(plan.compare, first, second, per_row)
     inputs.explain_nan(score, {"a": a}, {"b": b}, plan.flaw)
+    score = clipped(score, *plan.bounds)
     return score if plan.differentiable else without_gradient(score, a, b)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from prh_jax.backend import devices, divided, host, threads
 from prh_jax.metrics import core, custom, inputs, registry, reuse
 from prh_jax.metrics.core import Definition, Job, Plan, prepare_all, round_up
+from prh_jax.metrics.numerics.bounds import clipped
 from prh_jax.metrics.registry import AnyMetric
 
 # A running program cannot be stopped, so a long null is cut into programs that Ctrl-C can skip.
@@ -111,7 +112,7 @@ def _built_in(
     if definition.on_divided and divided.is_divided(a, b):
         scores = definition.on_divided(layers_a, layers_b, orders, **options)
         inputs.explain_nan(scores[0], a, b)
-        return scores
+        return clipped(scores, *plan.bounds)
     plan.require_fit(a, b)
     # A job's size changes how a layer is prepared only by choosing another way to compare them.
     kind = definition.plan, plan.compare, plan.null
@@ -119,7 +120,7 @@ def _built_in(
     if plan.on_host:
         scores = core.scores_on_host(plan, a, b, orders)
         inputs.explain_nan(scores[0], a, b, plan.flaw)
-        return scores
+        return clipped(scores, *plan.bounds)
     sided_a, sided_b = [(x, 0) for x in layers_a], [(x, 1) for x in layers_b]
     # A null that computes kernels is the cheaper way to a plain grid too, but cannot be traced.
     # Inside `jax.jit` a new array is a tracer, even where the layers are constants.
@@ -129,6 +130,7 @@ def _built_in(
     else:
         scores = _by_pairs(plan, sided_a, sided_b, orders, options)
     inputs.explain_nan(scores[0], a, b, plan.flaw)
+    scores = clipped(scores, *plan.bounds)
     return scores if plan.differentiable else core.without_gradient(scores, *layers_a, *layers_b)
 
 

@@ -89,7 +89,8 @@ def plan(job: Job, *, precomputed: bool | str = False) -> Plan:
         with jax.enable_x64(True):
             return _prepare_given(x) if given[side] else _prepare(x)
 
-    return kernels.gram_plan(prepare)._replace(flaw=None if all(given) else _flat_rows)
+    flaw = None if all(given) else _flat_rows
+    return kernels.gram_plan(prepare)._replace(flaw=flaw, bounds=(-1.0, 1.0))
 
 
 def _read(x: Any, name: str, side: int, precomputed: bool | str = False, **_: Any) -> Any:

@@ -112,7 +112,8 @@ class RunningCKA:
             if norm <= 32 * _EPS64 * own[-1, -1]:
                 inputs.warn(f"{side} has no spread that CKA can use, so the score is NaN.")
                 return math.nan
-        return self._hsic(cross, own_a, own_b) / math.sqrt(norms["a"]) / math.sqrt(norms["b"])
+        cosine = self._hsic(cross, own_a, own_b) / math.sqrt(norms["a"]) / math.sqrt(norms["b"])
+        return float(np.clip(cosine, -1, 1))
 
     def _check_widths(self, batches: inputs.Named) -> None:
         for side, (name, x) in enumerate(batches.items()):

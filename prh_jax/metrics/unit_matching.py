@@ -49,7 +49,8 @@ def plan(job: Job) -> Plan:
             f"unit_matching takes at most {MAX_PAIRS:,} pairs of units (8,192 a side), not "
             f"{width_a:,} x {width_b:,}. Use fewer units, or another metric."
         )
-    return Plan(_prepare, _compare, on_host="unit_matching solves an assignment in SciPy")
+    reason = "unit_matching solves an assignment in SciPy"
+    return Plan(_prepare, _compare, on_host=reason, bounds=(-1.0, 1.0))
 
 
 def _scratch(job: Job) -> int:
