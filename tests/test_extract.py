@@ -5,6 +5,7 @@ import gc
 import http.server
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -131,9 +132,49 @@ def test_vision_models_have_their_own_default_pooling(saved, kind, pooling, tmp_
     assert_same(found.layers, alone(model, images(processor), pool))
 
 
-def test_a_masked_autoencoder_sees_the_whole_photo(saved):
-    found = extract(saved("mae")[0], [PHOTOS[0]] * 6)["layer2"]
-    np.testing.assert_allclose(found, found[[0] * 6], atol=1e-5)
+@pytest.mark.parametrize("pooling", ["cls", "flatten"])
+def test_a_masked_autoencoder_sees_the_whole_photo(saved, pooling):
+    folder, _, processor = saved("mae")
+    whole = transformers.AutoModel.from_pretrained(folder, mask_ratio=0.0)
+    in_order = [{**one, "noise": torch.arange(4.0)[None]} for one in images(processor)]
+    expected = alone(whole, in_order, POOLS.get(pooling, np.ravel))
+    model = transformers.AutoModel.from_pretrained(folder)
+    pixels = torch.cat([one["pixel_values"] for one in in_order])
+    assert_same(extract(folder, PHOTOS, pooling=pooling), expected)
+    assert_same(extract(model, PHOTOS, pooling=pooling, modality="image"), expected)
+    assert_same(extract(model, pixels, pooling=pooling), expected)
+    assert model(pixels).last_hidden_state.shape[1] == 2
+
+
+def test_a_layer_before_the_class_token_is_averaged(saved):
+    folder, model, processor = saved("dinov2")
+    found = extract(folder, PHOTOS, layers=["embeddings.patch_embeddings", "encoder.layer.1"])
+    pixels = torch.cat([one["pixel_values"] for one in images(processor)])
+    with torch.no_grad():
+        expected = {
+            "embeddings.patch_embeddings": model.embeddings.patch_embeddings(pixels).mean(1)
+        }
+    expected["encoder.layer.1"] = alone(model, images(processor), POOLS["cls"])["layer2"]
+    assert_same(found, expected)
+
+
+def test_the_default_pooling_of_a_decoder_leaves_out_its_first_token(saved):
+    folder, model, tokenizer = saved("gpt2")
+    found = extraction.run(folder, TEXTS)
+    assert_same(found.layers, alone(model, tokens(tokenizer, TEXTS), POOLS["mean_after_first"]))
+    assert found.pooling == "mean_after_first"
+    assert [note[:26] for note in found.notes] == ["1 of 8 texts are one token"]
+    assert extraction.run(folder, TEXTS, untrained=True).pooling == found.pooling
+
+
+def test_padding_that_a_transform_adds_is_not_pooled(saved):
+    _, model, tokenizer = saved("bert")
+
+    def transform(text):
+        return tokenizer(text, padding="max_length", max_length=20)
+
+    expected = alone(model, tokens(tokenizer, TEXTS), POOLS["mean"])
+    assert_same(extract(model, TEXTS, transform=transform), expected)
 
 
 def test_the_inputs_choose_the_tower(saved):
@@ -258,6 +299,42 @@ def test_the_axis_of_a_sequence_is_found_from_the_layer_that_made_it():
     assert_same(extract(network, x, layers=["1", "3"]), expected)
 
 
+class TokensFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = nn.TransformerEncoderLayer(4, 2, 8)
+
+    def forward(self, x):
+        return self.block(x.transpose(0, 1))
+
+
+@pytest.mark.parametrize(("length", "size"), [(8, 8), (2, 2), (4, 3), (1, 8), (8, 1)])
+def test_a_layer_may_put_its_tokens_before_the_batch(length, size):
+    network, x = TokensFirst().eval(), torch.randn(16, length, 4)
+    with torch.no_grad():
+        expected = {"block": torch.cat([network(one[None]).mean(dim=0) for one in x])}
+    assert_same(extract(network, x, layers=["block"], batch_size=size), expected)
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x + torch.randn_like(x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "n", "message"),
+    [
+        (nn.TransformerEncoderLayer(4, 2, 8), 8, "mixes the inputs of a batch"),
+        (nn.TransformerEncoderLayer(4, 2, 8), 1, "mixes the inputs of a batch"),
+        (nn.LSTM(4, 3), 8, "mixes the inputs of a batch"),
+        (nn.Flatten(0, 1), 8, "no axis for the batch"),
+        (Noisy(4, 3), 8, "draws random numbers"),
+    ],
+)
+def test_a_layer_that_gives_an_input_no_features_of_its_own_is_refused(layer, n, message):
+    assert message in refusal(extract, nn.Sequential(layer), torch.randn(n, 8, 4), layers=["0"])
+
+
 def test_a_plain_module_takes_photos_through_a_transform(tmp_path):
     def transform(image):
         return np.array(image).transpose(2, 0, 1) / 255
@@ -278,6 +355,49 @@ def test_the_twin_of_a_plain_module_keeps_nothing_that_was_learned():
     assert (trained.offset == 1.5).all()
     other = extract(network, x, layers=["head"], untrained=True, seed=1)
     assert not np.allclose(other["head"], twins[0]["head"])
+
+
+class Shifted(nn.Module):
+    def __init__(self, name, values):
+        super().__init__()
+        self.name = name
+        self.register_buffer(name, values)
+
+    def forward(self, x):
+        return x + getattr(self, self.name)
+
+
+def test_a_twin_resets_trained_buffers_and_keeps_fixed_ones():
+    frozen = pytest.importorskip("torchvision.ops").FrozenBatchNorm2d(3)
+    for buffer in frozen.buffers():
+        buffer += torch.rand(3)
+    table, mask = torch.arange(7.0).sin(), torch.ones(7, 7).tril()
+    network = nn.Sequential(frozen, Shifted("pe", table), Shifted("bias", mask))
+    x = torch.randn(4, 3, 7, 7)
+    found = extract(network, x, layers=["2"], pooling="flatten", untrained=True)
+    assert_same(found, {"2": (x / (1 + frozen.eps) ** 0.5 + table + mask).flatten(1)})
+    network.append(Shifted("centres", torch.rand(7)))
+    message = refusal(extract, network, x, layers=["2"], untrained=True)
+    assert "'3.centres' may hold trained numbers" in message
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit"])
+def test_the_twin_of_a_timm_model_is_as_timm_builds_it(name, tmp_path):
+    timm = pytest.importorskip("timm")
+    from prh_jax.features.extraction.untrained import twin
+
+    trained = tiny_models.perturbed(timm.create_model(name))
+    torch.manual_seed(3)
+    fresh = timm.create_model(name, num_classes=0)
+    timm.models.save_for_hf(trained, tmp_path, safe_serialization=True)
+    photos = list(map(Image.fromarray, PHOTOS[:2]))
+    assert_same(extract(tmp_path, photos, untrained=True, seed=3), extract(fresh, photos))
+    found = twin(trained, 0).state_dict()
+    for key, expected in fresh.state_dict().items():
+        if expected.min() == expected.max():
+            assert torch.equal(found[key], expected), key
+        elif expected.numel() > 500:
+            assert 0.8 < found[key].std() / expected.std() < 1.2, key
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
@@ -328,6 +448,8 @@ def refusal(function, *arguments, **options):
         ("vit", [PHOTOS[0], "gone.jpg"], {}, "Input 1, gone.jpg, does not exist"),
         ("vit", [PHOTOS[0] / 99 - 1], {}, "not yet normalised"),
         ("resnet", PHOTOS, {"pooling": "cls"}, "has no 'cls' token"),
+        ("swin", PHOTOS, {"pooling": "cls"}, "has no 'cls' token"),
+        ("bert", TEXTS, {"layers": ["final"]}, "There is no final"),
         ("wav2vec2", [SOUNDS[0][:50]], {}, "less than 25 ms"),
         (None, np.ones((2, 3, 7, 7)), {}, "such as ['conv', 'norm'"),
         (None, np.ones((2, 3, 7, 7)), {"layers": ["relu"]}, "runs more than once"),
@@ -354,6 +476,30 @@ def test_inspection_tells_the_widths_and_notices_new_weights(saved, tmp_path):
     transformers.ResNetModel(saved("resnet")[1].config).save_pretrained(folder)
     assert extraction.inspect_model(folder).revision != info.revision
     assert extraction.inspect_model(saved("whisper")[0])[:3:2] == (("audio",), (16,) * 4)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_a_folder_is_known_by_its_contents_and_not_by_its_times(saved, tmp_path, file):
+    first, second = (shutil.copytree(saved("bert")[0], tmp_path / run / "final") for run in "12")
+    revision = extraction.inspect_model(first).revision
+    os.utime(second / file, (0, 0))
+    (second / "optimizer.pt").write_text("state")
+    assert extraction.inspect_model(second).revision == revision
+    content, times = (first / file).read_bytes(), (first / file).stat()
+    is_text = file.endswith("json")
+    content = content.replace(b"\n", b" ") if is_text else content[:-1] + bytes([content[-1] ^ 1])
+    (second / file).write_bytes(content)
+    os.utime(second / file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert extraction.inspect_model(second).revision != revision
+
+
+def test_a_tower_is_not_dropped_for_want_of_a_package(saved, monkeypatch):
+    def load(*_, **__):
+        raise ImportError("SiglipTokenizer requires the SentencePiece library")
+
+    folder = saved("clip")[0]
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", load)
+    assert "needs timm or sentencepiece" in refusal(extraction.inspect_model, folder)
 
 
 @pytest.mark.parametrize(
@@ -417,6 +563,7 @@ class RefusingHub(http.server.BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_what_the_hub_refuses_is_explained(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), RefusingHub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

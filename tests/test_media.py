@@ -103,3 +103,11 @@ def test_reading_tables_and_files_loads_no_framework():
     command = [sys.executable, "-c", program + "print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "transformers"} & set(loaded)
+
+
+def test_a_sound_whose_title_is_not_utf8_is_read(tmp_path):
+    plain = write_sound(tmp_path / "plain.wav", [tone(16000)], 16000)
+    assert b"Lavf" in plain.read_bytes()
+    (tmp_path / "latin.wav").write_bytes(plain.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    found = media.read_sound(tmp_path / "latin.wav", 16000)
+    np.testing.assert_allclose(found, tone(16000), atol=1e-4)

@@ -107,17 +107,22 @@ RECIPES = {
 }
 
 
+@torch.no_grad()
+def perturbed(model):
+    """As after training, no bias is zero and no scale is one."""
+    for weight in model.parameters():
+        weight += 0.1 * torch.randn_like(weight)
+    return model.eval()
+
+
 def save(kind, folder):
     """Returns the model and its processors."""
     torch.manual_seed(0)
     parts = RECIPES[kind]()
-    with torch.no_grad():
-        # As after training, no bias is zero and no scale is one.
-        for weight in parts[0].parameters():
-            weight += 0.1 * torch.randn_like(weight)
+    perturbed(parts[0])
     for part in parts:
         part.save_pretrained(folder)
-    return parts[0].eval(), *parts[1:]
+    return parts
 
 
 BLOCKS = ("encoder.layer", "encoder.layers", "encoder.stages", "layers", "block", "h")
@@ -125,10 +130,11 @@ NORMS = ("ln_f", "norm", "layernorm", "layer_norm", "final_layer_norm", "post_la
 
 
 @torch.no_grad()
-def hooked(module, arguments, blocks=BLOCKS, norms=NORMS):
+def hooked(module, arguments, blocks=BLOCKS, norms=NORMS, part=0):
     """The first block's input, each block's output and the last norm's, for one unbatched input.
 
-    `blocks` and `norms` are paths, of which the first that the module has is taken.
+    `blocks` and `norms` are paths, of which the first that the module has is taken. `part` is the
+    place of the tokens in a block's tuple.
     """
     known = dict(getattr(module, "base_model", module).named_modules()) | dict(
         module.named_modules()
@@ -136,12 +142,12 @@ def hooked(module, arguments, blocks=BLOCKS, norms=NORMS):
     states, final = [], {}
 
     def first(output):
-        return (output[0] if isinstance(output, tuple) else output).clone()
+        return (output[part] if isinstance(output, tuple) else output).clone()
 
     stack = list(next(known[path] for path in blocks if path in known))
     hooks = [
         stack[0].register_forward_pre_hook(
-            lambda _, args: None if states else states.append(first(args[0]))
+            lambda _, args: None if states else states.append(first(args[part]))
         )
     ]
     for block in stack:

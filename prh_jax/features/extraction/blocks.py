@@ -135,10 +135,11 @@ def _embeddings(
 def _final(model: Any, trace: Trace, last: Site, has_output: bool) -> Site | None:
     """The model's output if a norm leads to it, or else a norm of the pooled vector, as CLIP's."""
     names = {module: name for name, module in model.named_modules()}
-    # LeViT's classifier starts with a norm, which the same model by name is built without.
+    # A head may have a norm too, as LeViT's and BERT's do, but a model by name has no head.
     head = model.get_classifier() if hasattr(model, "get_classifier") else ()
     heads = nn.ModuleList(head if isinstance(head, tuple) else [head])
-    norms = set(filter(_is_norm, model.modules())) - set(heads.modules())
+    body = model if has_output else model.base_model
+    norms = set(filter(_is_norm, body.modules())) - set(heads.modules())
     for site, event in trace.items():
         if event.time > trace[last].time and not site.is_input and site.module in norms:
             if event.tensors[0].ndim == 2 or names[site.module].startswith(("head", "norm_head")):

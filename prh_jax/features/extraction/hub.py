@@ -29,6 +29,7 @@ _COMPOSITES = {
     "speech-encoder-decoder": "AutoModelForSpeechSeq2Seq",
     "vision-encoder-decoder": "AutoModelForImageTextToText",
 }
+_TOKENISER = re.compile(r"token|vocab|tekken|\.(model|spm)$")
 # What a trainer or an author leaves beside a model, and its weights for other frameworks.
 _NOT_THE_MODEL = re.compile(
     r"\..*|trainer_state.json|training_args.bin|optimizer.*|.*\.(md|log|pth?|h5|msgpack|onnx|ot)"
@@ -163,9 +164,10 @@ def processor(name: str, modality: str, trust_remote_code: bool) -> Any:
         if modality == "image":
             # Pillow always, so that installing torchvision does not change anyone's features.
             return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **trust)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **trust)
+        is_bare = os.path.isdir(name) and not any(map(_TOKENISER.search, os.listdir(name)))
+        tokenizer = None if is_bare else transformers.AutoTokenizer.from_pretrained(name, **trust)
     # Without its files, transformers makes a tokeniser to which every word is unknown.
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+    if tokenizer is None or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise _NoProcessor(
             f"{name} has no tokeniser; save one beside the model with `save_pretrained`."
         )
@@ -244,13 +246,18 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
     """Tries each tower as extraction will, with stand-ins for the weights."""
     with quietly(), torch.random.fork_rng(devices=[]):
         model = skeleton(name, trust_remote_code)
-        kinds, processors, refusals = modalities(model, name), {}, {}
-        for modality in kinds:
+        processors, lacking, refusals = {}, [], {}
+        for modality in modalities(model, name):
             try:
                 processors[modality] = processor(name, modality, trust_remote_code)
             except _NoProcessor as refusal:
+                lacking.append(str(refusal))
+            except UserError as refusal:
+                # SigLIP must not pass for an image model for want of a package.
+                if isinstance(refusal.__cause__, ImportError):
+                    raise
                 refusals[modality] = str(refusal)
-        require(processors, refusals.get(kinds[0], ""))
+        require(processors, next(iter([*refusals.values(), *lacking]), ""))
         remote = ", or they are not cached and the Hugging Face Hub cannot be reached"
         with _loading(name):
             require(
@@ -268,5 +275,5 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
                 )
             except UserError as refusal:
                 refusals[modality] = str(refusal)
-    require(widths, refusals.get(next(iter(processors)), ""))
+    require(widths, next(iter(refusals.values()), ""))
     return ModelInfo(tuple(widths), revision, max(widths.values(), key=sum), refusals)

@@ -40,8 +40,8 @@ def photos(processor: Any) -> Prepare:
         pixels = arguments.get("pixel_values")
         require(
             pixels is None or (pixels.ndim <= 4 and len(pixels) == 1),
-            f"{type(processor).__name__} cuts a photo into a number of tiles or patches that the "
-            "model reads apart, so no layer holds one photo's features; choose another model.",
+            f"{type(processor).__name__} makes several tiles or frames of one photo, so no layer "
+            "holds the features of a whole photo; choose another model for images.",
         )
         return arguments, _mask(arguments)
 

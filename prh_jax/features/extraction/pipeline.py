@@ -43,6 +43,9 @@ def _by_name(name: str, inputs: Any, options: Options) -> _Model:
         if modality != "text":
             media_batches.check_files(inputs)
         processor = hub.processor(name, modality, options.trust_remote_code)
+        if modality == "image":
+            # A processor that tiles its photos is refused here, before any weights are fetched.
+            trials.example(whole, processor, modality)
         tower = hub.load_tower(name, modality, options)
     # timm's layers go by timm's own names, and not by those of the wrapper around them.
     return _Model(name, tower, modality, processor, "" if towers.is_timm(tower) else prefix)

@@ -32,7 +32,7 @@ class _Tap(NamedTuple):
     batch_axis: int
     channels_first: bool
     pooling: str
-    registers: int = 0
+    registers: int
 
     def pooled(self, name: str, tensors: list[torch.Tensor], mask: Any) -> torch.Tensor:
         state = tensors[self.tensor].movedim(self.batch_axis, 0)
@@ -181,12 +181,29 @@ def _default_pooling(module: nn.Module, modality: str | None, states: dict[str, 
     return "cls" if has_token and _keeps_first_position(layers[0]) else "mean"
 
 
+def _own_pooling(
+    module: nn.Module, default: str, state: _State, listed: dict[str, _State]
+) -> tuple[str, int]:
+    """A layer's default pooling, and the number of register tokens that its mean leaves out."""
+    if state.alone.ndim != 3 or not listed:
+        return "mean", 0
+    lengths = [x.alone.shape[1] for name, x in listed.items() if name != "final"]
+    length = state.alone.shape[1]
+    if default == "cls":
+        # The patch embedding comes before the class token.
+        return "cls" if length in lengths else "mean", 0
+    if towers.is_timm(module) and towers.has_class_token(module):
+        # CaiT and XCiT put their class token in front after the blocks.
+        is_added = state is listed.get("final") and length == lengths[-1] + 1
+        return "cls" if is_added else "mean", 0
+    return default, getattr(module, "num_reg_tokens", 0) if length in lengths else 0
+
+
 def _named(module: nn.Module, prefix: str, layers: Sequence[str] | None) -> dict[str, Site]:
     """The submodules that `layers` names, or none if it asks for those that `blocks` finds."""
     known = {prefix + name: layer for name, layer in module.named_modules(remove_duplicate=False)}
     unknown = [name for name in layers or () if name not in known]
     are_listed = all(x == "final" or x.removeprefix("layer").isdigit() for x in layers or ())
-    # timm's ResNet has submodules layer1 to layer4, and they are the stages of those numbers.
     if layers and not unknown:
         return {name: Site(known[name]) for name in layers}
     if towers.is_known(module) and are_listed:
@@ -225,7 +242,7 @@ def _trial(
         return {name: _state(name, first[x], second[x], rows) for name, x in sites.items()}
 
     def changed(states: dict[str, _State]) -> list[str]:
-        return [name for name, x in states.items() if not _agree(x.alone, x.paired[:1], 1e-3)]
+        return [name for name, x in states.items() if not _agree(x.alone, x.paired[-1:], 1e-3)]
 
     states = states_beside(pair)
     mixed = changed(states)
@@ -254,18 +271,18 @@ def reader(
 ) -> Reader:
     """Reads the submodules that `layers` names, or else the embeddings, the blocks and `final`.
 
-    `trial` has the arguments for one input, and for a batch of two that starts with it. `prefix` is
-    the path to `module` in the whole model, since users know a layer by its full name.
+    `trial` has the arguments for one input, and for a batch of two that ends with it: an LSTM that
+    takes the batch for time leaves the first input as it is alone. `prefix` is the path to `module`
+    in the whole model, since users know a layer by its full name.
     """
     named = _named(module, prefix, layers)
     sites, states, may_batch = _trial(module, named, *trial)
-    default, listed = "mean", {} if named else states
+    listed = {} if named else states
     if named and towers.is_known(module) and pooling is None:
         # A named layer is pooled as the blocks are, if those can be found.
         with contextlib.suppress(UserError):
             listed = _trial(module, {}, *trial)[1]
-    if listed:
-        default = _default_pooling(module, modality, listed)
+    default = _default_pooling(module, modality, listed) if listed else "mean"
     require(
         not (listed and modality == "image" and pooling == "cls" and default != "cls"),
         f"{type(module).__name__} has no 'cls' token in its blocks; choose the pooling mean, max "
@@ -273,17 +290,10 @@ def reader(
     )
     taps = {}
     for name, state in states.items():
+        own = (pooling, 0) if pooling else _own_pooling(module, default, state, listed)
         layout = _channels_first(name, states, not named)
-        tap = _Tap(sites[name], state.tensor, state.batch_axis, layout, pooling or default)
-        if pooling is None and state.alone.ndim > 3:
-            tap = tap._replace(pooling="mean")
-        elif pooling is None and state.alone.ndim == 3 and towers.is_timm(module):
-            if not towers.has_class_token(module):
-                tap = tap._replace(registers=getattr(module, "num_reg_tokens", 0) * (not named))
-            elif name == "final" and not named and state.alone.shape[1] > _tokens(states):
-                tap = tap._replace(pooling="cls")
-        taps[name] = tap
-    if not named and "final" in taps and pooling not in (None, default):
+        taps[name] = _Tap(sites[name], state.tensor, state.batch_axis, layout, *own)
+    if "final" in listed and not named and pooling not in (None, default):
         # CLIP and ConvNeXt norm only the vector that they have pooled in their own way.
         final = states["final"].alone
         if sites["final"].module is not module and final.numel() == max(final.shape):
@@ -298,10 +308,6 @@ def reader(
         for name, tap in chosen.items()
     ]
     return Reader(module, chosen, pooling or default, not named, may_batch, tuple(widths))
-
-
-def _tokens(states: dict[str, _State]) -> int:
-    return list(states.values())[-2].alone.shape[1]
 
 
 def _span(names: list[str]) -> str:

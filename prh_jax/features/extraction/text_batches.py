@@ -96,10 +96,10 @@ class Texts:
         # GPT-2 would add the embedding of token 0 for a type of 0.
         if types.any():
             arguments["token_type_ids"] = types.contiguous()
-        if self.window:
-            return Batch(rows, arguments, torch.ones_like(ids, dtype=torch.bool))
         mask = torch.arange(length) < torch.tensor([len(x) for x in sequences])[:, None]
-        return Batch(rows, arguments | {"attention_mask": mask.long()}, mask)
+        if not self.window:
+            arguments["attention_mask"] = mask.long()
+        return Batch(rows, arguments, mask)
 
     def example(self) -> Batch:
         limit = min(_model_limit(self.module, self.tokenizer), 32)
@@ -124,6 +124,8 @@ class Texts:
         may_pad = (
             size > 1
             and shortest < longest
+            # Which tokens BigBird attends to depends on the padded length, but only in long texts.
+            and not hasattr(self.module, "set_attention_type")
             and self._ignores_padding(read, ordered[-1], min(longest, shortest + 7))
         )
         start = 0
@@ -132,5 +134,7 @@ class Texts:
             count = max(1, min(size, size * _TOKENS_A_ROW // (self.window or length)))
             least = 0.75 * length if may_pad else length
             chosen = [tokens for tokens in ordered[start : start + count] if len(tokens) >= least]
-            yield self._padded(chosen, [rows[tokens] for tokens in chosen], length)
+            batch = self._padded(chosen, [rows[tokens] for tokens in chosen], length)
+            # SigLIP sums a text up at the last position of its window, padding or not.
+            yield batch._replace(mask=None) if self.window and read.pooling == "last" else batch
             start += len(chosen)

@@ -17,7 +17,7 @@ _READS = {
 # What models with a tower for each modality, such as CLIP, CLAP and LLaVA, call their towers.
 _TOWERS = {
     "text": ("text_model", "language_model"),
-    "image": ("vision_model", "vision_tower"),
+    "image": ("vision_model", "vision_tower", "visual"),
     "audio": ("audio_model", "audio_tower"),
 }
 
@@ -121,6 +121,17 @@ def moved(arguments: Any, module: torch.nn.Module) -> Any:
 
 
 def call(module: Any, arguments: Any, **extra: Any) -> Any:
+    if not hasattr(module, "set_attention_type"):
+        return _call(module, arguments, **extra)
+    # One short text would otherwise switch BigBird to full attention for good.
+    kind = module.attention_type
+    try:
+        return _call(module, arguments, **extra)
+    finally:
+        module.set_attention_type(kind)
+
+
+def _call(module: Any, arguments: Any, **extra: Any) -> Any:
     if is_timm(module):
         return module(main_input(arguments))
     if is_transformers(module) and takes(module, "use_cache"):

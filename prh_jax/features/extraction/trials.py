@@ -12,7 +12,7 @@ from prh_jax.features.extraction import media_batches, readers, text_batches, to
 from prh_jax.features.extraction.records import MAX_TOKENS, Batch
 
 
-def _example(module: Any, processor: Any, modality: str) -> Batch:
+def example(module: Any, processor: Any, modality: str) -> Batch:
     """It is made up, so that what the trial decides does not depend on the user's inputs."""
     if modality == "text":
         return text_batches.Texts(module, processor, MAX_TOKENS).example()
@@ -26,12 +26,12 @@ def _example(module: Any, processor: Any, modality: str) -> Batch:
 
 
 def _beside(arguments: Any, other: torch.Tensor) -> tuple[Any, Any]:
-    """The arguments alone, and in a batch with a copy whose main input is `other`."""
+    """The arguments alone, and in a batch after a copy whose main input is `other`."""
     main = towers.main_input(arguments)
     if isinstance(arguments, dict):
         copy = {key: other if value is main else value for key, value in arguments.items()}
-        return arguments, media_batches.joined([arguments, copy])
-    return arguments, torch.cat([main, other])
+        return arguments, media_batches.joined([copy, arguments])
+    return arguments, torch.cat([other, main])
 
 
 def _varied(arguments: Any) -> tuple[Any, Any]:
@@ -57,7 +57,7 @@ def of_tensors(
     if second and media_batches.shapes(second[0]) == media_batches.shapes(first):
         main, other = towers.main_input(first), towers.main_input(second[0])
         if not torch.equal(main, other):
-            return first, media_batches.joined([first, second[0]])
+            return first, media_batches.joined([second[0], first])
     main = towers.main_input(first)
     return _beside(first, main.roll(1, dims=1) if main.ndim > 2 else main)
 
@@ -73,7 +73,7 @@ def tried(
 ) -> readers.Reader:
     """The reader of a model that has a processor, or one line if it needs more than that gives."""
     try:
-        trial = _varied(_example(module, processor, modality).arguments)
+        trial = _varied(example(module, processor, modality).arguments)
         return readers.reader(module, trial, modality, prefix, layers, pooling)
     except (MemoryError, torch.OutOfMemoryError):
         raise
