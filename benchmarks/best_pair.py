@@ -35,12 +35,13 @@ class Network:
         return layers
 
 
-ONE, TWO, TEN = (Network([1.5] * count) for count in (1, 2, 10))
+ONE, TWO, TEN, TWELVE = (Network([1.5] * count) for count in (1, 2, 10, 12))
 PEAKED = Network([1.5 + 0.03 * (layer - 6) ** 2 for layer in range(10)], carried=0.9)
 WIDE, FIVE_WIDE = (Network([3] * count, width=256) for count in (1, 5))
 INTERVALS = {
     "one layer": (ONE, ONE),
     "2 x 10 tied layers": (TWO, TEN),
+    "12 x 12 tied layers": (TWELVE, TWELVE),
     "10 x 10 layers with a peak": (PEAKED, PEAKED),
     "1 x 5 tied layers, d > n": (WIDE, FIVE_WIDE),
 }
@@ -48,6 +49,7 @@ INTERVALS = {
 DIFFERENCES = {
     "one layer": (ONE, ONE, ONE),
     "2 against 10 tied layers": (TWO, TWO, TEN),
+    "10 with a peak on each side": (ONE, PEAKED, PEAKED),
     "2 tied against 10 with a peak": (TWO, TWO, PEAKED),
     "1 against 5 tied layers, d > n": (WIDE, WIDE, FIVE_WIDE),
 }

@@ -7,6 +7,7 @@ docs/statistics.md has the results. tests/real_size/test_statistics.py holds som
 
 import argparse
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,17 +36,27 @@ class World:
     tails: float = 0  # the standard deviation of the logarithm of a row's length
     clip: int = 1  # this many consecutive rows are frames of one random walk
     null: str = "rows"
+    uneven: bool = False  # whether the clips' lengths are geometric, with a mean of `clip`
+
+    @functools.cached_property
+    def clips(self) -> np.ndarray:
+        if not self.uneven:
+            return np.arange(self.rows) // self.clip
+        starts = np.random.default_rng(2).random(self.rows) < 1 / self.clip
+        return starts.cumsum() - starts[0]
 
     def labels(self, classes: np.ndarray) -> Null:
-        clips = np.arange(self.rows) // self.clip
+        clips = self.clips
         given = {"groups": {"groups": classes}, "blocks": {"blocks": clips}}
         given["exclude"] = {"blocks": clips, "exclude": clips}
         return Null(self.null, **given.get(self.null, {}))
 
     def _walks(self, rng: np.random.Generator, width: int) -> np.ndarray:
-        steps = rng.normal(size=(self.rows // self.clip, self.clip, width))
-        steps[:, 1:] *= 0.4
-        return steps.cumsum(axis=1).reshape(self.rows, width)
+        steps, firsts = rng.normal(size=(self.rows, width)), np.unique(self.clips, True)[1]
+        later = np.isin(np.arange(self.rows), firsts, invert=True)
+        steps[later] *= 0.4
+        totals = steps.cumsum(axis=0)
+        return totals - (totals - steps)[firsts][self.clips]
 
     def draw(self, rng: np.random.Generator) -> tuple[list[Side], Null]:
         fixed = np.random.default_rng(1)
@@ -78,6 +89,7 @@ WORLDS = {
     "classes": World(rows=240, width=32, factors=8, noise=1, classes=5, null="groups"),
     "clips": World(rows=240, width=32, factors=8, noise=1, clip=4, null="blocks"),
     "other_clips": World(rows=240, width=32, factors=8, noise=1, clip=4, null="exclude"),
+    "uneven_clips": World(400, 32, factors=8, noise=1, clip=5, null="blocks", uneven=True),
 }
 
 
@@ -95,9 +107,7 @@ def simulate(world: World, metrics: Sequence[str], trials: int, gain: bool = Fal
                     )
                     rows.append(alignment.with_gain(*pairs))
                 else:
-                    result = alignment.against_chance(a, b, metric, null, config, 1)
-                    found = alignment.describe(a, b, result, metric, null, config, gain=False)
-                    rows.append(found.row)
+                    rows.append(alignment.calibrated(a, b, metric, null, config, gain=False).row)
     return pd.DataFrame(rows)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 from prh_jax import metrics
 from prh_jax.backend import threads
 from prh_jax.errors import UserError
-from prh_jax.metrics import calibration, intervals, neighbours, permutations, registry
+from prh_jax.metrics import calibration, neighbours, pairs, permutations, registry, repeats
 from prh_jax.metrics.core import LARGE_LAYER
 from prh_jax.metrics.numerics.subspaces import numerical_rank
 from prh_jax.settings.common import Analysis, Config
@@ -55,24 +55,78 @@ class Null:
     exclude: Rows | None = None
 
     @classmethod
-    def checked(cls, n: int, given: dict[str, Any], sources: Iterable[str], seed: int) -> "Null":
-        """The null of a user's `groups` and `blocks`, or a refusal that names their `sources`."""
+    def checked(
+        cls, n: int, given: dict[str, Any], sources: Iterable[str], analysis: Analysis
+    ) -> "Null":
+        """The null of a user's labels, or a refusal that names their `sources`."""
         null = cls("+".join(given) or "rows", **given)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                permutations.draw(n, 1, null.groups, null.blocks, seed)
+            permutations.check_nesting(null.blocks, null.groups, null.exclude)
+            if null.exclude is not None:
+                null = null._moving_excluded_rows_together(analysis.k)
+            null._require_freedom(n)
         except ValueError as error:
             raise UserError(f"{' and '.join(sources)}: {error}") from None
         return null
 
+    def _moving_excluded_rows_together(self, k: int) -> "Null":
+        """They depend on each other for every metric, and not only those that seek neighbours."""
+        assert self.exclude is not None
+        if (others := len(self.exclude) - np.bincount(self.exclude).max()) < k:
+            raise ValueError(
+                f"the commonest `exclude` label leaves {others} other rows, too few for "
+                f"analysis.k={k}."
+            )
+        in_place = self.groups is not None and permutations.lies_within(self.groups, self.exclude)
+        if in_place or self.blocks is not None:
+            return self
+        return dataclasses.replace(self, blocks=self.exclude)
+
+    def _require_freedom(self, n: int) -> None:
+        rows = permutations.swappable_rows(n, self.groups, self.blocks, self.exclude)
+        rows = np.arange(n) if rows is None else rows
+        part = self.take(rows)
+        with warnings.catch_warnings(action="ignore"):
+            permutations.draw(len(rows), 1, part.groups, part.blocks, 0, part.exclude)
+
+    def with_repeats(self, found: dict[str, Rows | None]) -> tuple["Null", list[str]]:
+        """The null that keeps repeated samples together, and a note if there are any.
+
+        `found` has what `repeats.find` gives for each model.
+        """
+        blocks = repeats.as_blocks(found.values(), self.groups, self.blocks, self.exclude)
+        if blocks is None or blocks is self.blocks:
+            return self, []
+        name = "repeats" if self.name == "rows" else f"{self.name}+repeats"
+        null = dataclasses.replace(self, name=name, blocks=blocks)
+        counts = [f"{k} has {x.max() + 1:,}" for k, x in found.items() if x is not None]
+        summary = f"Some of the {len(blocks):,} rows repeat others (distinct rows: "
+        summary += f"{', '.join(counts[:3])}{', and more' * (len(counts) > 3)})"
+        try:
+            null._require_freedom(len(blocks))
+        except ValueError:
+            raise UserError(
+                f"{summary}, and too few are left to test against chance; give more samples."
+            ) from None
+        return null, [
+            f"{summary}. Repeats are not independent samples, so they are shuffled together and "
+            f"count once in the intervals, as {blocks.max() + 1:,} blocks."
+        ]
+
+    def units(self, n: int) -> Rows:
+        """A label for each row. Rows with different labels are independent draws."""
+        return permutations.units_of(n, self.blocks, self.exclude)
+
     def take(self, rows: Rows) -> "Null":
-        labels = (None if x is None else x[rows] for x in (self.groups, self.blocks, self.exclude))
-        return Null(self.name, *labels)
+        """The labels of some rows, numbered from 0 again."""
+        labels = self.groups, self.blocks, self.exclude
+        kept = (None if x is None else np.unique(x[rows], return_inverse=True)[1] for x in labels)
+        return Null(self.name, *kept)
 
 
 class Headline(NamedTuple):
     row: dict[str, Any]
-    excess: intervals.Spread | None  # how the score less chance varies between samples
+    scored: pairs.Scored
 
 
 def options(metric: str, analysis: Analysis, exclude: Rows | None = None) -> dict[str, Any]:
@@ -120,11 +174,11 @@ def keys(a: Side, b: Side, metric: str, analysis: Analysis) -> dict[str, Any]:
 
 def tidy(a: Side, b: Side, metric: str, analysis: Analysis, **grids: np.ndarray) -> pd.DataFrame:
     """[La, Lb] grids as rows of `alignment.csv`."""
-    pairs = pd.MultiIndex.from_product(
+    points = pd.MultiIndex.from_product(
         [list(a.layers), list(b.layers)], names=["point_a", "point_b"]
     )
     columns = {name: np.ravel(grid) for name, grid in grids.items()}
-    return pairs.to_frame(index=False).assign(**keys(a, b, metric, analysis), **columns)
+    return points.to_frame(index=False).assign(**keys(a, b, metric, analysis), **columns)
 
 
 def grid(
@@ -168,17 +222,13 @@ def by_metric(function: Callable[[str], Any], config: Config) -> list[Any]:
 
 
 def against_chance(
-    a: Side, b: Side, metric: str, null: Null, config: Config, count: int = _CHANCE_PERMUTATIONS
+    a: Side, b: Side, metric: str, null: Null, config: Config
 ) -> metrics.Calibration:
+    """Every pair's score and chance level, from too few permutations to give a p-value."""
     chosen = options(metric, config.analysis, null.exclude)
-    scores = calibration.permuted_scores(
-        a.layers, b.layers, metric, count, null.groups, null.blocks, config.seed, **chosen
-    )
+    arguments = _CHANCE_PERMUTATIONS, null.groups, null.blocks, config.seed
+    scores = calibration.permuted_scores(a.layers, b.layers, metric, *arguments, **chosen)
     return calibration.summarise(scores, config.analysis.alpha, metric)
-
-
-def _interval(value: float, spread: intervals.Spread | None) -> tuple[float, float]:
-    return (np.nan, np.nan) if spread is None else spread.interval(value)
 
 
 def unbiased(a: np.ndarray, b: np.ndarray, metric: str) -> float:
@@ -187,10 +237,8 @@ def unbiased(a: np.ndarray, b: np.ndarray, metric: str) -> float:
     return np.nan if estimate is None or len(a) < 4 else float(estimate(a, b))
 
 
-def describe(
-    a: Side,
-    b: Side,
-    result: metrics.Calibration,
+def averaged(
+    replicates: Sequence[tuple[Side, Side]],
     metric: str,
     null: Null,
     config: Config,
@@ -198,33 +246,31 @@ def describe(
     interval: bool = True,
     gain: bool = True,
 ) -> Headline:
-    """The row of `calibration.csv` for a result, with an `interval` for its best pair.
+    """The row of `calibration.csv` for the mean of some pairs that differ only in their seeds.
 
-    `gain` prepares for `with_gain` too.
+    `gain` prepares for a paired comparison with another row.
     """
-    i, j = result.best_pair or (0, 0)
-    point_a, point_b = list(a.layers)[i], list(b.layers)[j]
-    pair = a.layers[point_a], b.layers[point_b]
-    row = keys(a, b, metric, config.analysis) | {"point_a": point_a, "point_b": point_b}
-    row |= {"null": null.name}
-    row |= {name: getattr(result, name) for name in ("score", "chance", "p_value", "calibrated")}
-    row |= {"low": np.nan, "high": np.nan, "unbiased": np.nan}
-    if result.best_pair is None or not interval:
-        return Headline(row, None)
-    score, *excess = intervals.spreads(
-        *pair,
+    analysis, (a, b) = config.analysis, replicates[0]
+    protocol = pairs.Protocol(
         metric,
+        options(metric, analysis, null.exclude),
         groups=null.groups,
         blocks=null.blocks,
         seed=config.seed,
-        subsamples=config.analysis.subsamples,
-        excess=gain,
-        **options(metric, config.analysis, null.exclude),
+        permutations=analysis.permutations,
+        alpha=analysis.alpha,
+        subsamples=analysis.subsamples,
     )
-    low, high = _interval(result.score, score)
-    high = intervals.capped(high, result.score, metric)
-    row |= {"low": low, "high": high, "unbiased": unbiased(*pair, metric)}
-    return Headline(row, excess[0] if gain else None)
+    layers = [(x.layers, y.layers) for x, y in replicates]
+    scored = pairs.score(layers, protocol, interval=interval, excess=gain)
+    result = scored.calibration
+    point_a, point_b = result.best_names or (next(iter(a.layers)), next(iter(b.layers)))
+    row = keys(a, b, metric, analysis) | {"point_a": point_a, "point_b": point_b, "null": null.name}
+    row |= {name: getattr(result, name) for name in ("score", "chance", "p_value", "calibrated")}
+    row |= {"low": scored.low, "high": scored.high, "unbiased": np.nan}
+    if interval and result.best_pair:
+        row["unbiased"] = np.mean([unbiased(x[point_a], y[point_b], metric) for x, y in layers])
+    return Headline(row, scored)
 
 
 def calibrated(
@@ -237,8 +283,19 @@ def calibrated(
     interval: bool = True,
     gain: bool = True,
 ) -> Headline:
-    result = against_chance(a, b, metric, null, config, config.analysis.permutations)
-    return describe(a, b, result, metric, null, config, interval=interval, gain=gain)
+    return averaged([(a, b)], metric, null, config, interval=interval, gain=gain)
+
+
+def as_tables(a: Side, b: Side, found: Headline, config: Config) -> dict[str, pd.DataFrame]:
+    """A pair's rows of `alignment.csv` and `calibration.csv`, and the scores of its null."""
+    result, metric = found.scored.calibration, found.row["metric"]
+    grids = {"score": result.grid, "chance": result.grid_chance}
+    null = {"metric": metric, "permutation": range(len(result.null)), "score": result.null}
+    return {
+        "alignment": tidy(a, b, metric, config.analysis, **grids),
+        "calibration": pd.DataFrame([found.row]).assign(threshold=result.threshold),
+        "null": pd.DataFrame(null),
+    }
 
 
 def headline(
@@ -273,6 +330,6 @@ def with_gain(trained: Headline, untrained: Headline) -> dict[str, Any]:
     """The trained row, with its excess over chance less the untrained one's: a paired gain."""
     gain = trained.row["score"] - trained.row["chance"]
     gain -= untrained.row["score"] - untrained.row["chance"]
-    paired = trained.excess and untrained.excess and trained.excess - untrained.excess
-    low, high = _interval(gain, paired)
+    first, second = (each.scored.of_excess.spreads for each in (trained, untrained))
+    low, high = (first[0] - second[0]).interval(gain) if first and second else (np.nan, np.nan)
     return trained.row | {"gain": gain, "gain_low": low, "gain_high": high}

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from prh_jax import arrays
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Headline, Null, Side
-from prh_jax.metrics import permutations
+from prh_jax.metrics import permutations, repeats
 from prh_jax.settings.common import Analysis, Config
 
 Layers = Mapping[str, Float[Any, "n d"]]
@@ -81,6 +81,7 @@ class Comparison:
         metric: A name that `metrics.layer_grid` takes.
         groups: A label for each row. The null moves rows within a group only.
         blocks: A label for each row. The null swaps whole blocks, and intervals are over blocks.
+            Rows that repeat in either trained network are a block too.
         exclude: A label for each row. A row's nearest neighbours never share it.
         choose_on: Marks the rows on which layers are chosen. The default is a random half.
         settings: k, the number of permutations and so on. The default is `Analysis()`.
@@ -145,15 +146,20 @@ class Comparison:
                 "rows; rows are paired samples, so the counts must be equal."
             )
         several = any(len(side.layers) > 1 for side in sides)
-        found = {kind: self._score(*pair, min(counts), several) for kind, pair in pairs.items()}
+        null = self._null(min(counts), pairs["trained"])
+        found = {
+            kind: self._score(*pair, null, min(counts), several) for kind, pair in pairs.items()
+        }
         rows = [each.row for each in found.values()]
         if "untrained" in found:
             rows[0] = alignment.with_gain(found["trained"], found["untrained"])
         return pd.DataFrame(rows)
 
-    def _null(self, n: int) -> Null:
+    def _null(self, n: int, trained: tuple[Side, Side]) -> Null:
         codes = {name: permutations.codes(x, name, n) for name, x in self._labels.items()}
-        return Null(self._null_name, **codes)
+        permutations.check_nesting(codes["blocks"], codes["groups"], codes["exclude"])
+        found = (repeats.find(list(side.layers.values())) for side in trained)
+        return Null(self._null_name, **codes | {"blocks": repeats.as_blocks(found, **codes)})
 
     def _choosing_rows(self, null: Null, n: int) -> Bool[np.ndarray, " n"]:
         """Rows that depend on each other stay in one half, or the choice would leak."""
@@ -162,17 +168,16 @@ class Comparison:
             if marked.shape != (n,) or marked.dtype != bool or marked.all() or not marked.any():
                 raise ValueError(f"choose_on must be {n} booleans: some true, and some false.")
             return marked
-        units = next((x for x in (null.exclude, null.blocks) if x is not None), np.arange(n))
+        units = null.units(n)
         places = np.random.default_rng(self._config.seed).permutation(units.max() + 1)
         return places[units] < len(places) // 2
 
-    def _score(self, a: Side, b: Side, n: int, several: bool) -> Headline:
+    def _score(self, a: Side, b: Side, null: Null, n: int, several: bool) -> Headline:
         """Controls that several pairs share are scored once."""
         layers = [*a.layers.values(), *b.layers.values()]
         names = [(side.model, side.state, side.seed, *side.layers) for side in (a, b)]
-        key = (*names, several, *map(_digest, layers))
+        key = (*names, several, *map(_digest, [*layers, null.units(n)]))
         if key not in self._scored:
-            null = self._null(n)
             if several:
                 rows = self._choosing_rows(null, n)
                 found = alignment.headline(a, b, self._metric, null, self._config, choose_on=rows)

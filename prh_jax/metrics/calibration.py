@@ -1,32 +1,34 @@
 """A score beside what chance would give it (Gröger, Wen and Brbić, 2026)."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from prh_jax.metrics import custom, grid, inputs, registry
+from prh_jax.backend import divided
+from prh_jax.metrics import custom, grid, inputs, registry, repeats
 from prh_jax.metrics.core import Definition
-from prh_jax.metrics.permutations import draw
+from prh_jax.metrics.permutations import codes, draw, swappable_rows
 from prh_jax.metrics.registry import AnyMetric
 
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
-    """What `calibrate` returns. With several layers, the statistic is the grid's maximum.
+    """What `calibrate` returns. The best pair of layers is the furthest above its own chance.
 
     Attributes:
-        score: The statistic.
-        chance: The mean of `null`.
+        score: The best pair's score.
+        chance: The mean of `null`. With several layers it exceeds that pair's own chance level by
+            the luck of choosing among them.
         threshold: The score that must be exceeded at level alpha.
         p_value: (1 + #{null >= score}) / (K + 1).
         calibrated: max(0, (score - threshold) / (1 - threshold)), where 1 is the metric's
             maximum. For a metric with no maximum it is max(0, score - threshold).
-        null: The statistic under each of the K permutations.
+        null: For each of the K permutations, the best pair's own chance level plus the greatest
+            excess of any pair over its own.
         best_pair: The indices of the layers that gave `score`; None if no pair has a score.
         grid: Every pair's score.
         grid_chance: Every pair's own mean under the permutations.
@@ -49,6 +51,13 @@ class Calibration:
     grid: Float[np.ndarray, "La Lb"] = dataclasses.field(repr=False)
     grid_chance: Float[np.ndarray, "La Lb"] = dataclasses.field(repr=False)
     best_names: tuple[Any, Any] | None = None
+
+    @property
+    def excess(self) -> float:
+        """The score less the best pair's own chance level."""
+        if self.best_pair is None:
+            return math.nan
+        return self.score - float(self.grid_chance[self.best_pair])
 
 
 def _rounding(score: Any) -> Any:
@@ -81,16 +90,20 @@ def summarise(
     if not defined.any():
         nan = math.nan
         return Calibration(nan, nan, nan, nan, nan, np.full(count, nan), None, **grids)
-    # A pair that no permutation moves would cap the maximum, and hide every pair below it.
+    # A pair that no permutation moves says nothing, and is chosen only if there is no other.
     movable = defined & (np.ptp(scores, axis=0) > _rounding(observed))
-    contenders = np.where(movable if movable.any() else defined, scores, -np.inf)
-    maxima = contenders.max(axis=(1, 2))
+    # The observed grid counts towards the mean as the others do, which keeps the test exact.
+    means = scores.mean(axis=0)
+    excess = np.where(movable if movable.any() else defined, scores - means, -np.inf)
+    row, column = np.unravel_index(excess[0].argmax(), observed.shape)
+    best = excess.reshape(count + 1, -1).argmax(axis=1)
+    winners = scores.reshape(count + 1, -1)[np.arange(count + 1), best]
+    maxima = winners + (means[row, column] - means.flat[best])
     score, null = float(maxima[0]), maxima[1:]
     threshold = float(np.sort(maxima)[math.ceil((1 - alpha) * (count + 1) - 1e-9) - 1])
     definition = registry.find(metric)
     if definition.custom is not None:
         custom.warn_if_distance(definition.custom, score, null)
-    row, column = np.unravel_index(contenders[0].argmax(), observed.shape)
     return Calibration(
         score=score,
         chance=float(null.mean()),
@@ -101,6 +114,22 @@ def summarise(
         best_pair=(int(row), int(column)),
         **grids,
     )
+
+
+def _on_rows(layers: Any, named: inputs.Named, take: Callable[[Any], Any]) -> Any:
+    """Some rows of checked layers, under the user's keys so that messages name them alike."""
+    taken = [take(x) for x in named.values()]
+    return dict(zip(layers, taken, strict=True)) if isinstance(layers, Mapping) else taken
+
+
+def _carried_over(
+    whole: Float[np.ndarray, "La Lb"], part: Float[np.ndarray, "K+1 La Lb"]
+) -> Float[np.ndarray, "K+1 La Lb"]:
+    """A null of some rows, moved to where the score of all rows has the same rank in it."""
+    # A null that was shifted down could fall below zero, so it is scaled down.
+    lower = (whole > 0) & (whole < part[0])
+    scale = np.divide(whole, part[0], out=np.ones_like(whole), where=lower)
+    return np.concatenate([whole[None], whole + scale * (part[1:] - part[0])])
 
 
 def permuted_scores(
@@ -114,18 +143,41 @@ def permuted_scores(
     /,
     **options: Any,
 ) -> Float[np.ndarray, "count+1 La Lb"]:
-    if registry.find(metric).neighbours:
+    """The grid of all the rows, then `count` grids under the null."""
+    definition, exclude = registry.find(metric), options.get("exclude")
+    if definition.neighbours:
         options["seed"] = seed
-    exclude = options.get("exclude")
-    orders = functools.partial(
-        draw, count=count, groups=groups, blocks=blocks, seed=seed, exclude=exclude
-    )
-    scores = grid.score_orders(a, b, metric, orders, **options)
-    return np.asarray(scores, np.float64)
+
+    def scores(a: Any, b: Any, groups: Any, blocks: Any, exclude: Any) -> np.ndarray:
+        def orders(n: int) -> np.ndarray:
+            return draw(n, count, groups, blocks, seed, exclude)
+
+        chosen = options if exclude is None else options | {"exclude": exclude}
+        return np.asarray(grid.score_orders(a, b, metric, orders, **chosen), np.float64)
+
+    if (blocks is None and exclude is None) or divided.is_divided(a, b):
+        return scores(a, b, groups, blocks, exclude)
+    named = definition.matrices(inputs.as_layers(a, "a"), inputs.as_layers(b, "b"), options)
+    n = len(next(iter(named[0].values())))
+    labels = codes(groups, "groups", n), codes(blocks, "blocks", n), codes(exclude, "exclude", n)
+    rows = swappable_rows(n, *labels)
+    if rows is None:
+        return scores(a, b, groups, blocks, exclude)
+    whole = np.asarray(grid.score_orders(a, b, metric, None, **options)[0], np.float64)
+    part_a = _on_rows(a, named[0], lambda x: definition.take(x, rows, 0, **options))
+    part_b = _on_rows(b, named[1], lambda x: definition.take(x, rows, 1, **options))
+    kept = (None if x is None else x[rows] for x in labels)
+    return _carried_over(whole, scores(part_a, part_b, *kept))
 
 
-def _key(layers: Any, index: int) -> Any:
-    return list(layers)[index] if isinstance(layers, Mapping) else index
+def with_names(result: Calibration, a: Any, b: Any) -> Calibration:
+    def key(layers: Any, index: int) -> Any:
+        return list(layers)[index] if isinstance(layers, Mapping) else index
+
+    if result.best_pair is None:
+        return result
+    i, j = result.best_pair
+    return dataclasses.replace(result, best_names=(key(a, i), key(b, j)))
 
 
 def calibrate(
@@ -146,8 +198,10 @@ def calibrate(
         calibrated = max(0, (score - threshold) / (1 - threshold))
 
     The threshold is the 1 - alpha quantile of the K permuted scores and the real one. With several
-    layers the score is the best pair's, and so is each permuted score, so a network gains nothing
-    by having more layers. docs/statistics.md says when to give `groups` or `blocks`.
+    layers, the best pair is the one furthest above its own chance level, and each permutation
+    chooses its own, so a network gains nothing by having more layers or wider ones. Rows that
+    repeat on either side count as one block. docs/statistics.md says when to give `groups` or
+    `blocks`.
 
     Args:
         a: An [n, d] array; or layers, as a list or a dict of those or as one [n, layers, d] array.
@@ -156,7 +210,7 @@ def calibrate(
         permutations: K, the size of the null.
         alpha: The level of the test.
         groups: A label for each row. Rows move only within a group, which removes that confound.
-        blocks: A label for each row. Blocks, all of one size, swap places whole and keep their
+        blocks: A label for each row. Blocks, of any sizes, swap places whole and keep their
             inner order: the valid null for frames of clips.
         seed: Fixes the permutations and the order of ties.
         **options: The metric's own keyword arguments, such as `k`.
@@ -180,9 +234,6 @@ def calibrate(
     needed = math.ceil(1 / alpha - 1e-9) - 1
     if permutations < needed:
         raise ValueError(f"permutations={permutations} cannot reach alpha={alpha}; use {needed}+.")
+    blocks = repeats.blocks_for({"a": a, "b": b}, metric, groups, blocks, options)
     scores = permuted_scores(a, b, metric, permutations, groups, blocks, seed, **options)
-    result = summarise(scores, alpha, metric)
-    if result.best_pair is None:
-        return result
-    i, j = result.best_pair
-    return dataclasses.replace(result, best_names=(_key(a, i), _key(b, j)))
+    return with_names(summarise(scores, alpha, metric), a, b)

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Int
 
 from prh_jax import arrays
@@ -13,6 +14,10 @@ Codes = Int[np.ndarray, " n"]
 
 # With fewer, the null often draws the rows in their own order.
 _FEW_WAYS = 100
+# A null that leaves more of the rows in place counts much of a real alignment as chance.
+_MOST_UNMOVED = 0.15
+# The fewest units that are cut to one size, where there are units enough.
+_PEERS = 10
 
 
 def codes(labels: Any, name: str, n: int) -> Codes | None:
@@ -20,19 +25,40 @@ def codes(labels: Any, name: str, n: int) -> Codes | None:
     return None if labels is None else np.asarray(arrays.as_codes(labels, name, n), int)
 
 
-def _lies_within(inner: Codes, outer: Codes) -> bool:
+def connected(starts: np.ndarray, ends: np.ndarray, count: int) -> Codes:
+    """The connected component of each of `count` nodes, numbered in order of appearance."""
+    edges = scipy.sparse.csr_array((np.ones(len(starts), bool), (starts, ends)), (count, count))
+    return scipy.sparse.csgraph.connected_components(edges, directed=False)[1].astype(int)
+
+
+def join(labels: Codes, *others: Codes | None) -> Codes:
+    """Labels that rows share if they share any of these, directly or through other rows."""
+    given = [x for x in (labels, *others) if x is not None]
+    firsts = np.concatenate([np.unique(x, return_index=True)[1][x] for x in given])
+    return connected(np.tile(np.arange(len(labels)), len(given)), firsts, len(labels))
+
+
+def units_of(n: int, blocks: Codes | None, exclude: Codes | None) -> Codes:
+    """A label for each row, such that rows with different labels are independent draws."""
+    if exclude is None:
+        return np.arange(n) if blocks is None else blocks
+    return exclude if blocks is None or lies_within(blocks, exclude) else join(exclude, blocks)
+
+
+def places_in(units: Codes) -> Codes:
+    """Each row's position among the rows of its unit."""
+    order, places = np.argsort(units, kind="stable"), np.empty(len(units), int)
+    places[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
+    return places
+
+
+def lies_within(inner: Codes, outer: Codes) -> bool:
     """Whether rows that share an `inner` label always share an `outer` one."""
     return len(np.unique(inner * len(inner) + outer)) == len(np.unique(inner))
 
 
-def _check_blocks(blocks: Codes, *outer: Codes | None) -> None:
-    sizes = np.bincount(blocks)
-    if sizes.min() != sizes.max():
-        raise ValueError(
-            f"blocks must be of one size to be swapped, but hold from {sizes.min()} to "
-            f"{sizes.max()} rows; take the same number of rows from each."
-        )
-    if not all(labels is None or _lies_within(blocks, labels) for labels in outer):
+def check_nesting(blocks: Codes | None, *outer: Codes | None) -> None:
+    if blocks is not None and not all(x is None or lies_within(blocks, x) for x in outer):
         raise ValueError(
             "A block spans several groups, or `exclude` labels; it must lie within one."
         )
@@ -62,7 +88,14 @@ def _warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def _sets_with_exclude(blocks: Codes, groups: Codes, exclude: Codes) -> list[np.ndarray]:
+def _stays_within(blocks: Codes, groups: Codes, exclude: Codes) -> bool:
+    """Whether the caller asks for a shuffle within each `exclude` label."""
+    return lies_within(groups, exclude) and lies_within(blocks, exclude)
+
+
+def _sets_with_exclude(
+    blocks: Codes, groups: Codes, exclude: Codes, check: bool
+) -> list[np.ndarray]:
     """Rows that share an `exclude` label move together, where there are labels enough to swap.
 
     Such rows usually depend on each other, like the frames of a clip. A shuffle within each label
@@ -70,32 +103,71 @@ def _sets_with_exclude(blocks: Codes, groups: Codes, exclude: Codes) -> list[np.
     lists cannot have.
     """
     within = _swappable(blocks, blocks, groups * len(exclude) + exclude)
-    if _lies_within(groups, exclude):  # the caller asks for a shuffle within each label
+    if _stays_within(blocks, groups, exclude):
         return within
-    whole = _swappable(exclude, blocks, groups)
-    remedy = "take the same number of rows from each"
-    if _log_ways(whole) < min(math.log(_FEW_WAYS), _log_ways(within)):
+    whole = _swappable(units_of(len(blocks), blocks, exclude), blocks, groups)
+    if _log_ways(whole) >= min(math.log(_FEW_WAYS), _log_ways(within)):
+        return whole
+    if check:
         _warn(
-            "Too few `exclude` labels have as many rows as each other to swap places, so rows are "
-            "shuffled within each label. That null is wrong for the frames of clips: use more "
-            f"clips, and {remedy}. If the rows are independent, pass the labels as `groups` too."
+            "Too few `exclude` labels can swap places, so rows are shuffled within each label. "
+            "That null is wrong for the frames of clips: use more clips. If the rows are "
+            "independent, pass the labels as `groups` too."
         )
-        return within
-    # A permutation leaves one unit of each set in its place, on average.
-    unmoved = sum(peers.shape[1] for peers in whole) / len(exclude)
-    if unmoved > 0.25 and len({peers.shape[1] for peers in whole}) > 1:
-        _warn(
-            f"A permutation leaves {unmoved:.0%} of the rows in place, because an `exclude` label "
-            "swaps only with one that has as many rows. The p-value holds, but chance is "
-            f"overstated; {remedy}."
-        )
-    return whole
+    return within
+
+
+def _common_sizes(sizes: np.ndarray, peers: int) -> np.ndarray:
+    """The size to cut each unit to. From the largest down, `peers` or more units share each."""
+    values, inverse, counts = np.unique(-sizes, return_inverse=True, return_counts=True)
+    common, start = -values, 0
+    for end in range(1, len(values) + 1):
+        if counts[start:end].sum() >= peers or end == len(values):
+            common[start:end], start = common[end - 1], end
+    return common[inverse]
+
+
+def _unmoved(sizes: np.ndarray, groups: Codes) -> float:
+    """The share of rows that stay in place: on average, one unit of each size in each group."""
+    return np.unique([groups, sizes], axis=1)[1].sum() / sizes.sum()
+
+
+def swappable_rows(
+    n: int, groups: Codes | None, blocks: Codes | None, exclude: Codes | None
+) -> Int[np.ndarray, " rows"] | None:
+    """The rows on which to measure the null, or None for all of them.
+
+    Units swap only with units of their own size, since a swap that split one would lower the null
+    and so reject too often. Where that leaves many without peers, units of like size are cut to one
+    size. No more than half of the rows are given up.
+    """
+    if blocks is None and exclude is None:
+        return None
+    groups = np.zeros(n, int) if groups is None else groups
+    inner = np.arange(n) if blocks is None else blocks
+    if exclude is not None and _stays_within(inner, groups, exclude):
+        exclude = None
+    units = units_of(n, blocks, exclude)
+    _, firsts, sizes = np.unique(units, return_index=True, return_counts=True)
+    group_of_unit = groups[firsts]
+    before = _unmoved(sizes, group_of_unit)
+    for peers in range(_PEERS, 1, -1) if before > _MOST_UNMOVED else ():
+        cut = sizes.copy()
+        for group in np.unique(group_of_unit):
+            members = group_of_unit == group
+            wanted = min(peers, max(math.isqrt(members.sum()) + 1, 5))
+            cut[members] = _common_sizes(sizes[members], wanted)
+        if 2 * cut.sum() >= n and _unmoved(cut, group_of_unit) < before:
+            return np.flatnonzero(places_in(units) < cut[units])
+    return None
 
 
 def _check_freedom(sets: list[np.ndarray]) -> None:
     log_ways = _log_ways(sets)
     if log_ways == 0:
-        raise ValueError("groups and blocks leave nothing to permute; no two can swap places.")
+        raise ValueError(
+            "groups, blocks and repeated rows leave nothing to permute; no two can swap places."
+        )
     if log_ways < math.log(_FEW_WAYS):
         _warn(
             f"The rows can be permuted in only {math.exp(log_ways):.0f} ways, so p cannot fall "
@@ -112,14 +184,12 @@ def draw(
     """
     groups, blocks = codes(groups, "groups", n), codes(blocks, "blocks", n)
     exclude = codes(exclude, "exclude", n)
-    if blocks is not None:
-        _check_blocks(blocks, groups, exclude)
     blocks = np.arange(n) if blocks is None else blocks
     groups = np.zeros(n, int) if groups is None else groups
     if exclude is None:
         sets = _swappable(blocks, blocks, groups)
     else:
-        sets = _sets_with_exclude(blocks, groups, exclude)
+        sets = _sets_with_exclude(blocks, groups, exclude, check)
     if check:
         _check_freedom(sets)
 

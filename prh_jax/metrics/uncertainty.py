@@ -1,13 +1,9 @@
 """How sure a score is, and whether two scores really differ."""
 
 import dataclasses
-import math
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from prh_jax.metrics import grid, inputs, intervals, registry, reuse
+from prh_jax.metrics import inputs, intervals, pairs, repeats, reuse
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.registry import AnyMetric
 
@@ -17,7 +13,7 @@ class Interval:
     """What `interval` returns.
 
     Attributes:
-        score: The score of the best pair of layers.
+        score: The score of the best pair of layers, as `calibrate` chooses it.
         low: The lower end of the interval, which allows for the choice of that pair.
         high: The upper end.
         best_names: The keys of the best pair's layers, or their indices if they have no keys.
@@ -34,12 +30,14 @@ class Difference:
     """What `difference` returns.
 
     Attributes:
-        difference: `score_a - score_b`.
+        difference: `(score_a - chance_a) - (score_b - chance_b)`.
         low: The lower end of its interval.
         high: The upper end.
         p_value: The two-sided p-value of there being no difference.
-        score_a: The best score of x with a.
-        score_b: The best score of x with b.
+        score_a: The score of x with a, at their best pair of layers.
+        score_b: The same for x with b.
+        chance_a: What the layers of `score_a` score by chance.
+        chance_b: The same for `score_b`.
     """
 
     difference: float
@@ -48,31 +46,32 @@ class Difference:
     p_value: float
     score_a: float
     score_b: float
+    chance_a: float = 0.0
+    chance_b: float = 0.0
 
 
-def _contest(
-    sides: dict[str, Any], metric: AnyMetric, level: float, blocks: Any, seed: int, options: dict
-) -> best_pair.Contest:
+def _protocol(
+    sides: dict[str, Any],
+    metric: AnyMetric,
+    level: float,
+    groups: Any,
+    blocks: Any,
+    seed: int,
+    options: dict[str, Any],
+) -> pairs.Protocol:
     if not 0 < level < 1:
         raise ValueError(f"level={level} is impossible; it must be between 0 and 1, such as 0.95.")
-    a, b = (inputs.as_layers(layers, side) for side, layers in sides.items())
-    a, b = registry.find(metric).matrices(a, b, options)
-    seeded = {"seed": seed} if registry.find(metric).neighbours else {}
-    first, second = sides.values()
-    scores = np.asarray(grid.score_orders(first, second, metric, None, **options, **seeded)[0])
-    if np.isnan(scores).all():  # `score_orders` has said why
-        return best_pair.Contest(math.nan, (0, 0), [], np.zeros(0))
-    i, j = np.unravel_index(np.nanargmax(scores), scores.shape)
-    layers_a, layers_b = ([np.asarray(x) for x in named.values()] for named in (a, b))
-    found = intervals.contest(
-        layers_a, layers_b, scores, (int(i), int(j)), metric, blocks=blocks, seed=seed, **options
-    )
-    if not found.spreads:
+    blocks = repeats.blocks_for(sides, metric, groups, blocks, options)
+    return pairs.Protocol(metric, options, groups, blocks, seed)
+
+
+def _require_interval(found: pairs.Scored) -> None:
+    if found.calibration.best_pair and not found.of_score.spreads:
         raise ValueError(
             f"There are too few rows for an interval. It needs {intervals.FEWEST_UNITS} rows or "
-            "blocks, and for a CCA four times as many rows as the directions on both sides."
+            "blocks that do not repeat each other, and for a CCA four times as many rows as the "
+            "directions on both sides."
         )
-    return found
 
 
 def interval(
@@ -82,6 +81,8 @@ def interval(
     level: float = 0.95,
     blocks: Any = None,
     seed: int = 0,
+    *,
+    groups: Any = None,
     **options: Any,
 ) -> Interval:
     """A score, with an interval for its mean over fresh samples of the same size.
@@ -98,8 +99,9 @@ def interval(
         metric: A name, a function of two arrays or a `Metric`, as for `layer_grid`.
         level: The share of samples whose interval should cover the mean.
         blocks: A label for each row. Rows that share one, such as the frames of a clip, count as
-            one observation. Blocks may differ in size.
-        seed: Fixes the order of ties and the simulation.
+            one observation. So do rows that repeat. Blocks may differ in size.
+        seed: Fixes the order of ties, the permutations and the simulation.
+        groups: Those of `calibrate`, for the chance levels by which layers are chosen.
         **options: The metric's own keyword arguments, such as `k`.
 
     Returns:
@@ -118,15 +120,13 @@ def interval(
         Efron and Stein, "The Jackknife Estimate of Variance", 1981. Chernozhukov, Lee and Rosen,
         "Intersection Bounds: Estimation and Inference", 2013.
     """
+    protocol = _protocol({"a": a, "b": b}, metric, level, groups, blocks, seed, options)
+    if len(inputs.as_layers(a, "a")) == len(inputs.as_layers(b, "b")) == 1:
+        protocol = dataclasses.replace(protocol, permutations=1)  # there is nothing to choose
     with reuse.neighbours_remembered():
-        found = _contest({"a": a, "b": b}, metric, level, blocks, seed, options)
-    low, high = best_pair.bounds(found, level, seed)
-    keys = [
-        list(layers)[index] if isinstance(layers, Mapping) else index
-        for layers, index in zip((a, b), found.pair, strict=True)
-    ]
-    high = intervals.capped(high, found.score, metric)
-    return Interval(found.score, low, high, (keys[0], keys[1]) if found.spreads else None)
+        found = pairs.score([(a, b)], protocol, level=level)
+    _require_interval(found)
+    return Interval(found.calibration.score, found.low, found.high, found.calibration.best_names)
 
 
 def difference(
@@ -137,12 +137,15 @@ def difference(
     level: float = 0.95,
     blocks: Any = None,
     seed: int = 0,
+    *,
+    groups: Any = None,
     **options: Any,
 ) -> Difference:
     """Whether a is really closer to x than b is.
 
-        difference = score(x, a) - score(x, b)
+        difference = (score - chance)(x, a) - (score - chance)(x, b)
 
+    Each score is set against its own chance level, so that a model cannot win by its width.
     Both scores are taken on the same rows, and the test is paired: it can tell two scores apart
     whose own intervals overlap. With layers, each score is its best pair's, and the interval and
     the p-value allow for that choice, so that a model cannot win by having more layers.
@@ -154,8 +157,10 @@ def difference(
         b: And in a third.
         metric: A name, a function of two arrays or a `Metric`, as for `layer_grid`.
         level: The share of samples whose interval should cover the mean difference.
-        blocks: A label for each row. Rows that share one count as one observation.
-        seed: Fixes the order of ties and the simulation.
+        blocks: A label for each row. Rows that share one count as one observation, and so do
+            rows that repeat.
+        seed: Fixes the order of ties, the permutations and the simulation.
+        groups: Those of `calibrate`, for the chance levels.
         **options: The metric's own keyword arguments, such as `k`.
 
     Returns:
@@ -173,8 +178,17 @@ def difference(
     References:
         Chernozhukov, Lee and Rosen, "Intersection Bounds: Estimation and Inference", 2013.
     """
+    protocol = _protocol({"x": x, "a": a, "b": b}, metric, level, groups, blocks, seed, options)
     with reuse.neighbours_remembered():
-        with_a = _contest({"x": x, "a": a}, metric, level, blocks, seed, options)
-        with_b = _contest({"x": x, "b": b}, metric, level, blocks, seed, options)
-    low, high, p_value = best_pair.contrast(with_a, with_b, level, seed)
-    return Difference(with_a.score - with_b.score, low, high, p_value, with_a.score, with_b.score)
+        with_a, with_b = (pairs.score([(x, y)], protocol, excess=True) for y in (a, b))
+    _require_interval(with_a)
+    _require_interval(with_b)
+    first, second = with_a.calibration, with_b.calibration
+    return Difference(
+        first.excess - second.excess,
+        *best_pair.contrast(with_a.of_excess, with_b.of_excess, level, seed),
+        first.score,
+        second.score,
+        first.score - first.excess,
+        second.score - second.excess,
+    )

@@ -12,7 +12,7 @@ from etils import epath
 from prh_jax import workdir
 from prh_jax.errors import UserError, require
 from prh_jax.report.page import Section
-from prh_jax.workdir import adoption, ownership, tables
+from prh_jax.workdir import adoption, migrations, ownership, tables
 
 
 def _damaged(file: epath.Path) -> str:
@@ -52,6 +52,8 @@ class Findings:
             for name in made
             if not ownership.owns(path, f"{name}.csv")
         ]
+        made, notes = migrations.upgrade_tables(results, made)
+        results["notes"] = [*notes, *results["notes"]]
         return cls(path, results["study"], results["config"], results, made)
 
     def __getitem__(self, name: str) -> pd.DataFrame:

@@ -20,6 +20,31 @@ READING_GAIN = (
     "Both networks see the same input, so even untrained ones beat chance. The finding is the "
     "gain: the trained pair's excess over chance less the untrained pair's, on the same rows."
 )
+_NULL_PARTS = {
+    "blocks": "keeping each block whole",
+    "exclude": "keeping together the rows that may not be neighbours",
+    "repeats": "keeping repeated rows together",
+    "groups": "within each group",
+}
+
+
+def best_pair_method(null: str, analysis: dict) -> str:
+    """How `compare` and `survey` score a pair, given the `null` column of `calibration.csv`."""
+    parts = [text for name, text in _NULL_PARTS.items() if name in null.split("+")]
+    how = f" ({'; '.join(parts)})" if parts else ""
+    return (
+        "The best pair of layers is the one furthest above its own chance level. The null shuffles "
+        f"one side's rows {analysis['permutations']} times{how} and chooses its own best pair each "
+        "time, and the interval allows for the same choice, so more layers earn nothing, and nor "
+        f"do wider ones. kNN metrics use k = {analysis['k']} and {analysis['similarity']} "
+        f"similarity on {'centred' if analysis['center'] else 'uncentred'} features."
+    )
+
+
+def above_chance(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows with `chance` taken from each score and from the ends of its interval."""
+    shifted = [name for name in ("score", "low", "high") if name in table]
+    return table.assign(**{name: table[name] - table["chance"] for name in shifted})
 
 
 def matrix(table: pd.DataFrame, rows: str, columns: str, value: str) -> pd.DataFrame:

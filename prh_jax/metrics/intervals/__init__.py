@@ -6,17 +6,15 @@ So the metrics that are sums over pairs of rows get their variance from those pa
 (`pair_terms`), and the others from how their variance falls as the sample grows (`splits`).
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from prh_jax.metrics import inputs, permutations, registry
-from prh_jax.metrics.intervals import best_pair, kernel_terms, neighbour_terms, splits
+from prh_jax.metrics.intervals import kernel_terms, neighbour_terms, splits
 from prh_jax.metrics.intervals.spread import Sample, Spread
 
-__all__ = ["Spread", "capped", "contest", "spreads"]
+__all__ = ["Spread", "capped", "spreads"]
 
 # With fewer independent rows or blocks, a variance is too uncertain to give an interval.
 FEWEST_UNITS = 10
@@ -64,31 +62,14 @@ def spreads(
         found = [None, None]
     elif definition.neighbours and not definition.costly_interval:
         # Chance depends on k and the sizes of the groups, and hardly on the sample.
-        found = [neighbour_terms.terms(sample, definition, **options)] * 2
+        found = [neighbour_terms.terms(sample, definition, **options).compact()] * 2
     elif definition.interval in kernel_terms.FORMULAS:
-        found = [*kernel_terms.terms(sample, definition.interval, excess, **options)]
+        found = [
+            x.compact() for x in kernel_terms.terms(sample, definition.interval, excess, **options)
+        ]
     else:
         found = [*splits.scores(sample, metric, subsamples, excess, options)] or [None, None]
     return found[: 1 + excess]
-
-
-def contest(
-    layers_a: Sequence[np.ndarray],
-    layers_b: Sequence[np.ndarray],
-    grid: Float[np.ndarray, "La Lb"],
-    best: tuple[int, int],
-    metric: registry.AnyMetric,
-    **arguments: Any,
-) -> best_pair.Contest:
-    """The pairs of `grid` that contend with its `best`. The `arguments` are those of `spreads`."""
-    shared: dict[int, Any] = {}
-
-    def spread_of(i: int, j: int) -> Spread | None:
-        (spread,) = spreads(layers_a[i], layers_b[j], metric, shared=shared, **arguments)
-        return spread and spread.compact()
-
-    most = 8 if registry.find(metric).costly_interval else 64
-    return best_pair.contest(np.asarray(grid, float), best, spread_of, most)
 
 
 def capped(high: float, score: float, metric: registry.AnyMetric) -> float:

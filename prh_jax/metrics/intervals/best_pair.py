@@ -24,6 +24,7 @@ from prh_jax.metrics.intervals.spread import Spread, Variance
 _DRAWS = 8192
 # A pair this many standard errors further behind than it could be by chance never wins.
 _OUT_OF_REACH = 2.5
+NO_NOISE = Variance(0, math.inf)
 
 
 class Contest(NamedTuple):
@@ -95,17 +96,22 @@ def contest(
 
 @dataclasses.dataclass
 class _LargestError:
-    """The distribution of max over j of (error_j - gap_j), where the errors are Student's."""
+    """The distribution of max over j of (error_j - gap_j), where the errors are Student's.
+
+    `noise` is the variance of a further error that they all share.
+    """
 
     spreads: list[Spread]
     gaps: Float[np.ndarray, " contenders"]
     multiple: float
     seed: int
+    noise: Variance = NO_NOISE
 
     def __post_init__(self) -> None:
         variances = [spread.variance() for spread in self.spreads]
-        self.first: Variance = variances[0]
-        self.errors = np.sqrt([variance.estimate for variance in variances])
+        self.first: Variance = variances[0].plus(self.noise)
+        self.own_errors = np.sqrt([variance.estimate for variance in variances])
+        self.errors = np.sqrt(self.own_errors**2 + self.noise.estimate)
         self.alone = len(self.spreads) == 1
 
     @functools.cached_property
@@ -114,8 +120,10 @@ class _LargestError:
         root = vectors * np.sqrt(values.clip(min=0))
         root /= np.linalg.norm(root, axis=1, keepdims=True).clip(min=1e-300)
         rng, freedom = np.random.default_rng(self.seed), self.first.freedom
-        normal = rng.standard_normal((_DRAWS, len(root)), np.float32) @ (root.T * self.errors)
-        return (normal / np.sqrt(rng.chisquare(freedom, (_DRAWS, 1)) / freedom) - self.gaps).max(1)
+        normal = rng.standard_normal((_DRAWS, len(root)), np.float32) @ (root.T * self.own_errors)
+        scales = np.sqrt(rng.chisquare(freedom, (_DRAWS, 1)) / freedom)
+        normal += self.noise.estimate**0.5 * rng.standard_normal((_DRAWS, 1))
+        return (normal / scales - self.gaps).max(axis=1)
 
     def exceeded(self, value: float) -> float:
         """The probability of `value` or more."""
@@ -155,16 +163,17 @@ def bounds(found: Contest, level: float = 0.95, seed: int = 0) -> tuple[float, f
 
 
 def contrast(
-    a: Contest, b: Contest, level: float = 0.95, seed: int = 0
+    a: Contest, b: Contest, level: float = 0.95, seed: int = 0, noise: Variance = NO_NOISE
 ) -> tuple[float, float, float]:
     """The bounds of a's best score less b's, and the two-sided p-value of their being equal.
 
     Each bound allows for the luck of the side that it would favour, and for none on the other.
+    `noise` is the variance of any error in the difference that other rows would not change.
     """
     if not (a.spreads and b.spreads):
         return math.nan, math.nan, math.nan
     ahead, behind = (
-        _LargestError([each - y.spreads[0] for each in x.spreads], x.gaps, x.multiple, seed)
+        _LargestError([each - y.spreads[0] for each in x.spreads], x.gaps, x.multiple, seed, noise)
         for x, y in ((a, b), (b, a))
     )
     lead, tail = a.score - b.score, (1 - level) / 2

@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from prh_jax.metrics import dissimilarities
 from prh_jax.metrics.intervals.pair_terms import PairTerms, Rows, Terms
 from prh_jax.metrics.intervals.spread import Sample
+from prh_jax.metrics.permutations import places_in
 
 Block = Float[np.ndarray, "rows n"]
 Kernel = Callable[[Rows], Block]
@@ -145,9 +146,7 @@ def _kernel(
 def _pair_classes(sample: Sample) -> Callable[[Rows], Int[np.ndarray, "rows n"]]:
     """A label for each pair of rows, which is shared by the pairs that the null can move it to."""
     n = len(sample.units)
-    order = np.argsort(sample.units, kind="stable")
-    place = np.empty(n, int)  # within the unit
-    place[order] = np.arange(n) - np.searchsorted(sample.units[order], sample.units[order])
+    place = places_in(sample.units)
     groups = 0 if sample.groups is None else sample.groups
     kinds, kind = np.unique(groups * n + place, return_inverse=True)
 

@@ -58,6 +58,19 @@ class Totals(Spread):
         )
 
     @classmethod
+    def mean(cls, spreads: Sequence["Totals"]) -> "Totals":
+        if len(spreads) == 1:
+            return spreads[0]
+        sketch = np.mean([x.sketch for x in spreads], axis=0)
+        return dataclasses.replace(
+            spreads[0],
+            within=np.mean([x.within for x in spreads], axis=0),
+            between=np.mean([x.between for x in spreads], axis=0),
+            squares=np.square(sketch).mean(axis=1, dtype=float),
+            sketch=sketch,
+        )
+
+    @classmethod
     def covariance(cls, spreads: Sequence["Totals"]) -> Float[np.ndarray, "m m"]:
         totals = np.array([x.within + x.between for x in spreads])
         totals -= totals.mean(axis=1, keepdims=True)
@@ -88,7 +101,7 @@ class Totals(Spread):
 
 
 @dataclasses.dataclass(frozen=True)
-class PairTerms(Spread):
+class PairTerms:
     """The terms are made a batch of rows at a time, so that no n x n matrix is held.
 
     A batch holds whole units. The batches may cover a random share of the units.
@@ -127,6 +140,3 @@ class PairTerms(Spread):
         sums = zip(*(self._sums(rows, signs) for rows in self.batches), strict=True)
         within, between, squares, sketch = map(np.concatenate, sums)
         return Totals(within, between, squares, sketch, count, self.least_variance)
-
-    def variance(self) -> Variance:
-        return self.compact().variance()

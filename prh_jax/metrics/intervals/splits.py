@@ -35,6 +35,11 @@ class Splits(Spread):
         return Splits(self.halves - other.halves, self.quarters - other.quarters, self.unit_count)
 
     @classmethod
+    def mean(cls, spreads: Sequence["Splits"]) -> "Splits":
+        halves, quarters = [x.halves for x in spreads], [x.quarters for x in spreads]
+        return cls(np.mean(halves, axis=0), np.mean(quarters, axis=0), spreads[0].unit_count)
+
+    @classmethod
     def covariance(cls, spreads: Sequence["Splits"]) -> Float[np.ndarray, "m m"]:
         def deviations(parts: np.ndarray) -> np.ndarray:
             return (parts - parts.mean(axis=1, keepdims=True)).ravel()
@@ -52,10 +57,15 @@ class Splits(Spread):
 
 
 def _parts(sample: Sample, count: int, parts: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The rows of each part of `count` random splits. Parts of one size share their programs."""
-    size = sample.unit_count // parts
-    orders = (rng.permutation(sample.unit_count)[: size * parts] for _ in range(count))
-    return [sample.rows_of(units) for order in orders for units in order.reshape(parts, size)]
+    """The rows of each part of `count` random splits.
+
+    Parts of one size share their programs, so where units differ in size one may lie in two parts.
+    """
+    size, found = sample.unit_count // parts * len(sample.units) // sample.unit_count, []
+    for _ in range(count):
+        turn = np.argsort(rng.permutation(sample.unit_count))[sample.units]
+        found += [*np.sort(np.argsort(turn, kind="stable")[: size * parts].reshape(parts, size))]
+    return found
 
 
 @jax.jit(static_argnums=0)
@@ -106,6 +116,8 @@ def scores(
     It gives nothing where a quarter has no more rows than the directions that a CCA fits on the
     two sides. Some correlations in such a part are always 1, so it varies too little.
     """
+    # In a part, few units of unequal sizes could swap. The score's spread then stands for both.
+    has_null = excess and np.ptp(np.bincount(sample.units)) == 0
     a, b, definition = sample.a, sample.b, registry.find(metric)
     widths = a.shape[1], b.shape[1]
     directions = sum(definition.directions(width, **options) for width in widths)
@@ -123,14 +135,14 @@ def scores(
     def measure(rows: Int[np.ndarray, " rows"]) -> tuple[float, float]:
         groups, blocks = (x if x is None else x[rows] for x in (sample.groups, sample.blocks))
         orders = permutations.draw(
-            len(rows), _PERMUTATIONS * excess, groups, blocks, sample.seed, check=False
+            len(rows), _PERMUTATIONS * has_null, groups, blocks, sample.seed, check=False
         )
         scorer = score_orders
         if sample.exclude is not None:  # the one option that has a value for each row
             job = Job(len(rows), widths[:1], widths[1:])
             scorer = _scorer(a, b, definition, job, options | {"exclude": sample.exclude[rows]})
         score, *null = np.asarray(scorer(rows, orders), float).ravel()
-        return score, score - np.mean(null or np.nan)
+        return score, score - np.mean(null or 0)
 
     rng = np.random.default_rng(sample.seed)
     # A user's function need not be safe in threads.

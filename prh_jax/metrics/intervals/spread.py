@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from prh_jax.metrics.permutations import Codes
+from prh_jax.metrics.permutations import Codes, units_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +29,7 @@ class Sample:
     @functools.cached_property
     def units(self) -> Codes:
         """A label for each row. Rows of different units are independent draws."""
-        for labels in (self.exclude, self.blocks):  # a block lies within an `exclude` label
-            if labels is not None:
-                return labels
-        return np.arange(len(self.a))
+        return units_of(len(self.a), self.blocks, self.exclude)
 
     @functools.cached_property
     def unit_count(self) -> int:
@@ -46,6 +43,14 @@ class Variance(NamedTuple):
     estimate: float
     freedom: float  # the estimate's degrees of freedom
     slope: float = 0  # how fast the variance rises with the statistic's mean
+
+    def plus(self, other: "Variance") -> "Variance":
+        """With an independent error added. The freedom is Satterthwaite's."""
+        total = self.estimate + other.estimate
+        if not other.estimate:
+            return self
+        doubt = self.estimate**2 / self.freedom + other.estimate**2 / other.freedom
+        return Variance(total, total**2 / doubt)
 
     def bounds(self, value: float, t: float) -> tuple[float, float]:
         """The means from which `value` lies within `t` standard errors.
@@ -69,14 +74,15 @@ class Spread(abc.ABC):
     def __sub__(self, other: Self) -> "Spread":
         """The spread of the difference of two statistics that were taken on the same rows."""
 
-    def compact(self) -> "Spread":
-        """The same spread as a few small arrays, which can be stored and have a `covariance`."""
-        return self
+    @classmethod
+    @abc.abstractmethod
+    def mean(cls, spreads: Sequence[Any]) -> "Spread":
+        """The spread of the mean of several statistics on the same rows."""
 
     @classmethod
+    @abc.abstractmethod
     def covariance(cls, spreads: Sequence[Any]) -> Float[np.ndarray, "m m"]:
         """Of several statistics on the same rows, up to a common factor."""
-        raise TypeError("Only a compact spread has a covariance.")
 
     def interval(self, value: float, level: float = 0.95) -> tuple[float, float]:
         variance = self.variance()

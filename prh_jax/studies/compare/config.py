@@ -21,6 +21,8 @@ class CompareConfig(Config):
         their group, so the test asks for alignment beyond what the groups explain.
       blocks: A file with a block for each row, such as its video. Give it where rows are not
         independent: a block's rows are then shuffled, and held out, together.
+      exclude: A file with a label for each row, such as its clip. A row's nearest neighbours never
+        share its label, and rows that share one are a block.
       preprocess: "platonic" clamps outliers and scales each row to unit length, as platonic-rep
         does. Choose it to compare with that code's scores.
       num_folds: The folds of the cross-validation of the probes and the maps.
@@ -48,6 +50,7 @@ class CompareConfig(Config):
     batches: str = setting("none", among=("none", "a", "b", "both"))
     maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal"))
     continuous: tuple[str, ...] = ("auto",)
+    exclude: str = ""
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """What `compare` reads: two feature files and their row labels, checked before any work."""
 
-import zlib
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,11 @@ from prh_jax.analysis.alignment import Null, Rows, Side
 from prh_jax.errors import require
 from prh_jax.features import feature_files
 from prh_jax.features.feature_files import Features, RowLabels
+from prh_jax.metrics import repeats
 from prh_jax.studies.compare import sizes
 from prh_jax.studies.compare.config import CompareConfig
+
+_NULL_FIELDS = ("groups", "blocks", "exclude")
 
 
 class Inputs(NamedTuple):
@@ -33,13 +36,19 @@ def read(config: CompareConfig) -> Inputs:
             name,
             config.continuous if name == "labels" else ["none"],
         )
-        for name in ("labels", "groups", "blocks")
+        for name in ("labels", *_NULL_FIELDS)
         if getattr(config, name)
     }
-    null = _null(labels, len(pair[0]), config)
-    _check(pair, labels, config)
+    where, n = f"{pair[0].path} and {pair[1].path}", len(pair[0])
+    require(
+        config.analysis.k < n - 1,
+        f"{where} have {n} paired rows: too few rows for analysis.k={config.analysis.k}; give "
+        "more, or lower it.",
+    )
+    null, notes = _null(pair, labels, config)
+    _check(pair, labels, null, config, where)
     a, b = _sides(pair, config)
-    notes = [
+    notes += [
         f"Left out {side.num_stored - len(side)} rows of {side.path}: no matching id."
         for side in pair
         if len(side) < side.num_stored
@@ -49,26 +58,29 @@ def read(config: CompareConfig) -> Inputs:
     return Inputs(a, b, labels.get("labels"), null, notes, _fingerprint([a, b], labels))
 
 
-def _null(labels: dict[str, RowLabels], n: int, config: CompareConfig) -> Null:
-    given: dict[str, Rows] = {x: labels[x].joint for x in ("groups", "blocks") if x in labels}
-    return Null.checked(n, given, (getattr(config, name) for name in given), config.seed)
+def _null(
+    pair: tuple[Features, Features], labels: dict[str, RowLabels], config: CompareConfig
+) -> tuple[Null, list[str]]:
+    given: dict[str, Rows] = {name: labels[name].joint for name in _NULL_FIELDS if name in labels}
+    sources = (getattr(config, name) for name in given)
+    null = Null.checked(len(pair[0]), given, sources, config.analysis)
+    return null.with_repeats({str(x.path): repeats.find([*x.layers.values()]) for x in pair})
 
 
 def _check(
-    pair: tuple[Features, Features], labels: dict[str, RowLabels], config: CompareConfig
+    pair: tuple[Features, Features],
+    labels: dict[str, RowLabels],
+    null: Null,
+    config: CompareConfig,
+    where: str,
 ) -> None:
-    where, n = f"{pair[0].path} and {pair[1].path}", len(pair[0])
-    require(
-        config.analysis.k < n - 1,
-        f"{where} have {n} paired rows: too few rows for analysis.k={config.analysis.k}; give "
-        "more, or lower it.",
-    )
+    n = len(pair[0])
     widths_a, widths_b = ([x.shape[1] for x in side.layers.values()] for side in pair)
     classes = (labels["labels"].codes.max(axis=0) + 1).tolist() if "labels" in labels else []
-    block = np.bincount(labels["blocks"].joint).max().item() if "blocks" in labels else 1
+    block_sizes = np.bincount(null.units(n))
+    block, units = block_sizes.max().item(), len(block_sizes)
     quantities = len(labels["labels"].quantities) if "labels" in labels else 0
     sizes.check(config, n, widths_a, widths_b, where, classes, block, quantities)
-    units = len(np.unique(labels["blocks"].joint)) if "blocks" in labels else n
     require(
         not ("labels" in labels or config.map_kinds) or config.num_folds <= units,
         f"num_folds={config.num_folds} exceeds the {units} rows or blocks of {where}; lower it.",
@@ -93,5 +105,8 @@ def _fingerprint(sides: list[Side], labels: dict[str, RowLabels]) -> str:
     arrays = [*(each for side in sides for each in side.layers.items())]
     arrays += [(str(given.names), given.codes) for given in labels.values()]
     arrays += [(x.name, x.values) for given in labels.values() for x in given.quantities]
-    summary = [(name, x.shape, zlib.crc32(np.ascontiguousarray(x).data)) for name, x in arrays]
-    return f"{zlib.crc32(str(summary).encode()):08x}"
+    digest = hashlib.sha256()
+    for name, x in arrays:
+        digest.update(f"{name!r} {x.shape} {x.dtype}".encode())
+        digest.update(np.ascontiguousarray(x).view(np.uint8).data)
+    return digest.hexdigest()[:16]

@@ -7,12 +7,6 @@ from prh_jax.report import labels, maps, shared, style
 from prh_jax.report.findings import Findings
 from prh_jax.report.page import Plot, Section, interval, number
 
-_NULLS = {
-    "rows": "permutes b's rows",
-    "groups": "permutes b's rows within each group",
-    "blocks": "swaps b's blocks whole",
-    "groups+blocks": "swaps b's blocks whole, within each group",
-}
 # By the column of `probes.csv`: the figure's name, its axis and its caption.
 _PROBES = {
     "accuracy": (
@@ -28,17 +22,23 @@ _PROBES = {
 }
 
 
-def _lead(best: pd.Series, alpha: float) -> str:
+def _lead(found: Findings, best: pd.Series, alpha: float) -> str:
     name = shared.METRIC_NAMES[best["metric"]]
     if pd.isna(best["score"]):
         return f"{name} is undefined for every pair of layers; see the notes."
     verdict = "more alike than chance" if best["p_value"] <= alpha else "no more alike than chance"
+    first_layers = [
+        f" {best[f'point_{side}']} is the first layer of {best[f'model_{side}']}, which in most "
+        "networks is just the embeddings."
+        for side, names in zip("ab", _layer_names(found), strict=True)
+        if best["p_value"] <= alpha and len(names) > 1 and best[f"point_{side}"] == "layer0"
+    ]
     return (
         f"On {best['n']:,} rows the two are {verdict}. The best {name} is "
         f"{interval(best['score'], best['low'], best['high'])}, between {best['point_a']} of "
         f"{best['model_a']} and {best['point_b']} of {best['model_b']}. The best pair would score "
         f"{number(best['chance'])} by chance (p = {number(best['p_value'])}), so the calibrated "
-        f"score is {number(best['calibrated'])}."
+        f"score is {number(best['calibrated'])}.{''.join(first_layers)}"
     )
 
 
@@ -75,17 +75,16 @@ def _grids(found: Findings, files: dict[str, str]) -> Plot:
     figure, panels = style.wrapped(len(calibration), size, columns=2 if size[0] < 5.4 else 1)
     for axes, best in zip(panels, calibration.itertuples(), strict=True):
         rows = found["alignment"][found["alignment"]["metric"] == best.metric]
-        scores = shared.matrix(rows, "point_a", "point_b", "score")
-        style.heatmap(axes, scores, shared.METRIC_NAMES[best.metric])
+        scores = shared.matrix(shared.above_chance(rows), "point_a", "point_b", "score")
+        style.heatmap(axes, scores, f"{shared.METRIC_NAMES[best.metric]} above chance")
         corner = (
             scores.columns.get_loc(best.point_b) - 0.5,
             scores.index.get_loc(best.point_a) - 0.5,
         )
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="red", linewidth=1.5))
         axes.set(xlabel=files[best.model_b], ylabel=files[best.model_a])
-    return Plot(
-        "layer_grid", "Every pair of layers. The best is outlined; grey is undefined.", figure
-    )
+    caption = "Every pair of layers, less its own chance level. The best is outlined; grey is "
+    return Plot("layer_grid", f"{caption}undefined.", figure)
 
 
 def _nulls(found: Findings) -> Plot:
@@ -153,14 +152,8 @@ def _probes(found: Findings, files: dict[str, str], score: str) -> Plot:
 def build(found: Findings) -> tuple[str, str, list[Section]]:
     calibration, analysis = found["calibration"], found.config["analysis"]
     best = calibration.iloc[0]
-    method = (
-        f"The statistic is the maximum over all pairs of layers. Its null {_NULLS[best['null']]} "
-        f"{analysis['permutations']} times and takes the maximum each time, so searching many "
-        f"layers earns nothing. kNN metrics use k = {analysis['k']} and {analysis['similarity']} "
-        f"similarity on {'centred' if analysis['center'] else 'uncentred'} features; "
-        f"preprocessing: {found.config['preprocess']}. An interval is that of the chosen pair, as "
-        "if it had been fixed in advance."
-    )
+    method = shared.best_pair_method(best["null"], analysis)
+    method += f" Preprocessing: {found.config['preprocess']}."
     caution = (
         "Beating chance is a low bar: two networks that see the same inputs pass it untrained. "
         "Before crediting training, compare untrained copies and the raw inputs in the same way."
@@ -190,4 +183,5 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         *([maps.section(found["maps"])] if "maps" in found.tables else []),
         shared.ties(found["diagnostics"], found.config, ["model"]),
     ]
-    return f"{best['model_a']} against {best['model_b']}", _lead(best, analysis["alpha"]), sections
+    title = f"{best['model_a']} against {best['model_b']}"
+    return title, _lead(found, best, analysis["alpha"]), sections

@@ -23,7 +23,7 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
         run.use_data(fingerprint)
         run.note(*notes)
 
-        parts = [run.stage(metric, _align, a, b, metric, null, config) for metric in config.metrics]
+        parts = [run.stage(x, _align, a, b, x, null, config, metrics=[x]) for x in config.metrics]
         best = parts[0]["calibration"].iloc[0]
         parts.append(
             run.stage(
@@ -31,39 +31,36 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
                 _gallery_sizes,
                 a.layers[best.point_a],
                 b.layers[best.point_b],
+                null,
                 config,
+                metrics=config.metrics[:1],
             )
         )
-        parts.append(run.stage("diagnostics", _diagnose, [a, b], config))
+        parts.append(run.stage("diagnostics", _diagnose, [a, b], config, metrics=()))
         if labels is not None:
-            parts.append(run.stage("probes", _probe, [a, b], labels, null, config))
+            parts.append(run.stage("probes", _probe, [a, b], labels, null, config, metrics=()))
         if config.map_kinds:
-            parts.append(run.stage("maps", _map, a, b, null, config))
+            parts.append(run.stage("maps", _map, a, b, null, config, metrics=()))
         run.finish(parts)
 
 
 def _align(a: Side, b: Side, metric: str, null: Null, config: CompareConfig) -> Tables:
-    """The grid, and its maximum against the maximum of every permuted grid."""
-    result = alignment.against_chance(a, b, metric, null, config, config.analysis.permutations)
-    row = alignment.describe(a, b, result, metric, null, config, gain=False).row
-    grid = alignment.tidy(
-        a, b, metric, config.analysis, score=result.grid, chance=result.grid_chance
-    )
+    """The grid, and its best pair against the best of every permuted grid."""
+    found = alignment.calibrated(a, b, metric, null, config, gain=False)
+    made, result = alignment.as_tables(a, b, found, config), found.scored.calibration
     headline = {f"{metric}, best pair": result.score, f"{metric}, calibrated": result.calibrated}
     return {
-        "alignment": grid.assign(readout="given"),
-        "calibration": pd.DataFrame([row]).assign(readout="given", threshold=result.threshold),
-        "null": pd.DataFrame(
-            {"metric": metric, "permutation": range(len(result.null)), "score": result.null}
-        ),
+        "alignment": made["alignment"].assign(readout="given"),
+        "calibration": made["calibration"].assign(readout="given"),
+        "null": made["null"],
         "summary": pd.DataFrame(
             {"quantity": list(headline), "seed": config.seed, "value": list(headline.values())}
         ),
     }
 
 
-def _gallery_sizes(a: np.ndarray, b: np.ndarray, config: CompareConfig) -> Tables:
-    return {"gallery_sizes": gallery.by_size(a, b, config)}
+def _gallery_sizes(a: np.ndarray, b: np.ndarray, null: Null, config: CompareConfig) -> Tables:
+    return {"gallery_sizes": gallery.by_size(a, b, null, config)}
 
 
 def _diagnose(sides: list[Side], config: CompareConfig) -> Tables:

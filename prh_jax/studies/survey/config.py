@@ -32,12 +32,17 @@ class SurveyConfig(Config):
       confounds: Columns of the table, of numbers or labels. "length" stands for the length in
         characters of each text that a model reads.
       untrained: Whether to extract and score each model with random weights too.
+      twins: How many such untrained twins each model has. The gain's interval allows for how much
+        they differ, and is narrower with more.
+      baselines: Whether to score features that need no network too: word counts, pixels, spectra.
       scores: A CSV file with a column `model`, and columns of numbers such as benchmark scores.
         The report plots alignment against each.
       groups: A column of labels. Samples are shuffled only within their group, so the test asks for
         alignment beyond what the groups explain.
       blocks: A column of labels, such as the speaker, for samples that are not independent. A block
         is shuffled whole, and counts as one observation in the intervals.
+      exclude: A column of labels, such as the clip. A sample's nearest neighbours never share its
+        label, and samples that share one are a block.
       maps: "ridge", "orthogonal" or both fit such a map between each pair of models, and report its
         R² and retrieval on held-out samples.
       num_folds: The folds of the maps and of "residualize".
@@ -77,6 +82,9 @@ class SurveyConfig(Config):
     batch_size: int = setting(0, least=0, most=2**20)
     trust_remote_code: bool = False
     example: bool = False
+    twins: int = setting(3, least=1, most=100)
+    baselines: bool = True
+    exclude: str = ""
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

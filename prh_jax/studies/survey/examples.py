@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from prh_jax.analysis import alignment
-from prh_jax.analysis.alignment import Side
+from prh_jax.analysis.alignment import Null, Side
 from prh_jax.features.extraction import media
 from prh_jax.features.sample_table import Samples
 from prh_jax.metrics import neighbours
@@ -21,9 +21,9 @@ _MOST_NEIGHBOURS = 10
 _THUMBNAIL = (128, 128)
 
 
-def side_by_side(a: Side, b: Side, samples: Samples, config: Config) -> Tables:
+def side_by_side(a: Side, b: Side, samples: Samples, null: Null, config: Config) -> Tables:
     """Rows of `neighbours.csv` for two sides of one layer each. Rank 0 is the sample itself."""
-    options = alignment.options("mutual_knn", config.analysis)
+    options = alignment.options("mutual_knn", config.analysis, null.exclude)
     find = neighbours.lister(len(samples), seed=config.seed, **options)
     lists = [
         np.asarray(find(next(iter(side.layers.values())), place).indices)

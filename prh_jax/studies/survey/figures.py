@@ -25,6 +25,7 @@ class Models:
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table.set_index("model")
         self.names = list(self.table.index)
+        self.baselines = list(self.table.index[self.table["baseline"]])
         # "facebook/dinov2-small" is known by its last part, unless another model shares that.
         ends = [name.rstrip("/").rpartition("/")[2] for name in self.names]
         short = ends if len(set(ends)) == len(ends) else self.names
@@ -32,6 +33,8 @@ class Models:
         self.label = dict(zip(self.names, labels.legible(short, 26), strict=True))
 
     def look(self, name: str) -> dict[str, Any]:
+        if name in self.baselines:
+            return {"color": style.GREY, "marker": "x+*1"[self.baselines.index(name) % 4]}
         lap, place = divmod(self.names.index(name), len(style.COLOURS))
         return {"color": style.COLOURS[place], "marker": _MARKERS[(place + lap) % len(_MARKERS)]}
 
@@ -39,20 +42,32 @@ class Models:
         """Whether two models read different kinds of input."""
         return self.table["modality"][a] != self.table["modality"][b]
 
+    def may_read(self, name: str, baseline: str) -> bool:
+        """Whether a model's inputs are a baseline's. Those of a feature file might be."""
+        columns = self.table["column"]
+        return self.table["modality"][name] == "features" or columns[name] == columns[baseline]
+
     def partners(self, name: str) -> list[str]:
         """The models of other modalities or, if there are none, all the others."""
-        others = [each for each in self.names if each != name]
+        others = [each for each in self.names if each != name and each not in self.baselines]
         return [each for each in others if self.across(name, each)] or others
+
+    def rivals(self, name: str) -> list[str]:
+        """The baselines of the partners' inputs."""
+        partners = self.partners(name)
+        return [x for x in self.baselines if any(self.may_read(each, x) for each in partners)]
 
     def references(self) -> list[str]:
         """The models that get a panel. Those with most partners come first."""
-        return sorted(self.names, key=lambda name: -len(self.partners(name)))[:_MOST_PANELS]
+        trained = (name for name in self.names if name not in self.baselines)
+        return sorted(trained, key=lambda name: -len(self.partners(name)))[:_MOST_PANELS]
 
-    def legend(self, figure: Figure, *more: Line2D) -> None:
-        lines = [Line2D([], [], label=self.label[name], **self.look(name)) for name in self.names]
+    def legend(self, figure: Figure, baselines: bool = True) -> None:
+        names = [name for name in self.names if baselines or name not in self.baselines]
+        lines = [Line2D([], [], label=self.label[name], **self.look(name)) for name in names]
         columns = max(int(figure.get_figwidth() / 2.1), 1)
-        figure.set_figheight(figure.get_figheight() + 0.2 * -(-(len(lines) + len(more)) // columns))
-        figure.legend(handles=[*lines, *more], loc="outside lower center", ncols=columns)
+        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(lines) // columns))
+        figure.legend(handles=lines, loc="outside lower center", ncols=columns)
 
 
 def seen_from(table: pd.DataFrame, reference: str, other: str) -> pd.DataFrame:
@@ -69,6 +84,17 @@ def _panels(models: Models, references: list[str]) -> tuple[Figure, Iterator[tup
     for axes, name in zip(panels, references, strict=True):
         axes.set_title(models.label[name])
     return figure, zip(panels, references, strict=True)
+
+
+def _baseline_levels(axes: Axes, models: Models, reference: str, table: pd.DataFrame) -> None:
+    """A level line for each baseline, at its best score with the reference."""
+    for baseline in models.rivals(reference):
+        level = seen_from(table, reference, baseline)["score"].max()
+        axes.axhline(level, linestyle="--", linewidth=1, **models.look(baseline))
+
+
+def _from_zero(axes: Axes) -> None:
+    axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
 
 
 def _plot(name: str, caption: str, figure: Figure) -> Plot:
@@ -97,7 +123,13 @@ def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: 
         axes.set_yticks(range(count), shown, fontsize=7)
         axes.set_title(state)
     figure.colorbar(image, ax=panels[0], shrink=0.8, label=title)
-    return _plot(name, f"{title} of each pair, at its best pair of layers.", figure)
+    caption = f"{title} for each pair, at its best pair of layers."
+    return _plot(
+        name,
+        caption
+        + " Baselines have no untrained control." * (len(states) > 1 and bool(models.baselines)),
+        figure,
+    )
 
 
 def against(
@@ -127,20 +159,25 @@ def against(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set(xlabel=labels.legible([column], 36)[0], ylabel=title, ylim=(0, None))
+        _baseline_levels(axes, models, reference, states["trained"])
+        axes.set(xlabel=labels.legible([column], 36)[0], ylabel=title)
+        _from_zero(axes)
     models.legend(figure)
     caption = f"{title} with the model above each panel, against the other model's {column}, with "
-    caption += "95% intervals." + " Hollow points are the untrained pairs." * (len(states) > 1)
+    caption += "95% intervals." + " Hollow points are the strongest controls." * (len(states) > 1)
+    caption += " Dashed lines are baselines with no network." * bool(models.baselines)
     return _plot(name, caption, figure)
 
 
 def by_layer(models: Models, grids: pd.DataFrame, title: str) -> Plot:
     figure, panels = _panels(models, models.references())
     for axes, reference in panels:
-        for other in models.partners(reference):
+        for other in (*models.partners(reference), *models.rivals(reference)):
             best = seen_from(grids, reference, other).groupby("point_a", sort=False)["score"].max()
-            axes.plot(best.to_numpy(), markersize=3, linewidth=1, **models.look(other))
-        axes.set(xlabel="layer", ylabel=title, ylim=(0, None))
+            dashes = "--" if other in models.baselines else "-"
+            axes.plot(best.to_numpy(), dashes, markersize=3, linewidth=1, **models.look(other))
+        axes.set(xlabel="layer, in order", ylabel=title)
+        _from_zero(axes)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     models.legend(figure)
     caption = "Each layer of the model above the panel, with the other model's best layer for it."
@@ -157,17 +194,16 @@ def layer_grids(models: Models, grids: pd.DataFrame, best: pd.DataFrame, title: 
 
 
 def by_gallery(models: Models, sizes: pd.DataFrame) -> Plot:
-    sizes = sizes[sizes["rule"] == "fixed"]
-    chance = sizes.groupby("n")["chance"].first()
+    sizes = shared.above_chance(sizes[sizes["rule"] == "fixed"])
     figure, panels = _panels(models, models.references())
     for axes, reference in panels:
         for other in models.partners(reference):
             rows = seen_from(sizes, reference, other)
             axes.plot(rows["n"], rows["score"], linewidth=1, **models.look(other))
-        axes.plot(chance, ":", color=style.GREY, marker="_")
-        style.log_ticks(axes, chance.index)
-        axes.set(xlabel="gallery size n", ylabel="mutual kNN", ylim=(0, None))
-    models.legend(figure, Line2D([], [], linestyle=":", color=style.GREY, label="chance"))
+        style.log_ticks(axes, sizes["n"].unique())
+        axes.set(xlabel="gallery size n", ylabel="mutual kNN above chance")
+        _from_zero(axes)
+    models.legend(figure, baselines=False)
     caption = f"Mutual kNN with k = {sizes['k'].iloc[0]} at the best layers, on nested subsets."
     return _plot("gallery_sizes", caption, figure)
 
@@ -196,7 +232,7 @@ def by_preprocessing(models: Models, trained: pd.DataFrame, title: str) -> Plot:
     kinds = list(trained["preprocess"].unique())
     figure, panels = _panels(models, models.references())
     for axes, reference in panels:
-        partners = models.partners(reference)
+        partners = [*models.partners(reference), *models.rivals(reference)]
         shifts = np.linspace(-0.25, 0.25, len(partners) + 2)[1:-1]
         for shift, other in zip(shifts, partners, strict=True):
             rows, look = seen_from(trained, reference, other), models.look(other)
@@ -204,6 +240,7 @@ def by_preprocessing(models: Models, trained: pd.DataFrame, title: str) -> Plot:
             axes.vlines(x, rows["low"], rows["high"], look["color"], linewidth=1)
             axes.plot(x, rows["score"], linewidth=0.6, **look)
         axes.set_xticks(range(len(kinds)), kinds, rotation=30, ha="right")
-        axes.set(ylabel=title, ylim=(0, None))
+        axes.set(ylabel=title)
+        _from_zero(axes)
     models.legend(figure)
     return _plot("preprocessing", f"{title} after each preprocessing, with 95% intervals.", figure)

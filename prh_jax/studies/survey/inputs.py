@@ -16,6 +16,7 @@ from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.sources import FeatureFile, Network, Source
 
 _MOST_NAMED = 10
+_NULL_FIELDS = ("groups", "blocks", "exclude")
 
 
 class Inputs(NamedTuple):
@@ -38,7 +39,7 @@ class Inputs(NamedTuple):
 
 def _files(models: list[Source]) -> list[FeatureFile]:
     given = [model for model in models if isinstance(model, FeatureFile)]
-    return [*given, *(file.twin for file in given if file.twin)]
+    return [*given, *(twin for file in given for twin in file.twins)]
 
 
 def _samples_of(files: list[FeatureFile]) -> Samples:
@@ -68,7 +69,7 @@ def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Ro
 
 def _label_columns(config: SurveyConfig, samples: Samples) -> dict[str, str]:
     """The columns that label the samples, each with the field that names it."""
-    named = {getattr(config, field): field for field in ("groups", "blocks")}
+    named = {getattr(config, field): field for field in _NULL_FIELDS}
     if "residualize" in config.preprocess:
         own = (name for name in config.confounds if name != "length" or name in samples.columns)
         named |= dict.fromkeys(own, "confounds")
@@ -100,24 +101,13 @@ def _labels(samples: Samples, column: str) -> np.ndarray:
 
 
 def _null(samples: Samples, config: SurveyConfig) -> Null:
-    columns = {field: getattr(config, field) for field in ("groups", "blocks")}
+    columns = {field: getattr(config, field) for field in _NULL_FIELDS}
     given: dict[str, Any] = {
         field: permutations.codes(_labels(samples, column), field, len(samples))
         for field, column in columns.items()
         if column
     }
-    return Null.checked(len(samples), given, filter(None, columns.values()), config.seed)
-
-
-def _uneven(samples: Samples, column: str, faults: dict[int, str]) -> dict[int, str]:
-    """Blocks must be of one size to be swapped. This trims them to the size that keeps most."""
-    usable = np.array([row for row in range(len(samples)) if row not in faults], int)
-    labels = pd.Series(_labels(samples.take(usable), column), usable, object)
-    sizes, places = labels.map(labels.value_counts()), labels.groupby(labels).cumcount()
-    kept = {size: (sizes >= size) & (places < size) for size in sorted(set(sizes))}
-    size = max(kept, key=lambda each: kept[each].sum(), default=0)
-    reason = f"blocks must be of one size, and {size} of each {column} keeps the most samples"
-    return dict.fromkeys(labels.index[~kept[size]].tolist(), reason) if size else {}
+    return Null.checked(len(samples), given, filter(None, columns.values()), config.analysis)
 
 
 def _confounds(
@@ -175,7 +165,6 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
 
     samples = samples.take(range(min(config.max_samples or len(samples), len(samples))))
     faults = _faults(samples, networks, labels, rows)
-    faults |= _uneven(samples, config.blocks, faults) if config.blocks else {}
     left_out = pd.DataFrame(
         [(samples.ids[row], reason) for row, reason in faults.items()], columns=["id", "reason"]
     )

@@ -7,19 +7,13 @@ import pandas as pd
 
 from prh_jax.report import maps, shared
 from prh_jax.report.findings import Findings
-from prh_jax.report.page import Card, Section, Strip, interval, number
-from prh_jax.studies.survey import figures
+from prh_jax.report.page import Card, Section, Strip, interval
+from prh_jax.studies.survey import figures, lead
 from prh_jax.studies.survey.figures import Models
 from prh_jax.studies.survey.scores import OWN_COLUMNS
 from prh_jax.workdir import ownership
 
 _MOST_ROWS = 500
-_NULLS = {
-    "rows": "permutes one model's samples",
-    "groups": "permutes one model's samples within each group",
-    "blocks": "swaps one model's blocks whole",
-    "groups+blocks": "swaps one model's blocks whole, within each group",
-}
 _QUANTILES = {1: "the most agreement", 0.5: "median agreement"}
 
 
@@ -32,14 +26,27 @@ def _only(table: pd.DataFrame, metric: str, kind: str) -> pd.DataFrame:
 
 
 def _states(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    states = {"trained": rows[_is_trained(rows)], "untrained": rows[~_is_trained(rows)]}
+    """The trained pairs, and the strongest control of each, all less chance."""
+    rows = shared.above_chance(rows)
+    controls = rows[~_is_trained(rows)].sort_values("score", ascending=False)
+    strongest = controls.drop_duplicates(["model_a", "model_b"])
+    states = {"trained": rows[_is_trained(rows)], "strongest untrained control": strongest}
     return {state: part for state, part in states.items() if len(part)}
 
 
+def _has_baseline(models: Models, table: pd.DataFrame) -> pd.Series:
+    return table["model_a"].isin(models.baselines) | table["model_b"].isin(models.baselines)
+
+
 def _ranked(models: Models, trained: pd.DataFrame) -> pd.DataFrame:
-    """The best pairs first, and those across modalities before any others."""
+    """The pairs furthest above chance first, and those across modalities before any others."""
     across = list(map(models.across, trained["model_a"], trained["model_b"]))
-    return trained.assign(across=across).sort_values(["across", "score"], ascending=False)
+    rows = trained.assign(across=across, excess=trained["score"] - trained["chance"])
+    return rows.sort_values(["across", "excess"], ascending=False)
+
+
+def _title(metric: str) -> str:
+    return f"{shared.METRIC_NAMES[metric]} above chance"
 
 
 def _shown(models: Models, table: pd.DataFrame) -> pd.DataFrame:
@@ -47,59 +54,61 @@ def _shown(models: Models, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{name: table[name].map(models.short) for name in named}).head(_MOST_ROWS)
 
 
-def _lead(models: Models, ranked: pd.DataFrame, tested: pd.DataFrame, alpha: float) -> str:
-    best = ranked.iloc[0]
-    metric = shared.METRIC_NAMES[best["metric"]]
-    if pd.isna(best["score"]):
-        return f"{metric} is undefined for the leading pairs; see the notes."
-    gains = ranked["gain_low"].dropna()
-    sentences = [
-        f"On {best['n']:,} samples, {(ranked['p_value'] <= alpha).sum()} of {len(ranked)} pairs of "
-        "models are more alike than chance"
-        + (
-            f", and {(gains > 0).sum()} of {len(gains)} more than untrained." if len(gains) else "."
-        ),
-        f"The closest{' across modalities' * bool(best['across'])} are "
-        f"{models.short[best['model_a']]} ({best['point_a']}) and {models.short[best['model_b']]} "
-        f"({best['point_b']}), with a {metric} of "
-        f"{interval(best['score'], best['low'], best['high'])}, where chance is "
-        f"{number(best['chance'])}.",
-    ]
-    if len(tested):
-        sentences.append(
-            f"Of {len(tested):,} differences between two models' alignment with a third, "
-            f"{(tested['p_value'] <= alpha).sum():,} are real after Holm's correction."
-        )
-    return " ".join(sentences)
-
-
 def _pairs(found: Findings, models: Models) -> Section:
-    calibration, analysis = found["calibration"], found.config["analysis"]
-    method = (
-        "A pair's score is the maximum over all pairs of its layers. Its null "
-        f"{_NULLS[calibration['null'].iloc[0]]} {analysis['permutations']} times and takes the "
-        "maximum each time, and its interval allows for the same choice, so more layers earn "
-        f"nothing. kNN metrics use k = {analysis['k']} and {analysis['similarity']} similarity on "
-        f"{'centred' if analysis['center'] else 'uncentred'} features."
-    )
-    gain = (
-        "Networks that read related inputs can beat chance untrained. The gain is a pair's excess "
-        "over chance less that of the same architectures with random weights. A feature file with "
-        "no untrained twin is set, as it is, against the other model's twin."
-    )
-    kind, plots = calibration["preprocess"].iloc[0], []
+    calibration = found["calibration"]
+    text = [
+        shared.best_pair_method(calibration["null"].iloc[0], found.config["analysis"]),
+        f"{shared.READING_SCORES} Here p is corrected for the number of pairs of models, by "
+        "Westfall and Young's method.",
+    ]
+    if not _is_trained(calibration).all():
+        text.append(
+            "Networks that read related inputs can beat chance untrained. The gain is a pair's "
+            "excess over chance less that of its strongest control, in which one model or both "
+            "have random weights. Its interval allows for the seeds of those untrained twins, and "
+            "the count at the top for the number of pairs, by Holm's method. A feature file with "
+            "no twin is only set, as it is, against the other model's."
+        )
+    kind, plots, tables = calibration["preprocess"].iloc[0], [], []
     for metric in calibration["metric"].unique():
         states = _states(_only(calibration, metric, kind))
-        plots.append(
-            figures.pair_map(models, states, f"pairs_{metric}", shared.METRIC_NAMES[metric])
-        )
-    tables = []
-    for _, rows in calibration[_is_trained(calibration)].groupby(
-        ["preprocess", "metric"], sort=False
-    ):
+        plots.append(figures.pair_map(models, states, f"pairs_{metric}", _title(metric)))
+    counted = calibration[_is_trained(calibration) & ~_has_baseline(models, calibration)]
+    for _, rows in counted.groupby(["preprocess", "metric"], sort=False):
+        rows = _ranked(models, rows.assign(p_value=rows["p_corrected"]))
         keys = ["model_a", "point_a", "model_b", "point_b", "metric", "preprocess"]
-        tables.append(shared.calibration_table(_shown(models, _ranked(models, rows)), keys))
-    return Section("Every pair", [method, shared.READING_SCORES, gain], plots, tables)
+        tables.append(shared.calibration_table(_shown(models, rows), keys))
+    return Section("Every pair", text, plots, tables)
+
+
+def _baselines(models: Models, trained: pd.DataFrame, tested: pd.DataFrame) -> list[Section]:
+    if not models.baselines:
+        return []
+    text = (
+        "Some alignment needs no network. The baselines are words (TF-IDF counts, without the "
+        "commonest English words), pixels (a thumbnail, and a histogram of colours) and spectrum "
+        "(log-mel levels, averaged and over time), where the table has such a column. The first "
+        "table sets each model against the baseline of its inputs: by how much is it the further "
+        "above chance with a reference? Its p-values have Holm's correction, and its intervals "
+        "none. The second has the baselines' own scores, with p uncorrected."
+    )
+    rows = lead.against_baselines(models, tested)
+    rivals = zip(rows["reference"], rows["model_a"], strict=True)
+    rows = _shown(models, rows.loc[[a in models.partners(x) for x, a in rivals]])
+    leads = pd.DataFrame(
+        {
+            "reference": rows["reference"],
+            "model": rows["model_a"],
+            "baseline": rows["model_b"],
+            "the model leads by": list(
+                map(interval, rows["difference"], rows["low"], rows["high"])
+            ),
+            "p": rows["p_value"],
+        }
+    )
+    own = _shown(models, _ranked(models, trained[_has_baseline(models, trained)]))
+    scores = shared.calibration_table(own, ["model_a", "point_a", "model_b", "point_b"])
+    return [Section("Without a network", [text], tables=[leads, scores.drop(columns="gain")])]
 
 
 def _trends(models: Models, states: dict[str, pd.DataFrame], title: str) -> list[Section]:
@@ -132,6 +141,7 @@ def _trends(models: Models, states: dict[str, pd.DataFrame], title: str) -> list
 
 
 def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str) -> list[Section]:
+    tested = tested[~_has_baseline(models, tested)]
     if not len(tested):
         return []
     # The closer model comes first.
@@ -146,8 +156,9 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str)
     rows = rows.sort_values(["place", "difference"], ascending=[True, False])
     real = _shown(models, rows[rows["p_value"] <= alpha])
     text = (
-        "Is one model really closer to a reference than another is? Each test is paired on the "
-        "same samples and allows for the choice of layers. The p-values have Holm's correction for "
+        "Is one model really further above chance with a reference than another is? Each test is "
+        "paired on the same samples and allows for the choice of layers, which makes it cautious "
+        "where both have many layers that are nearly tied. The p-values have Holm's correction for "
         f"all {len(tested):,} tests, and the intervals have none. "
         + ("" if chosen.all() else f"Shown are the {len(rows):,} between models of one modality; ")
         + "differences.csv has them all."
@@ -162,7 +173,7 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str)
         }
     )
     plot = figures.differences(models, rows, alpha, title)
-    return [Section("The differences that are real", [text], [plot], [table] * bool(len(real)))]
+    return [Section("Which model is closer?", [text], [plot], [table] * bool(len(real)))]
 
 
 def _thumbnails(found: Findings) -> dict[str, bytes]:
@@ -203,11 +214,9 @@ def _neighbours(found: Findings, models: Models) -> Section:
 
 
 def _models(found: Findings) -> Section:
-    table = (
-        found["models"]
-        .astype({"column": object, "pooling": object})
-        .fillna({"column": "", "pooling": ""})
-    )
+    texts = ["column", "pooling", "features", "revision"]
+    table = found["models"].astype(dict.fromkeys(texts, object)).fillna(dict.fromkeys(texts, ""))
+    table = table[~table["baseline"]].drop(columns="baseline")
     sizes = ["–" if pd.isna(count) else f"{count:,.0f}" for count in table["parameters"]]
     text = "Parameters are those of the part that was run, such as an encoder without its decoder."
     return Section("The models", [text], tables=[table.assign(parameters=sizes)])
@@ -216,8 +225,9 @@ def _models(found: Findings) -> Section:
 def build(found: Findings) -> tuple[str, str, list[Section]]:
     calibration, alpha = found["calibration"], found.config["analysis"]["alpha"]
     models, (metric, kind) = Models(found["models"]), calibration.iloc[0][["metric", "preprocess"]]
-    title, states = shared.METRIC_NAMES[metric], _states(_only(calibration, metric, kind))
-    ranked, tested = _ranked(models, states["trained"]), _only(found["differences"], metric, kind)
+    rows, tested = (_only(found[x], metric, kind) for x in ("calibration", "differences"))
+    title, states, trained = _title(metric), _states(rows), rows[_is_trained(rows)]
+    ranked = _ranked(models, trained[~_has_baseline(models, trained)])
     grids = _states(_only(found["alignment"], metric, kind))["trained"]
     layers = [
         figures.by_layer(models, grids, title),
@@ -227,20 +237,21 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     sections = [
         *found.notes(),
         _pairs(found, models),
+        *_baselines(models, trained, tested),
         *_trends(models, states, title),
         *_differences(models, tested, alpha, title),
         Section("Layer by layer", (), layers),
         Section("Gallery size", [gallery], [figures.by_gallery(models, found["gallery_sizes"])]),
     ]
     if calibration["preprocess"].nunique() > 1:
-        trained = calibration[_is_trained(calibration) & (calibration["metric"] == metric)]
+        every = calibration[_is_trained(calibration) & (calibration["metric"] == metric)]
+        plot = figures.by_preprocessing(models, shared.above_chance(every), title)
         text = f"The other figures are for preprocess={kind}. A sound finding keeps its order here."
-        sections.append(
-            Section("Preprocessing", [text], [figures.by_preprocessing(models, trained, title)])
-        )
+        sections.append(Section("Preprocessing", [text], [plot]))
     if "maps" in found.tables:
         rows = found["maps"][found["maps"]["preprocess"] == kind]
         rows = rows.assign(state=np.where(_is_trained(rows), "trained", "untrained"))
         sections.append(maps.section(_shown(models, rows), ["state"]))
     sections += [_neighbours(found, models), _models(found)]
-    return f"A survey of {len(models.names)} models", _lead(models, ranked, tested, alpha), sections
+    heading = f"A survey of {len(models.names) - len(models.baselines)} models"
+    return heading, lead.write(models, trained, ranked, tested, alpha), sections

@@ -11,7 +11,10 @@ from prh_jax.features.delimited import MISSING, number_advice
 from prh_jax.features.sample_table import read_columns
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
-OWN_COLUMNS = ("model", "modality", "column", "layers", "width", "pooling", "features", "revision")
+OWN_COLUMNS = (
+    *("model", "modality", "column", "layers", "width"),
+    *("pooling", "features", "revision", "baseline"),
+)
 
 
 def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:

@@ -1,5 +1,7 @@
 """The memory that a survey needs once its features are extracted."""
 
+import math
+
 from prh_jax.analysis import gallery, mapping
 from prh_jax.analysis.limits import Need, describe, metric_bytes, require_room
 from prh_jax.metrics.core import Job
@@ -24,8 +26,9 @@ def check(config: SurveyConfig, n: int, widths: dict[str, tuple[int, ...]]) -> N
     needs.append(gallery.need(n, max(*widths[a], *widths[b]), config.analysis.k))
     if config.map_kinds:
         needs.append(mapping.need(n, widths[a], widths[b]))
-    # A model is held as it was read and as it is preprocessed, beside the other of the pair.
-    features = 4 * n * (sum(widths[a]) + 2 * sum(widths[b]))
-    # Each pair keeps about 60 bytes a sample for each contender, in two states.
-    pairs = len(widths) * (len(widths) - 1) * len(config.metrics)
+    # Both models' twins are held together, and one more as it was read, before it is preprocessed.
+    copies = config.twins if config.untrained else 1
+    features = 4 * n * (copies * sum(widths[a]) + (copies + 1) * sum(widths[b]))
+    # Each pair, and each of its three controls, keeps about 60 bytes a sample for each contender.
+    pairs = math.comb(len(widths), 2) * (1 + 3 * config.untrained) * len(config.metrics)
     require_room(needs, [Need(work, remedy, features + pairs * _CONTENDERS * (60 * n + 2**17))])

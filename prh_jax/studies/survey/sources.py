@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -49,7 +50,7 @@ class FeatureFile:
     count: int
     widths: tuple[int, ...]
     notes: tuple[str, ...]
-    twin: "FeatureFile | None" = None
+    twins: tuple["FeatureFile", ...] = ()
     batches: bool = False
     advice: str = ""
 
@@ -65,10 +66,17 @@ class FeatureFile:
 Source = Network | FeatureFile
 
 
-def open_file(name: str, path: Path, with_twin: bool, batches: bool = False) -> FeatureFile:
-    """Reads the headers of `NAME.EXT`, and of `NAME.untrained.EXT` if that lies beside it."""
-    beside = path.parent / f"{path.stem}.untrained{path.suffix}"
-    twin = open_file(name, beside, False, batches) if with_twin and beside.exists() else None
+def _twins_beside(path: Path) -> list[Path]:
+    """`NAME.untrained.EXT`, and those with a number, such as `NAME.untrained2.EXT`."""
+    pattern = rf"{re.escape(path.stem)}\.untrained([._-]?\d+)?{re.escape(path.suffix)}"
+    found = (x for x in path.parent.glob("*.untrained*") if re.fullmatch(pattern, x.name))
+    return sorted(found, key=lambda x: (len(x.name), x.name))
+
+
+def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) -> FeatureFile:
+    """Reads the headers of a file, and of its untrained twins."""
+    beside = _twins_beside(path) if with_twins else []
+    twins = tuple(open_file(name, each, False, batches) for each in beside)
     with contextlib.ExitStack() as stack:
         option = f"--config.batches={shlex.quote(name)} (or several, between commas)"
         contents = open_contents(path, stack, batches, option)
@@ -81,7 +89,7 @@ def open_file(name: str, path: Path, with_twin: bool, batches: bool = False) -> 
             contents.num_rows,
             tuple(widths),
             contents.notes,
-            twin,
+            twins,
             batches,
             contents.advice,
         )

@@ -20,10 +20,10 @@ from prh_jax.features.sample_table import Samples
 from prh_jax.studies.runs import Run
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.sources import Network
-from prh_jax.workdir import files, ownership
+from prh_jax.workdir import files, ownership, provenance
 
 # Raise it when the same model and input would give other features.
-REVISION = 1
+REVISION = 2
 _FIELDS = ("sha256", "ids", "inputs", "parameters", "pooling", "notes")
 
 Layers = dict[str, np.ndarray]
@@ -54,12 +54,12 @@ class Store:
     def _pooling(self, network: Network) -> str:
         return getattr(self._config, f"{network.modality}_pooling")
 
-    def _seed(self, network: Network) -> int:
+    def _seed(self, network: Network, twin: int) -> int:
         """From one seed, the twins of GPT-2 and DistilGPT-2 would be the same network in part."""
-        return int(digest([self._config.seed, network.location])[:7], 16)
+        return int(digest([self._config.seed, network.location, twin])[:7], 16)
 
-    def _stem(self, network: Network, state: str) -> str:
-        seed = self._seed(network) if state == "untrained" else None
+    def _stem(self, network: Network, twin: int) -> str:
+        state, seed = ("untrained", self._seed(network, twin)) if twin else ("trained", None)
         recipe = [REVISION, network.revision, network.column, self._pooling(network), seed]
         recipe += [self._config.texts_per_sample] if network.modality == "text" else []
         short = re.sub(r"[^\w.-]+", "_", Path(network.location).name, flags=re.ASCII)[:60]
@@ -77,17 +77,17 @@ class Store:
         with (self._run.path / file).open("rb") as stream, np.load(stream) as arrays:
             return {name: arrays[name] for name in arrays if name != "ids"}
 
-    def _extract(self, network: Network, state: str, rows: list[int]) -> extraction.Extracted:
+    def _extract(self, network: Network, twin: int, rows: list[int]) -> extraction.Extracted:
         inputs, config = self._inputs(network.column, network.modality), self._config
         pooling = self._pooling(network)
-        with self._run.timed(f"extract {network.name}, {state}"):
+        with self._run.timed(f"extract {network.name}, {f'twin {twin}' if twin else 'trained'}"):
             found = extraction.run(
                 network.location,
                 [item for row in rows for item in inputs[row]],
                 modality=network.modality,
                 pooling=None if pooling == "auto" else pooling,
-                untrained=state == "untrained",
-                seed=self._seed(network),
+                untrained=twin > 0,
+                seed=self._seed(network, twin),
                 batch_size=config.batch_size or None,
                 trust_remote_code=config.trust_remote_code,
             )
@@ -96,10 +96,10 @@ class Store:
         means = {name: np.add.reduceat(x, starts) * shares for name, x in found.layers.items()}
         return found._replace(layers=means)
 
-    def _update(self, network: Network, state: str, old: dict[str, Any] | None) -> dict[str, Any]:
+    def _update(self, network: Network, twin: int, old: dict[str, Any] | None) -> dict[str, Any]:
         """Writes the features of this run's samples, extracting those that are not stored."""
         stem, wanted = (
-            self._stem(network, state),
+            self._stem(network, twin),
             self._input_digests(network.column, network.modality),
         )
         ownership.require_free(self._run.path, f"{stem}.npz", f"{stem}.json")
@@ -109,7 +109,7 @@ class Store:
         stored = set(record["inputs"])
         missing = [row for row, each in enumerate(wanted) if each not in stored]
         if missing:
-            found = self._extract(network, state, missing)
+            found = self._extract(network, twin, missing)
             parts.append(found.layers)
             record |= {"parameters": found.parameters, "pooling": found.pooling}
             record["notes"] = list(dict.fromkeys([*record["notes"], *found.notes]))
@@ -123,6 +123,8 @@ class Store:
         np.savez(saved, ids=np.array(self._samples.ids), **layers)
         record |= {
             "model": network.location,
+            "revision": network.revision,
+            "versions": provenance.extraction_versions(),
             "sha256": hashlib.sha256(saved.getbuffer()).hexdigest(),
             "widths": [x.shape[1] for x in layers.values()],
             "ids": self._samples.ids,
@@ -132,18 +134,25 @@ class Store:
         ownership.write(self._run.path, contents)
         return record
 
-    def ensure(self, network: Network, state: str) -> dict[str, Any]:
-        """Extracts what is missing. Returns the `file`, the samples' `rows` in it, and facts."""
-        stem, ids = self._stem(network, state), self._samples.ids
+    def ensure(self, network: Network, twin: int) -> dict[str, Any]:
+        """Extracts what is missing. Returns the `file`, the samples' `rows` in it, and facts.
+
+        `twin` counts a model's untrained twins from 1, and is 0 for the model itself.
+        """
+        stem, ids = self._stem(network, twin), self._samples.ids
         wanted = self._input_digests(network.column, network.modality)
         record = self._record(stem)
         held = set(zip(record["ids"], record["inputs"], strict=True)) if record else set()
         if record is None or not held.issuperset(zip(ids, wanted, strict=True)):
-            record = self._update(network, state, record)
+            record = self._update(network, twin, record)
         place = {name: row for row, name in enumerate(record["ids"])}
         facts = {key: record[key] for key in ("parameters", "pooling", "widths", "notes")}
         rows = [place[name] for name in ids]
-        return facts | {"file": f"{stem}.npz", "rows": rows, "digest": digest([stem, wanted])}
+        return facts | {
+            "file": f"{stem}.npz",
+            "rows": rows,
+            "digest": digest([record["sha256"], rows]),
+        }
 
     def load(self, file: str, rows: list[int]) -> Layers:
         layers = self._read(file)

@@ -1,0 +1,100 @@
+"""What training adds to a pair's alignment, over the strongest of its untrained controls."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from prh_jax.analysis import alignment
+from prh_jax.analysis.alignment import Headline, Null, Side
+from prh_jax.metrics.intervals.best_pair import Contest, contrast
+from prh_jax.metrics.intervals.spread import Variance
+from prh_jax.settings.common import Config
+
+# How often the units of a lone twin are split in two.
+_SPLITS = 8
+
+
+class Control(NamedTuple):
+    """A pair in which one network, or both, are untrained.
+
+    Attributes:
+        contest: That of its excess over chance.
+        noise: How far a further untrained pair would lie from it by the luck of the seeds alone.
+    """
+
+    contest: Contest
+    noise: Variance
+
+
+class Gain(NamedTuple):
+    gain: float
+    low: float
+    high: float
+    p_value: float  # of the trained pair's being above every control; doubled, as for the interval
+
+
+def _halves(side: Side, point: str, rng: np.random.Generator) -> list[Side]:
+    """Two random halves of an untrained layer's units, or a trained layer twice."""
+    x = side.layers[point]
+    if side.state != "untrained":
+        return [side.only(point)] * 2
+    parts = np.array_split(rng.permutation(x.shape[1]), 2)
+    return [Side(side.model, side.state, side.seed, {point: x[:, part]}) for part in parts]
+
+
+def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Config) -> Variance:
+    """A twin's variance between seeds, from one twin.
+
+    The units of an untrained layer are independent draws, so two halves of them differ as two seeds
+    would. Halves vary more than whole layers do, which leaves room for the seed's effect on the
+    layers before.
+    """
+    points = row["point_a"], row["point_b"]
+    sides = list(zip(pair, points, strict=True))
+    if any(side.state == "untrained" and side.layers[x].shape[1] < 2 for side, x in sides):
+        return Variance(math.nan, _SPLITS)
+    rngs = [np.random.default_rng([config.seed, place]) for place in range(2)]
+    variances = []
+    for _ in range(_SPLITS):
+        halves = (_halves(*each, rng) for each, rng in zip(sides, rngs, strict=True))
+        scores = [
+            alignment.against_chance(a, b, row["metric"], null, config).excess
+            for a, b in zip(*halves, strict=True)
+        ]
+        variances.append(np.var(scores, ddof=1))
+    return Variance(float(np.mean(variances)), _SPLITS)
+
+
+def seed_noise(
+    replicates: Sequence[tuple[Side, Side]], found: Headline, null: Null, config: Config
+) -> Variance:
+    """The `noise` of a control that `alignment.averaged` has scored."""
+    count = len(replicates)
+    if count > 1:
+        one = Variance(float(found.scored.excesses.var(ddof=1)), count - 1)
+    else:
+        one = _between_halves(replicates[0], found.row, null, config)
+    # If training did nothing, the trained pair would be one more draw beside the twins' mean.
+    return Variance(one.estimate * (1 + 1 / count), one.freedom)
+
+
+def over_strongest(trained: Contest, controls: Sequence[Control], seed: int) -> Gain:
+    """The gain with its 95% interval. A control whose score is undefined does not count."""
+    controls = [each for each in controls if math.isfinite(each.contest.score)]
+    if not controls:
+        return Gain(math.nan, math.nan, math.nan, math.nan)
+    strongest = max(controls, key=lambda each: each.contest.score)
+    gain = trained.score - strongest.contest.score
+    if not all(math.isfinite(each.noise.estimate) for each in controls):
+        return Gain(gain, math.nan, math.nan, math.nan)
+    # Any of them may truly be the strongest, so the trained pair must be above them all.
+    lows, _, p_values = np.transpose(
+        [contrast(trained, each.contest, seed=seed, noise=each.noise) for each in controls]
+    )
+    # The strongest of several equal controls is so partly by luck, which the upper end allows for.
+    tail = 0.05 / max((lows <= gain).sum(), 2)
+    _, high, _ = contrast(trained, strongest.contest, 1 - 2 * tail, seed, strongest.noise)
+    p_value = p_values.max() if gain > 0 or np.isnan(high) else 1.0
+    return Gain(gain, float(lows.min()), high, float(p_value))

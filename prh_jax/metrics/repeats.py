@@ -1,0 +1,140 @@
+"""Rows that repeat one sample, such as a photo's features beside each of its five captions.
+
+Such rows are not independent. A null that parted them would take their being alike on both sides
+for alignment, so they are made a block.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+from jaxtyping import Array, Float
+
+from prh_jax.backend import devices, divided
+from prh_jax.metrics import inputs, permutations, registry
+from prh_jax.metrics.core import dot
+from prh_jax.metrics.permutations import Codes
+from prh_jax.metrics.registry import AnyMetric
+
+# Rows are compared in a random projection of this width.
+_WIDTH = 8
+# One input's features differ by rounding between batches. Rows this close, as a share of the usual
+# distance, are copies. With only a few features, different samples come that close by chance.
+_ROUNDING, _NARROW = 1e-3, 4
+# A representation that takes only this many values, each many times over, labels classes.
+_FEW_VALUES = 16
+_CHUNK_ENTRIES = 2**22
+
+
+@jax.jit
+def _project(rows: Array, directions: Array) -> Array:
+    return devices.replicate(dot(rows, directions))
+
+
+@divided.accepted
+def _projected(x: Any, seed: int) -> Float[np.ndarray, "n width"]:
+    directions = np.random.default_rng(seed).standard_normal((x.shape[1], _WIDTH), np.float32)
+    if divided.is_divided(x):
+        return np.asarray(_project(x.rows, directions), float)[: len(x)]
+    x, step = np.asarray(x), max(_CHUNK_ENTRIES // x.shape[1], 1)
+    # Taking off one row keeps a large offset from rounding the differences away.
+    first = x[0].astype(np.promote_types(x.dtype, np.float32))
+    return np.concatenate([(x[i : i + step] - first) @ directions for i in range(0, len(x), step)])
+
+
+def _near_copies(points: Float[np.ndarray, "m width"]) -> Codes:
+    """A label for each point, shared by those that differ only by rounding."""
+    alone = np.arange(len(points))
+    others = np.roll(points, len(points) // 2, axis=0)
+    radius = _ROUNDING * np.median(np.linalg.norm(points - others, axis=1))
+    nearest = scipy.spatial.KDTree(points).query(points, 8, distance_upper_bound=radius)[1]
+    rows, ranks = np.nonzero(nearest < len(points))
+    if len(rows) <= len(points):
+        return alone
+    sets = permutations.connected(rows, nearest[rows, ranks], len(points))
+    # Copies stand apart from all else. Samples that merely lie densely along a curve do not.
+    _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
+    tree = scipy.spatial.KDTree(points[firsts])
+    gaps = tree.query(points[firsts[sizes > 1]], 2, distance_upper_bound=30 * radius)[0][:, 1]
+    return sets if np.isinf(gaps).mean() > 0.5 else alone
+
+
+def _indicates_classes(distinct: Float[np.ndarray, "m d"]) -> bool:
+    """Whether the rows are one-hot codes, however scaled, or several such codes side by side."""
+    high, low = distinct == distinct.max(axis=0), distinct == distinct.min(axis=0)
+    if not (high | low).all():
+        return False
+    set_bits = high & ~low
+    rarer = np.minimum(high.sum(axis=0), low.sum(axis=0))
+    return np.ptp(set_bits.sum(axis=1)) == 0 or bool(np.isin(rarer, (1, len(distinct))).all())
+
+
+def find(layers: Sequence[Any]) -> Codes | None:
+    """A label for each row, shared by the rows that are the same in every layer; or None.
+
+    Labels of classes repeat too, but their rows are different samples, and give None.
+    """
+    with np.errstate(all="ignore"):
+        points = np.sum([_projected(x, i) for i, x in enumerate(layers)], axis=0, dtype=float)
+    if not np.isfinite(points).all():  # the metric says which layer is at fault
+        return None
+    if sum(x.shape[1] for x in layers) < _NARROW and not divided.is_divided(*layers):
+        sets = np.unique(np.hstack(layers).astype(float), axis=0, return_inverse=True)[1].ravel()
+    else:
+        points, sets = np.unique(points, axis=0, return_inverse=True)
+        sets = _near_copies(points)[sets.ravel()]
+    firsts = np.unique(sets, return_index=True)[1]
+    if len(firsts) == len(sets) or len(firsts) <= min(_FEW_VALUES, len(sets) ** 0.5):
+        return None
+    if not divided.is_divided(*layers) and all(
+        _indicates_classes(np.asarray(x)[firsts]) for x in layers
+    ):
+        return None
+    return sets
+
+
+def as_blocks(
+    found: Iterable[Codes | None], groups: Codes | None, blocks: Codes | None, exclude: Codes | None
+) -> Codes | None:
+    """`blocks`, joined wherever they hold the same sample. It is `blocks` itself if none do.
+
+    Args:
+        found: What `find` gives for each representation.
+        groups: The user's. Repeats that fill whole groups are not parted by the null anyway.
+        blocks: The user's. A block for each row declares the rows independent.
+        exclude: The user's. A null moves these whole, as it does blocks.
+    """
+    if blocks is not None and blocks.max() + 1 == len(blocks):
+        return blocks
+    for sets in sorted((x for x in found if x is not None), key=np.max):
+        if groups is not None and permutations.lies_within(groups, sets):
+            continue
+        units = permutations.join(np.arange(len(sets)), blocks, exclude)
+        joined = permutations.join(units, sets)
+        # Crossed labels, such as speakers and sentences, would chain most rows into one block.
+        # The null needs to respect the repeats of one side only.
+        largest = max(np.bincount(units).max(), np.bincount(sets).max(), len(sets) / 10)
+        if joined.max() < units.max() and np.bincount(joined).max() <= largest:
+            blocks = permutations.join(sets, blocks)
+    return blocks
+
+
+def blocks_for(
+    sides: dict[str, Any], metric: AnyMetric, groups: Any, blocks: Any, options: dict[str, Any]
+) -> Codes | None:
+    """Checks a user's labels, and gives the blocks that allow for every side's repeats too."""
+    registry.check_options(metric, options)
+    definition, (first, *others) = registry.find(metric), sides
+    given = {name: inputs.as_layers(layers, name) for name, layers in sides.items()}
+    checked = {}
+    for name in others:
+        checked[first], checked[name] = definition.matrices(
+            given[first], given[name], options, divided=definition.custom is None
+        )
+    n = len(next(iter(checked[first].values())))
+    labels = {"groups": groups, "blocks": blocks, "exclude": options.get("exclude")}
+    groups, blocks, exclude = (permutations.codes(x, name, n) for name, x in labels.items())
+    permutations.check_nesting(blocks, groups, exclude)
+    return as_blocks((find(list(x.values())) for x in checked.values()), groups, blocks, exclude)

@@ -1,0 +1,98 @@
+"""Features that no network computed, to show how much alignment the inputs hold by themselves."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from PIL import Image
+
+from prh_jax.features.extraction import media
+from prh_jax.features.sample_table import Samples
+from prh_jax.studies.survey.sources import FeatureFile, Network, Source
+
+Layers = dict[str, np.ndarray]
+
+_MOST_WORDS = 4096
+# Chinese and Japanese put no spaces between words, so each character counts as one.
+_WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
+_THUMBNAIL, _COLOUR_LEVELS = 16, 4
+_RATE, _WINDOW, _HOP, _BANDS, _SEGMENTS = 16_000, 400, 160, 40, 16
+
+
+class Baseline(NamedTuple):
+    name: str
+    column: str
+    modality: str
+    layers: Layers
+
+
+def _stacked(rows: Sequence[Layers]) -> Layers:
+    """Each feature less its mean, since a brightness that all rows share would decide cosines."""
+    layers = {name: np.array([row[name].ravel() for row in rows], np.float32) for name in rows[0]}
+    return {name: x - x.mean(axis=0) for name, x in layers.items()}
+
+
+def _words(samples: Samples, column: str) -> Layers:
+    from sklearn.feature_extraction.text import TfidfVectorizer  # a second to import
+
+    counter = TfidfVectorizer(
+        token_pattern=_WORD, stop_words="english", max_features=_MOST_WORDS, dtype=np.float32
+    )
+    try:
+        return {"tfidf": counter.fit_transform(map(" ".join, samples.texts(column))).toarray()}
+    except ValueError:
+        raise media.Unreadable("holds no word but the commonest English ones") from None
+
+
+def _of_image(image: Image.Image) -> Layers:
+    small = np.asarray(image.resize((4 * _THUMBNAIL,) * 2, Image.Resampling.BOX)) / 256
+    counts, _ = np.histogramdd(small.reshape(-1, 3), _COLOUR_LEVELS, [(0, 1)] * 3)
+    thumbnail = small.reshape(_THUMBNAIL, 4, _THUMBNAIL, 4, 3).mean(axis=(1, 3))
+    return {"thumbnail": thumbnail, "colours": np.sqrt(counts / counts.sum())}
+
+
+def _pixels(samples: Samples, column: str) -> Layers:
+    return _stacked([_of_image(media.read_image(x or "")) for x in samples.columns[column].values])
+
+
+def _of_sound(wave: np.ndarray) -> Layers:
+    hertz, _, power = scipy.signal.spectrogram(wave, _RATE, "hann", _WINDOW, _WINDOW - _HOP)
+    mels = np.log1p(hertz / 700)
+    centres, step = np.linspace(0, mels[-1], _BANDS + 2, retstep=True)
+    triangles = (1 - np.abs(mels - centres[1:-1, None]) / step).clip(0)
+    levels = np.log(triangles @ power + 1e-12)
+    # Stretched to a common length. A sound of fewer frames than segments repeats some.
+    stretched = levels.repeat(_SEGMENTS, axis=1).reshape(_BANDS, _SEGMENTS, -1).mean(axis=2)
+    average = np.concatenate([levels.mean(axis=1), levels.std(axis=1)])
+    return {"average": average, "over_time": stretched - stretched.mean(axis=1, keepdims=True)}
+
+
+def _spectrum(samples: Samples, column: str) -> Layers:
+    paths = samples.columns[column].values
+    return _stacked([_of_sound(media.read_sound(path or "", _RATE)) for path in paths])
+
+
+_BY_MODALITY: dict[str, tuple[str, Callable[[Samples, str], Layers]]] = {
+    "text": ("words", _words),
+    "image": ("pixels", _pixels),
+    "audio": ("spectrum", _spectrum),
+}
+
+
+def compute(samples: Samples, models: Sequence[Source]) -> tuple[list[Baseline], list[str]]:
+    """A baseline for each column that a model reads or, as a feature file, may have; and notes."""
+    columns = {x.column: x.modality for x in models if isinstance(x, Network)}
+    if any(isinstance(model, FeatureFile) for model in models):
+        held = {name: column.modality for name, column in samples.columns.items()}
+        columns = {name: kind for name, kind in held.items() if kind in _BY_MODALITY} | columns
+    baselines, notes = [], []
+    for column, modality in columns.items():
+        name, features = _BY_MODALITY[modality]
+        if [*columns.values()].count(modality) > 1 or name in (model.name for model in models):
+            name = f"{name}@{column}"
+        try:
+            baselines.append(Baseline(name, column, modality, features(samples, column)))
+        except media.Unreadable as reason:
+            notes.append(f"There is no baseline {name}: an entry of {column!r} {reason}.")
+    return baselines, notes
