@@ -381,15 +381,18 @@ def test_a_twin_resets_trained_buffers_and_keeps_fixed_ones():
     assert "'3.centres' may hold trained numbers" in message
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit"])
-def test_the_twin_of_a_timm_model_is_as_timm_builds_it(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("test_resnet", {}), ("test_vit", {}), ("test_convnext", {"dims": (16, 24, 40, 56)})],
+)
+def test_the_twin_of_a_timm_model_is_as_timm_builds_it(name, changes, tmp_path):
     timm = pytest.importorskip("timm")
     from prh_jax.features.extraction.untrained import twin
 
-    trained = tiny_models.perturbed(timm.create_model(name))
+    trained = tiny_models.perturbed(timm.create_model(name, **changes))
     torch.manual_seed(3)
-    fresh = timm.create_model(name, num_classes=0)
-    timm.models.save_for_hf(trained, tmp_path, safe_serialization=True)
+    fresh = timm.create_model(name, num_classes=0, **changes)
+    timm.models.save_for_hf(trained, tmp_path, model_args=changes, safe_serialization=True)
     photos = list(map(Image.fromarray, PHOTOS[:2]))
     assert_same(extract(tmp_path, photos, untrained=True, seed=3), extract(fresh, photos))
     found = twin(trained, 0).state_dict()
@@ -400,6 +403,7 @@ def test_the_twin_of_a_timm_model_is_as_timm_builds_it(name, tmp_path):
             assert 0.8 < found[key].std() / expected.std() < 1.2, key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
 def test_timm_models_as_modules_and_as_folders(name, tmp_path):
     timm = pytest.importorskip("timm")

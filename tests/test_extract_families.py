@@ -283,6 +283,18 @@ def test_cvt_whose_stages_embed_their_own_input(tmp_path):
     check(tmp_path, "image", MEAN, expected)
 
 
+@pytest.mark.slow
+def test_poolformer_which_lists_only_its_stages(tmp_path):
+    settings = STAGES | {"num_encoder_blocks": 2, "depths": [2, 1]}
+    model = saved(tmp_path, "poolformer", [pixels(32)], **settings)
+    model.blocks = torch.nn.ModuleList(block for stage in model.encoder.block for block in stage)
+    expected = []
+    for photo in PHOTOS:
+        states = tiny_models.hooked(model, pixels(32)(photo, return_tensors="pt"), ["blocks"], [])
+        expected.append({name: channels(x[0]) for name, x in states.items()})
+    check(tmp_path, "image", MEAN, expected)
+
+
 @pytest.mark.parametrize(
     ("family", "processor"),
     [("llava_next", "LlavaNextImageProcessorPil"), ("smolvlm", "SmolVLMImageProcessorPil")],

@@ -10,7 +10,7 @@ import numpy as np
 import programs
 import pytest
 
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 
 from benchmarks.extraction import plain_loop  # noqa: E402
 from prh_jax import extract, metrics  # noqa: E402
@@ -92,6 +92,17 @@ def test_the_other_inputs_do_not_matter(inputs, name):
     few = inputs[reach(name).modalities[0]][:3]
     together = extract(name, few)
     assert_close(extract(name, few[:1]), {layer: x[:1] for layer, x in together.items()})
+
+
+def test_a_decoder_does_not_count_tokens_by_default(inputs):
+    assert re.fullmatch("[0-9a-f]{40}", reach(GPT2).revision)
+    texts = inputs["text"][:60]
+    lengths = [
+        len(ids) for ids in transformers.AutoTokenizer.from_pretrained(GPT2)(texts).input_ids
+    ]
+    counted = 1 / np.array(lengths)[:, None]
+    default, plain = (extract(GPT2, texts, pooling=x)["layer3"] for x in (None, "mean"))
+    assert metrics.cka(default, counted) < 0.5 and metrics.cka(plain, counted) > 0.9
 
 
 def test_the_docstring_and_the_manual_show_real_output(real_data, monkeypatch):

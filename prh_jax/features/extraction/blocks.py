@@ -7,7 +7,7 @@ tells which submodules are the blocks, and those are then read with hooks.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -27,15 +27,15 @@ def _is_norm(module: nn.Module) -> bool:
     return not has_parts and re.search("Norm(?![a-z])", type(module).__name__) is not None
 
 
-def _blocks_in(stack: nn.Module) -> list[nn.Module]:
-    """A list may also hold other lists, or lone layers such as DenseNet's stem and last norm."""
-    found = []
+def _members(stack: nn.Module) -> Iterator[nn.Module]:
+    """PoolFormer and Twins keep a list of blocks for each stage, in a list."""
     for member in stack.children():
-        if isinstance(member, nn.ModuleList):
-            found += _blocks_in(member)
-        elif any(member.children()) and not _is_norm(member):
-            found.append(member)
-    return found
+        yield from _members(member) if isinstance(member, nn.ModuleList) else [member]
+
+
+def _blocks_in(stack: nn.Module) -> list[nn.Module]:
+    """A list may also hold lone layers, such as DenseNet's stem and last norm."""
+    return [each for each in _members(stack) if any(each.children()) and not _is_norm(each)]
 
 
 def _timm_stages(model: Any) -> tuple[nn.Module | None, list[nn.Module]]:
@@ -91,7 +91,7 @@ def _calls(trace: Trace, modules: set[nn.Module]) -> list[Site]:
 
 def _listed_blocks(model: nn.Module, trace: Trace, states: Sequence[torch.Tensor]) -> list[Site]:
     """The members of every list in which some member makes one of the hidden states."""
-    stacks = [set(stack.children()) for stack in _lists(model)]
+    stacks = [set(_members(stack)) for stack in _lists(model)]
     members = set().union(*stacks)
 
     def matching(wanted: Sequence[torch.Tensor], is_input: bool) -> list[Site]:

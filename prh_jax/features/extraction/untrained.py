@@ -1,6 +1,7 @@
 """The untrained twin of a module that the user has built."""
 
 import copy
+import inspect
 import re
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import nn
 from prh_jax.errors import require
 from prh_jax.features.extraction import towers
 
-# Buffers by these names are a frozen norm's, and buffers by those come from a formula.
+# The names of a frozen norm's buffers.
 _FROZEN = re.compile(r"weight|bias|gamma|beta|running_mean|running_var")
+# The names of buffers that come from a formula.
 _COMPUTED = re.compile(r"(^|_)(pe|pos|position|positional|freqs?|cos|sin|window|filt|fb)(_|$)")
 
 
@@ -36,10 +38,13 @@ def _as_timm_builds(model: Any) -> None:
     """timm initialises in its constructors, and a model does not keep their arguments."""
     import timm
 
+    owner = model if hasattr(model, "_init_weights") else inspect.getmodule(type(model))
     if hasattr(model, "init_weights"):
         model.init_weights()
-    elif hasattr(model, "_init_weights"):
-        model.apply(model._init_weights)
+    elif initialise := getattr(owner, "_init_weights", None):
+        takes_name = "name" in inspect.signature(initialise).parameters
+        for name, layer in model.named_modules():
+            initialise(layer, **({"name": name} if takes_name else {}))
     architecture = getattr(model, "pretrained_cfg", {}).get("architecture", "")
     if timm.is_model(architecture):
         built = timm.create_model(architecture).state_dict()
