@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import oracles
 import programs
+import undrawn
 from jax.sharding import PartitionSpec as P
 
 from prh_jax import metrics, probes
@@ -51,11 +52,12 @@ def under_make_mesh(folder):
         found["host"] = float(metrics.mutual_knn(*oracles.related(0)) + 0 * a.sum())
         found["devices"] = devices.on_any_mesh(devices.device_count)()
         found["divided"] = "all_gather" in jax.jit(metrics.mutual_knn).lower(a, b).as_text()
-        programs.run("tictactoe:smoke", folder / "study")
+        programs.run("tictactoe:smoke", folder / "study", model__layers=1, train__steps=4)
     return found
 
 
 if __name__ == "__main__":
+    undrawn.skip_rendering()
     folder = Path(sys.argv[2])
     found = {"x64": under_x64, "make_mesh": under_make_mesh}[sys.argv[1]](folder)
     (folder / "found.json").write_text(json.dumps(found))

@@ -16,6 +16,7 @@ def test_every_problem_has_an_answer():
     assert {problem.name for problem in problems.problems()} == set(STORED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oracle", [check_answers.kernels, check_answers.training])
 def test_the_stored_answers_are_the_oracles(oracle):
     if oracle is check_answers.training:

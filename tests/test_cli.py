@@ -209,6 +209,7 @@ cli.run(main.main)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["endless()", "threads.concurrently(endless, range(2))"])
 def test_ctrl_c_ends_a_program_that_xla_never_returns_from(tmp_path, call):
     (tmp_path / "program.py").write_text(ENDLESS.format(call=call))

@@ -151,7 +151,8 @@ def test_the_probability_of_a_legal_move(encoding):
     assert found == pytest.approx(np.mean(expected), rel=1e-4, abs=0)
 
 
-def test_the_smoke_study(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_smoke_study(tmp_path, monkeypatch, drawing):
     monkeypatch.setattr(data, "LOSS_GAMES", 16)
     workdir = programs.run("connect_four:smoke", tmp_path, metrics="cka", num_games=64)
     page = study_checks.check_contract(workdir, study_checks.CONTRACT)

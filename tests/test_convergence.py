@@ -144,7 +144,8 @@ def test_a_push_along_the_probe_moves_a_planted_player():
     np.testing.assert_allclose(found, 0.5 * 0.5, atol=1e-3)
 
 
-def test_the_smoke_study(tmp_path):
+@pytest.mark.slow
+def test_the_smoke_study(tmp_path, drawing):
     workdir = programs.run("convergence:smoke", tmp_path)
     study_checks.check_contract(workdir, study_checks.CONTRACT, ["width", "step", "pair"])
     rows = table(workdir, "calibration").query("pair == 'best'")

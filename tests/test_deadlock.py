@@ -54,6 +54,7 @@ def test_no_other_metric_or_probe_hands_lapack_a_batch():
         assert not lapack_operands(grid, x, x)
 
 
+@pytest.mark.slow
 def test_nulls_finish_side_by_side_in_the_callers_threads():
     out = subprocess.check_output([sys.executable, "-c", SIDE_BY_SIDE], text=True, timeout=400)
     svcca, procrustes, *again = json.loads(out)

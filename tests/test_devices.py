@@ -31,6 +31,7 @@ def found(eight):
         return on_devices.measure(), json.loads((eight / "found.json").read_text())
 
 
+@pytest.mark.slow
 def test_losses_and_metrics_are_the_same_on_one_device_and_on_eight(found):
     one, many = found
     assert one["neighbours"] == many["neighbours"]
@@ -38,6 +39,7 @@ def test_losses_and_metrics_are_the_same_on_one_device_and_on_eight(found):
         np.testing.assert_allclose(many[name], one[name], rtol=1e-4, atol=1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 def test_each_device_holds_and_works_on_its_own_share_of_the_batch(found):
     one, many = found
     assert (one["frames"], many["frames"]) == ([16], [2] * 8)
@@ -45,6 +47,7 @@ def test_each_device_holds_and_works_on_its_own_share_of_the_batch(found):
         assert all(many["flops"][name] < flops / 3 for name, flops in one["flops"].items())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_eight_devices_resumes_on_one(eight, tmp_path):
     assert (eight / "checkpoints" / "text-seed0" / "30").exists()
     with jax.default_matmul_precision("highest"):
@@ -53,6 +56,7 @@ def test_a_checkpoint_from_eight_devices_resumes_on_one(eight, tmp_path):
     np.testing.assert_allclose(*(small_task.flat(x.params()) for x in (resumed, whole)), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_programs_lower_for_accelerators(platform, monkeypatch):
     # The code picks an accelerator's convolution, attention, block sizes and dtype by this.

@@ -51,10 +51,12 @@ def check_same(file, expected):
     return found["read"]
 
 
+@pytest.mark.slow
 def test_eight_devices_give_the_undivided_answers(eight, undivided):
     assert check_same(eight / "found0.json", undivided) == list(range(ROWS))
 
 
+@pytest.mark.slow
 def test_no_program_gives_a_device_over_a_quarter_of_the_features(eight):
     held = {}
     for file in eight.glob("*buffer-assignment.txt"):
@@ -68,6 +70,7 @@ def test_no_program_gives_a_device_over_a_quarter_of_the_features(eight):
     assert not {name: share for name, share in held.items() if share > 1 / 4}
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(
     tmp_path, undivided, monkeypatch
 ):

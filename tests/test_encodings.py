@@ -8,6 +8,7 @@ import programs
 import pytest
 import small_task
 import study_checks
+import undrawn
 from etils import epath
 from programs import table
 from scipy import stats
@@ -118,9 +119,11 @@ def test_training_until_done_pauses_the_very_same_run(tmp_path):
 
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
-    return programs.run("encodings:smoke", tmp_path_factory.mktemp("encodings"))
+    with undrawn.rendering():
+        return programs.run("encodings:smoke", tmp_path_factory.mktemp("encodings"))
 
 
+@pytest.mark.slow
 def test_the_smoke_run_keeps_the_contract_and_claims_nothing(smoke):
     page = study_checks.check_contract(smoke, ("training", "alignment", "calibration"), ["step"])
     assert "The rule fails its controls" in page
@@ -128,6 +131,7 @@ def test_the_smoke_run_keeps_the_contract_and_claims_nothing(smoke):
     assert len(table(smoke, "layers").groupby(["removed", "whitened", "state_a"])) == 16
 
 
+@pytest.mark.slow
 def test_a_network_stitched_to_itself_plays_as_it_did(smoke):
     model = prh_jax.load_model(smoke, "one_token", seed=0)
     config = cli.read_request("encodings:smoke", {}).config

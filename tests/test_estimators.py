@@ -177,6 +177,7 @@ class TestContinuousTargets:
         with pytest.raises(UserError, match=message):
             self.read("y.csv", continuous)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("columns", [["mass"], ["animal", "mass"]])
     def test_compare_probes_them(self, columns):
         self.TABLE[columns].to_csv("y.csv", index=False)

@@ -122,6 +122,7 @@ def test_a_metric_that_cannot_be_traced_says_so(name, transform):
         transform(getattr(metrics, name))(*oracles.related(0))
 
 
+@pytest.mark.slow
 def test_the_example_raises_its_students_held_out_cka():
     path = Path(__file__).parents[1] / "examples" / "distillation.py"
     before, after = runpy.run_path(str(path))["main"]()

@@ -38,6 +38,7 @@ def test_an_accelerator_gathers_a_bounded_block_of_candidates(on_gpu):
     assert "f32[49,330,4096]" in program and "f32[4096,330,4096]" not in program
 
 
+@pytest.mark.slow
 def test_a_tpu_leaves_large_spectra_to_the_host(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     a, b = (x.astype(np.float32) for x in oracles.related(0, n=701, dim_a=131, dim_b=133))
@@ -127,6 +128,7 @@ def test_a_lease_outlives_a_failed_renewal(tmp_path, monkeypatch):
         assert renewed.wait(30)
 
 
+@pytest.mark.slow
 def test_processes_that_do_not_share_the_workdir_are_told_at_once(tmp_path):
     flags = "--config=tictactoe:smoke", f"--coordinator_address={programs.free_address()}"
     processes = [
@@ -153,6 +155,7 @@ except Exception as error:
 """
 
 
+@pytest.mark.slow
 def test_any_error_of_the_leader_reaches_the_others_and_a_cluster_has_no_private_cache():
     command = [sys.executable, "-c", LEADER_FAILS, programs.free_address()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -174,6 +177,7 @@ with cli.as_program():
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_fails_alone_ends_and_so_do_the_others():
     command = [sys.executable, "-c", ONE_FAILS, programs.free_address()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -150,6 +150,7 @@ def test_the_memory_estimate_grows_with_the_job_and_takes_a_small_one(name):
     assert 0 < estimate(12, 4) < estimate(4000, 4) < estimate(4000, 2000) > 64e6
 
 
+@pytest.mark.slow
 def test_a_config_reports_each_with_its_interval(tmp_path):
     sides = {side: tmp_path / f"{side}.npy" for side in "ab"}
     np.save(sides["a"], A)

@@ -58,6 +58,7 @@ def test_readouts(games):
     np.testing.assert_allclose(read["last"]["embedding"], embedded[np.arange(45), last], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("modality", "published"), [("text", 0.545), ("image", 0.522)])
 def test_the_embedding_probe_scores_as_published(games, modality, published):
     model, params = network(modality)
@@ -146,6 +147,7 @@ def test_the_cpu_convolution_equals_the_library(stride, inputs, outputs):
             np.testing.assert_allclose(mine, theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Transformer(4, 6, 8, 1, 2), Autoencoder((8, 8, 1), (4, 20), 3)])
 def test_models_keep_every_kind_of_derivative_outside_the_training_step(model):
     rng = np.random.default_rng(0)

@@ -19,11 +19,13 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], value, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_every_metric_and_probe_gives_the_same_with_64_bit_types_enabled(tmp_path):
     found = found_under("x64", tmp_path, devices=1)
     assert_same(found, on_settings.measure(names=BUILT_IN))
 
 
+@pytest.mark.slow
 def test_a_mesh_from_make_mesh_divides_the_work_and_runs_a_study(tmp_path):
     found, expected = found_under("make_mesh", tmp_path, devices=4), on_settings.measure()
     assert_same(found, expected)

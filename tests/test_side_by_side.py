@@ -79,6 +79,7 @@ def test_models_of_other_shapes_take_their_turns(alone, tmp_path, programs_share
     assert set(programs_shared) == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "counts"),
     # Three seeds of each transformer; four autoencoders, and three seeds of two windows.
@@ -87,7 +88,10 @@ def test_models_of_other_shapes_take_their_turns(alone, tmp_path, programs_share
 def test_a_study_trains_the_same_models(study, counts, tmp_path, monkeypatch, programs_shared):
     monkeypatch.setattr(report, "draw", lambda path: "")
     settings = {"num_seeds": 3, "train__steps": 10, "metrics": "cka", "train__dtype": "float32"}
-    settings |= {"dts": "1,4"} if study == "moving_mnist" else {"text_steps_ratio": 1}
+    settings |= {
+        "tictactoe": {"text_steps_ratio": 1, "model__width": 8, "model__layers": 1},
+        "moving_mnist": {"dts": "1,4", "model__channels": "4,4,4", "model__latent": 8},
+    }[study]
     curves = []
     for count in (1, 4):
         workdir = tmp_path / str(count)

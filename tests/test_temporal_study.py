@@ -57,12 +57,14 @@ def test_the_scores_are_those_of_the_saved_models_on_held_out_clips(smoke):
         prh_jax.load_model(smoke, "contrastive")
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_one_process_result(smoke, tmp_path):
     flags = (f"--config={SMOKE}", "--config.metrics=mutual_knn,cka")
     study_checks.check_two_processes(smoke, tmp_path, *flags)
 
 
-def test_a_folder_of_videos_with_a_bad_clip(tmp_path):
+@pytest.mark.slow
+def test_a_folder_of_videos_with_a_bad_clip(tmp_path, drawing):
     folder, rng = tmp_path / "clips", np.random.default_rng(0)
     folder.mkdir()
     for i in range(8):

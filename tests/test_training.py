@@ -36,6 +36,7 @@ def test_the_loss_falls_and_is_logged(whole):
     assert events.read_bytes().count(b"eval_loss") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "step", "last_whole"), [("SIGKILL", 55, 40), ("save", 40, 20)])
 def test_a_killed_run_resumes_to_the_same_bits(whole, tmp_path, how, step, last_whole):
     programs.finish(programs.start(tmp_path, how, step, module="small_task"), -signal.SIGKILL)
@@ -47,6 +48,7 @@ def test_a_killed_run_resumes_to_the_same_bits(whole, tmp_path, how, step, last_
     assert resumed.history.equals(whole.history)
 
 
+@pytest.mark.slow
 def test_a_divided_cpu_trains_the_same_model_and_resumes_to_the_same_bits(whole, tmp_path):
     def train(name, step, status=0):
         run = programs.start(tmp_path / name, "SIGKILL", step, devices=None, module="small_task")

@@ -84,6 +84,7 @@ def test_a_workdir_keeps_its_clips_when_more_can_be_read(released, decoded, stil
     assert "1 clip(s), such as 3a.m4v" in earlier.notes[0]
 
 
+@pytest.mark.slow
 def test_a_released_workdir_resumes_after_more_of_its_folder_can_be_read(released, tmp_path):
     data, _, fingerprint = released
     write_video(f"{data.path}/3a.m4v", ramp(6), 10)

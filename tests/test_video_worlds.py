@@ -103,7 +103,8 @@ def test_slopes_and_their_changes_have_students_intervals():
     assert np.isnan(plain.change)
 
 
-def test_the_smoke_run_keeps_the_contract_and_its_models_load(tmp_path):
+@pytest.mark.slow
+def test_the_smoke_run_keeps_the_contract_and_its_models_load(tmp_path, drawing):
     programs.run("video_worlds:smoke", tmp_path)
     keys = ["world", "dt", "gallery", "stop"]
     page = study_checks.check_contract(tmp_path, ("training", "alignment", "calibration"), keys)
