@@ -55,6 +55,7 @@ def edited(folder, old, new):
     return folder / "edited.py"
 
 
+@pytest.mark.slow
 def test_the_example_is_short_and_gets_the_whole_study(byol):
     assert len(EXAMPLE.read_text().splitlines()) < 60
     names = ["training", "alignment", "calibration"]
@@ -67,6 +68,7 @@ def test_the_example_is_short_and_gets_the_whole_study(byol):
     assert not (byol / "stages").exists()
 
 
+@pytest.mark.slow
 def test_load_model_needs_the_objective_and_gives_the_scored_activations(byol, tmp_path):
     with pytest.raises(UserError, match="objective byol, which is not registered; before load"):
         prh_jax.load_model(byol, "byol", dt=4)
@@ -82,6 +84,7 @@ def test_load_model_needs_the_objective_and_gives_the_scored_activations(byol, t
             prh_jax.load_model(byol, "byol", dt=4)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_its_state_after_an_edit_that_changes_nothing(byol, copied, tmp_path):
     shutil.rmtree(copied / "checkpoints/byol-dt4.0-seed0/20")
     file = edited(tmp_path, "predicted", "guessed")
@@ -101,6 +104,7 @@ def test_a_run_resumes_with_its_state_after_an_edit_that_changes_nothing(byol, c
         ("sampler.pairs(rng).frames", "sampler.frames(rng)", {}, "differs in its batch"),
     ],
 )
+@pytest.mark.slow
 def test_another_objective_is_never_resumed(copied, tmp_path, old, new, flags, message):
     before = sorted((copied / "checkpoints").rglob("*"))
     with pytest.raises(UserError, match=message):
@@ -108,6 +112,7 @@ def test_another_objective_is_never_resumed(copied, tmp_path, old, new, flags, m
     assert sorted((copied / "checkpoints").rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_sweep_looks_again_at_a_finished_point(byol, tmp_path, monkeypatch):
     shutil.copytree(byol.parent, tmp_path / "sweep")
     launched = []
@@ -151,6 +156,7 @@ class Slow(Brightness):
         ("flat", "autoencoder", {"flat", "autoencoder"}),
     ],
 )
+@pytest.mark.slow
 def test_either_side_may_use_dt_or_not(tmp_path, reference, objective, models):
     video.register("flat")(Brightness), video.register("slow")(Slow)
     config = cli.read_request("moving_mnist:smoke", {"metrics": "mutual_knn"}).config

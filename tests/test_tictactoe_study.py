@@ -37,6 +37,7 @@ def copy(smoke, tmp_path):
     return shutil.copytree(smoke, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_the_output_keeps_the_contract(smoke):
     study_checks.check_contract(smoke, study_checks.CONTRACT)
     assert len(table(smoke, "probes")) == 2 * 2 * 17 * 9
@@ -63,6 +64,7 @@ def test_the_headline_figure_shows_only_what_is_beyond_game_length():
     assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.29, 0.31])
 
 
+@pytest.mark.slow
 def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):
     games = data.split(tictactoe.WORLD.all_games(), 0.1, 0)[1][:256]
     texts = tictactoe.TEXT.spell(tictactoe.TEXT.encode(games))
@@ -81,6 +83,7 @@ def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):
         prh_jax.load_model(smoke, "text", seed=1)
 
 
+@pytest.mark.slow
 def test_a_rerun_repeats_nothing(smoke, copy, monkeypatch):
     monkeypatch.setattr(loop, "advance", None)
     monkeypatch.setattr(networks.Network, "read", None)
@@ -91,6 +94,7 @@ def test_a_rerun_repeats_nothing(smoke, copy, monkeypatch):
         assert table(copy, name).equals(table(smoke, name))
 
 
+@pytest.mark.slow
 def test_new_analysis_settings_reuse_the_models(copy, monkeypatch):
     monkeypatch.setattr(loop, "advance", None)
     monkeypatch.setattr(report, "draw", lambda path: "")
@@ -113,6 +117,7 @@ def test_new_analysis_settings_reuse_the_models(copy, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_other_training_settings_are_refused_by_name(smoke, copy):
     with pytest.raises(UserError, match=r"train.steps \(was 40, now 50\), model.width \(was 16"):
         programs.run(SMOKE, copy, model__width=32, train__steps=50)
@@ -122,12 +127,14 @@ def test_other_training_settings_are_refused_by_name(smoke, copy):
         assert (copy / name).read_text() == (smoke / name).read_text()
 
 
+@pytest.mark.slow
 def test_a_newer_format_is_refused(copy):
     (copy / "config.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
         programs.run(SMOKE, copy)
 
 
+@pytest.mark.slow
 def test_a_workdir_in_use_gets_one_line(copy):
     with locking.hold(epath.Path(copy)):
         _, err = programs.finish(programs.start(f"--config={SMOKE}", f"--workdir={copy}"), 2)
@@ -143,6 +150,7 @@ def test_a_lease_is_refused_while_renewed_and_taken_once_stale(tmp_path):
         assert (folder / ".lease").read_text().isdigit()
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_before_training(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match="Cannot write to"):
@@ -156,6 +164,7 @@ def test_mistakes_are_refused_before_training(tmp_path):
     assert not (tmp_path / "checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_the_paper_variant_builds_and_takes_a_step(tmp_path, monkeypatch):
     config = cli.read_request("tictactoe:paper", {}).config
     train = config.train
@@ -176,6 +185,7 @@ def test_the_paper_variant_builds_and_takes_a_step(tmp_path, monkeypatch):
     assert trained.history["eval_loss"][1] < trained.history["eval_loss"][0]
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_one_process_result(smoke, tmp_path):
     flags = (f"--config={SMOKE}", "--config.metrics=mutual_knn,cka")
     study_checks.check_two_processes(smoke, tmp_path, *flags)

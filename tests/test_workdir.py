@@ -175,6 +175,7 @@ def test_the_versions_that_extracted_the_features_are_recorded(tmp_path, monkeyp
     assert recorded("2", extracts=True) == "2"
 
 
+@pytest.mark.slow
 def test_the_extraction_versions_are_those_that_are_imported():
     transformers = pytest.importorskip("transformers")
     assert provenance.extraction_versions()["transformers"] == transformers.__version__
@@ -242,6 +243,7 @@ def test_a_run_that_died_before_it_trained_binds_nothing(tmp_path, steps, spec):
         ),
     ],
 )
+@pytest.mark.slow
 def test_one_more_value_trains_only_the_new_models(released, monkeypatch, name, change, new):
     def models():
         return set(os.listdir(released / name / "checkpoints"))
@@ -301,6 +303,7 @@ def test_a_failed_write_names_the_file_and_keeps_the_old_one(tmp_path):
     assert os.listdir(tmp_path) == ["table.csv"] and contents(tmp_path) == mine
 
 
+@pytest.mark.slow
 def test_no_room_for_a_checkpoint_is_one_line(tmp_path):
     # A limit on the size of files makes writes fail as a full disk does.
     limited = ["sh", "-c", 'ulimit -f 16 && exec "$@"', "sh", sys.executable, "-m", "prh_jax.main"]

@@ -53,6 +53,7 @@ def with_method(code):
     return "    def start(", f"    {code}\n\n    def start("
 
 
+@pytest.mark.slow
 def test_the_pages_world_gets_the_whole_study(snake):
     workdir = snake / "runs/snake"
     assert "Snake: do cells and compass" in study_checks.check_contract(
@@ -65,12 +66,14 @@ def test_the_pages_world_gets_the_whole_study(snake):
     assert (table(workdir, "competence")["eval_loss"] > optimum).all()
 
 
+@pytest.mark.slow
 def test_the_page_loads_a_model_and_prints_what_it_says(snake, monkeypatch, capsys):
     monkeypatch.chdir(snake)
     exec(LOADING, {})
     assert f"{LOADING}```\n\n```\n{capsys.readouterr().out}```" in PAGE
 
 
+@pytest.mark.slow
 def test_load_model_refuses_a_world_or_an_encoding_that_it_cannot_find(snake, tmp_path):
     workdir = snake / "runs/snake"
     card = json.loads((workdir / "checkpoints/compass-seed0/model.json").read_text())
@@ -85,6 +88,7 @@ def test_load_model_refuses_a_world_or_an_encoding_that_it_cannot_find(snake, tm
         prh_jax.load_model(workdir, "compass")
 
 
+@pytest.mark.slow
 def test_the_report_is_redrawn_without_the_worlds_code(snake, tmp_path):
     workdir = shutil.copytree(snake / "runs/snake", tmp_path / "run")
     (workdir / "report.html").unlink()
@@ -92,6 +96,7 @@ def test_the_report_is_redrawn_without_the_worlds_code(snake, tmp_path):
     assert "Snake" in (workdir / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_edit_keeps_the_models_only_if_their_tokens_stay(snake, tmp_path, monkeypatch):
     workdir = shutil.copytree(snake / "runs/snake", tmp_path / "run")
     monkeypatch.setattr(loop, "advance", None)
@@ -221,6 +226,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_workdir(tmp_path, old, new, messa
     assert "\n" not in str(error.value) and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_convergence_study_takes_any_world(tmp_path):
     runpy.run_path(edited(tmp_path))
     workdir = programs.run(
@@ -235,6 +241,7 @@ def test_the_convergence_study_takes_any_world(tmp_path):
     assert len(table(workdir, "verdict")) and not (workdir / "interventions.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_example_is_short_and_gets_the_whole_study(tmp_path):
     assert len(EXAMPLE.read_text().splitlines()) < 60
     workdir = programs.run(f"{EXAMPLE}:smoke", tmp_path)

@@ -74,12 +74,16 @@ def _headline(calibration: pd.DataFrame, readout: str, both: str) -> Plot:
         axes.set(title=shared.METRIC_NAMES[metric])
         axes.tick_params(labelsize=8)
     panels[0, 0].set_ylabel("score beyond game length")
+    whiskers = (
+        "95% intervals over seeds"
+        if calibration["seed_a"].nunique() > 1
+        else "the score's 95% interval over games, for one seed, less that chance level"
+    )
     caption = (
         f"The {both} models, {readout} readout. Each bar is the score less its chance level when "
         "only games of one length are swapped, so two networks that merely count the moves get 0. "
         "Each pair of points was chosen on one half of the held-out games and scored on the other. "
-        "Whiskers are 95% intervals "
-        f"over {'seeds' if calibration['seed_a'].nunique() > 1 else 'games, for one seed'}."
+        f"Whiskers are {whiskers}."
     )
     return Plot(f"headline_{readout}", caption, figure)
 

@@ -223,8 +223,9 @@ def _program(objective: Objective, module: nn.Module, *arguments: PyTree) -> dic
     traced = jax.make_jaxpr(lambda *x: objective.loss(module, *x))(*arguments)
     tables = [f"{x:.4g}" for x in _norms([x for x in traced.consts if _is_numeric(x)])]
     operations = sorted([*_operations(traced.jaxpr), *tables])
+    device = jax.local_devices()[0].device_kind
     return {
-        "traced_by": f"{provenance.code_digest()} {jax.default_backend()} {jax.config.x64_enabled}",
+        "traced_by": f"{provenance.code_digest()} {device} x64={jax.config.x64_enabled}",
         "digest": hashlib.sha256(json.dumps(operations).encode()).hexdigest()[:16],
     }
 
