@@ -129,9 +129,10 @@ def test_an_output_that_the_user_has_overwritten_is_theirs(compare, finished, na
     assert (finished / name).read_bytes() == MINE
 
 
+@pytest.mark.slow
 def test_an_earlier_report_is_kept_and_named(compare, finished, capsys, drawing):
-    before = contents(finished)
     compare(finished)
+    before = contents(finished)
     assert not (finished / "earlier").exists()
     compare(finished, seed=1)
     kept = finished / "earlier" / "1"

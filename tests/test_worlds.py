@@ -220,7 +220,8 @@ def test_an_encoding_that_loses_moves_gets_a_note(tmp_path):
         ),
     ],
 )
-def test_a_mistake_gets_one_line_and_leaves_no_workdir(tmp_path, old, new, message):
+def test_a_mistake_gets_one_line_and_leaves_no_workdir(tmp_path, monkeypatch, old, new, message):
+    monkeypatch.setattr(data, "_PATIENCE", 1)  # to give up sooner on games that do not exist
     with pytest.raises(UserError, match=message) as error:
         programs.run(edited(tmp_path, old, new), tmp_path / "run")
     assert "\n" not in str(error.value) and not (tmp_path / "run").exists()
