@@ -7,7 +7,6 @@ docs/statistics.md has the results. tests/real_size/test_statistics.py holds som
 
 import argparse
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,42 +37,40 @@ class World:
     null: str = "rows"
     uneven: bool = False  # whether the clips' lengths are geometric, with a mean of `clip`
 
-    @functools.cached_property
-    def clips(self) -> np.ndarray:
+    def _clips(self, rng: np.random.Generator) -> np.ndarray:
         if not self.uneven:
             return np.arange(self.rows) // self.clip
-        starts = np.random.default_rng(2).random(self.rows) < 1 / self.clip
+        starts = rng.random(self.rows) < 1 / self.clip
         return starts.cumsum() - starts[0]
 
-    def labels(self, classes: np.ndarray) -> Null:
-        clips = self.clips
+    def labels(self, classes: np.ndarray, clips: np.ndarray) -> Null:
         given = {"groups": {"groups": classes}, "blocks": {"blocks": clips}}
         given["exclude"] = {"blocks": clips, "exclude": clips}
         return Null(self.null, **given.get(self.null, {}))
 
-    def _walks(self, rng: np.random.Generator, width: int) -> np.ndarray:
-        steps, firsts = rng.normal(size=(self.rows, width)), np.unique(self.clips, True)[1]
+    def _walks(self, rng: np.random.Generator, clips: np.ndarray, width: int) -> np.ndarray:
+        steps, firsts = rng.normal(size=(self.rows, width)), np.unique(clips, True)[1]
         later = np.isin(np.arange(self.rows), firsts, invert=True)
         steps[later] *= 0.4
         totals = steps.cumsum(axis=0)
-        return totals - (totals - steps)[firsts][self.clips]
+        return totals - (totals - steps)[firsts][clips]
 
     def draw(self, rng: np.random.Generator) -> tuple[list[Side], Null]:
-        fixed = np.random.default_rng(1)
+        fixed, clips = np.random.default_rng(1), self._clips(rng)
         sizes = np.arange(1, self.factors + 1) ** -self.decay
         views = fixed.normal(size=(3, self.factors, self.width)) * sizes[:, None]
         views /= np.linalg.norm(sizes)
-        factors, classes = self._walks(rng, self.factors), np.zeros(self.rows, int)
+        factors, classes = self._walks(rng, clips, self.factors), np.zeros(self.rows, int)
         if self.classes:
             classes = rng.integers(self.classes, size=self.rows)
             factors = fixed.normal(size=(self.classes, self.factors))[classes] + 0.5 * factors
         lengths = np.exp(self.tails * rng.normal(size=(self.rows, 1)))
         features = (
-            lengths * (factors @ view + noise * self._walks(rng, self.width))
+            lengths * (factors @ view + noise * self._walks(rng, clips, self.width))
             for view, noise in zip(views, self.noise * np.array([1, 1, 2]), strict=True)
         )
         sides = [Side("x", "trained", 0, {"layer": x.astype(np.float32)}) for x in features]
-        return sides, self.labels(classes)
+        return sides, self.labels(classes, clips)
 
 
 WORLDS = {

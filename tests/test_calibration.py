@@ -105,7 +105,6 @@ def test_the_maximum_skips_undefined_and_immovable_pairs():
     ("options", "message"),
     [
         ({"permutations": 18}, "use 19"),
-        ({"blocks": np.arange(200) // 30}, "from 20 to 30 rows"),
         ({"groups": np.arange(200)}, "nothing to permute"),
         ({"groups": np.arange(200) % 2, "blocks": np.arange(200) // 10}, "spans"),
         ({"groups": [0, 1]}, "one label a row"),
@@ -186,10 +185,7 @@ def test_groups_within_excluded_labels_are_shuffled_in_place():
     assert (subject[orders] == subject).all() and (orders[1:] != np.arange(60)).mean() > 0.8
 
 
-def test_excluded_labels_of_many_sizes_say_what_they_cost():
+def test_too_few_excluded_labels_to_swap_say_so():
     few = np.repeat(range(5), range(1, 6))
     with pytest.warns(RuntimeWarning, match="shuffled within each label"):
         assert (few[permutations.draw(15, 5, None, None, 0, exclude=few)] == few).all()
-    clip = np.repeat(range(16), np.arange(16) // 2 + 1)
-    with pytest.warns(RuntimeWarning, match="leaves 50% of the rows in place"):
-        permutations.draw(len(clip), 5, None, None, 0, exclude=clip)

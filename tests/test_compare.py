@@ -60,8 +60,8 @@ def test_a_refused_rerun_leaves_the_report_true(pair, tmp_path):
 
 
 def test_impossible_jobs_name_the_files(pair, tmp_path):
-    np.save(tmp_path / "blocks.npy", np.arange(200) // 30)
-    with pytest.raises(UserError, match="blocks.npy: blocks must be of one size"):
+    np.save(tmp_path / "blocks.npy", np.zeros(200, int))
+    with pytest.raises(UserError, match="blocks.npy: .* leave nothing to permute"):
         programs.run("compare", tmp_path / "run", blocks=tmp_path / "blocks.npy", **pair)
     with pytest.raises(UserError, match="a.npz and .*b.npy have 200 paired rows: too few"):
         programs.run("compare", tmp_path / "run", analysis__k=199, **pair)

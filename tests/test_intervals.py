@@ -45,7 +45,7 @@ def test_pair_terms_give_the_variance_of_a_known_sum(size, form):
         sample = Sample(x, x, 0, None, units, None)
         batches = [sample.rows_of(part) for part in np.array_split(np.arange(count), 2)]
         terms = PairTerms(sample, batches, lambda rows, h=pairs: (0 * x[rows], form(h[rows])))  # noqa: B023
-        found.append(terms.variance()[0])
+        found.append(terms.compact().variance()[0])
     assert np.mean(found) == pytest.approx(exact * count / (count - 2), rel=0.08)
 
 

@@ -17,9 +17,10 @@ from programs import table
 from scipy import stats
 
 from prh_jax import metrics, report
+from prh_jax.analysis import alignment
 from prh_jax.errors import UserError
 from prh_jax.features import extraction, feature_files
-from prh_jax.studies.survey import differences, pairs
+from prh_jax.studies.survey import pairs
 from prh_jax.workdir import tables
 
 ROWS = 256
@@ -69,7 +70,8 @@ def test_the_smoke_survey_needs_nothing(tmp_path, drawing):
     out, _ = programs.finish(programs.start("--config=survey:smoke", "--workdir=run"))
     workdir = tmp_path / "run"
     assert "3 of 3 pairs of models are more alike than chance" in out
-    assert len(table(workdir, "calibration")) == 6 and len(table(workdir, "differences")) == 3
+    assert len(table(workdir, "calibration")) == 3 * 4 + 3  # with three controls; and with words
+    assert len(table(workdir, "differences")) == 3 + 3 * 2
     figures = {path.stem for path in workdir.glob("figures/*.png")}
     assert {"pairs_mutual_knn", "against_size", "against_score_1", "by_layer"} <= figures
     assert all((workdir / f"figures/{x}.pdf").read_bytes().startswith(b"%PDF") for x in figures)
@@ -105,22 +107,19 @@ def test_the_tables_hold_what_the_toolkit_gives(files, tmp_path):
     assert row["high"] < 0 and row["p_uncorrected"] < row["p_value"] < 0.05
 
 
-def test_holms_correction_by_hand():
-    found = differences.holm(np.array([0.04, np.nan, 0.01, 0.03, 0.5]))
-    np.testing.assert_allclose(found, [0.09, np.nan, 0.04, 0.09, 0.5])
-
-
 def test_one_more_model_or_metric_computes_only_what_is_new(files, tmp_path, monkeypatch):
     calls = counted(monkeypatch, pairs, "score")
     before = table(survey(tmp_path / "run", ["x.npz", "near.npz"]), "calibration")
     after = table(survey(tmp_path / "run", ["x.npz", "new.npz", "near.npz"]), "calibration")
-    assert [(a.model, b.model) for a, b, *_ in calls[1:]] == [
+    assert [(a.model, b.model) for (((a, b),),) in calls[1:]] == [
         ("x.npz", "new.npz"),
         ("new.npz", "near.npz"),
     ]
-    pd.testing.assert_frame_equal(after.iloc[[1]].reset_index(drop=True), before)
+    same = after.iloc[[1]].reset_index(drop=True).assign(p_corrected=before["p_corrected"])
+    pd.testing.assert_frame_equal(same, before)
+    scored = counted(monkeypatch, alignment, "averaged")
     survey(tmp_path / "run", ["x.npz", "new.npz", "near.npz"], metrics="cka,mutual_knn")
-    assert [call[2] for call in calls[3:]] == ["cka"] * 3
+    assert [call[1] for call in scored] == ["cka"] * 3
     shutil.copy("far.npz", "near.npz")
     changed = table(survey(tmp_path / "run", ["x.npz", "near.npz"]), "calibration")
     assert changed["score"].item() < before["score"].item() / 2
@@ -149,7 +148,7 @@ def test_files_are_paired_by_id_and_a_twin_gives_the_gain(files, tmp_path):
     assert 0 < first["gain_low"] < first["gain"] == pytest.approx(gain)
 
 
-def test_a_confound_is_taken_out_and_blocks_are_evened(tmp_path):
+def test_a_confound_is_taken_out_and_blocks_keep_every_sample(tmp_path):
     rng = np.random.default_rng(0)
     lengths = rng.integers(2, 40, ROWS + 1)
     speakers = np.minimum(np.arange(ROWS + 1) // 8, 31)
@@ -157,19 +156,22 @@ def test_a_confound_is_taken_out_and_blocks_are_evened(tmp_path):
     for name in "ab":
         np.save(name, rng.normal(size=(ROWS + 1, 6)) + 0.2 * lengths[:, None])
     settings = {"table": "t.csv", "metrics": "cka", "blocks": "speaker", "maps": "ridge"}
+    settings["baselines"] = False
     workdir = survey(
         tmp_path / "run", ["a.npy", "b.npy"], preprocess="none,residualize", **settings
     )
     rows = trained(workdir).set_index("preprocess")
     assert rows["score"]["none"] > 0.8 and rows["score"]["residualize"] < 0.06
-    assert set(rows["null"]) == {"blocks"} and set(rows["n"]) == {ROWS}
+    assert set(rows["null"]) == {"blocks"} and set(rows["n"]) == {ROWS + 1}
     r2 = table(workdir, "maps").groupby("preprocess")["r2"].mean()
     assert r2["none"] > 0.6 and r2["residualize"] < 0.02
 
 
 def test_a_directed_metric_is_scored_both_ways(files, tmp_path):
     workdir = survey(tmp_path / "run", ["x.npz", "far.npz", "near.npz"], metrics="cycle_knn")
-    scores = trained(workdir).set_index(["model_a", "model_b"])["score"]
+    best = trained(workdir, "alignment").query("point_a == point_b == 'layer1'")
+    best = best.set_index(["model_a", "model_b"])
+    scores = best["score"] - best["chance"]
     last = table(workdir, "differences").iloc[-1]
     assert len(scores) == 6 and last["reference"] == "near.npz"
     assert last["difference"] == pytest.approx(
@@ -242,34 +244,47 @@ def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     (tmp_path / "7.png").unlink()
     calls = counted(monkeypatch, extraction, "run")
     workdir = survey(tmp_path / "run", networks, table="t.csv", texts_per_sample=2)
-    assert [len(inputs) for _, inputs in calls] == [40, 40, 80, 80]
+    assert [len(inputs) for _, inputs in calls] == [40] * 4 + [80] * 4
     assert table(workdir, "left_out")["id"].tolist() == ["3.png", "7.png"]
-    assert table(workdir, "calibration")["state_a"].tolist() == ["trained", "untrained"]
+    assert table(workdir, "calibration")["twins"].tolist() == [0] * 6 + [3] * 3
+    models = table(workdir, "models")
+    assert models["model"][2:].tolist() == ["pixels", "words"]
+    assert models["revision"][:2].tolist() == [
+        extraction.inspect_model(x).revision for x in networks
+    ]
+    assert {"torch", "transformers"} <= set(
+        json.loads((workdir / "results.json").read_text())["versions"]
+    )
     page = (workdir / "report.html").read_text()
     assert "3.png" in page and "data:image/jpeg" in page
     assert "<script>" not in page and "=1+1 &lt;script&gt;" in page
     assert table(workdir, "neighbours")["text"].str.startswith(f"'{HOSTILE}").all()
 
-    stored = [workdir / name for name in table(workdir, "models")["features"]]
+    stored = [workdir / name for name in models["features"][:2]]
     images, texts = feature_files.read_pair(*stored)
     assert images.num_stored == texts.num_stored == 40 and images.ids[3] == "4.png"
     expected = extraction.extract(networks[1], [text for _, text in photos[8:10]])["layer2"]
     np.testing.assert_allclose(texts.layers["layer2"][3], expected.mean(axis=0), atol=1e-5)
 
     survey(workdir, networks, table="t.csv", texts_per_sample=2, max_samples=30)
-    assert len(calls) == 4
+    assert len(calls) == 8
     (tmp_path / "3.png").write_bytes(whole)
     shutil.copy("0.png", "1.png")
     survey(workdir, networks, table="t.csv", texts_per_sample=2)
-    assert [len(inputs) for _, inputs in calls[4:]] == [1, 1, 2, 2]
+    assert [len(inputs) for _, inputs in calls[8:]] == [1] * 4 + [2] * 4
     now = feature_files.read_features(stored[0]).layers["layer2"]
     np.testing.assert_array_equal(now[[0, 1, 4]], images.layers["layer2"][[0, 0, 3]])
 
 
 def test_the_twins_of_one_architecture_are_different_networks(networks, photos, tmp_path):
     copy = shutil.copytree(networks[1], tmp_path / "copy")
-    rows = table(survey(tmp_path / "run", [networks[1], copy], table="t.csv"), "calibration")
-    assert rows["score"][0] > 0.99 and rows["score"][1] < 0.9
+    workdir = survey(tmp_path / "run", [networks[1], copy], table="t.csv", baselines=False)
+    rows = table(workdir, "calibration")
+    assert rows["score"][0] > 0.99 and (rows["score"][1:] < 0.9).all()
+    twins = [
+        np.load(file)["layer1"].tobytes() for file in workdir.glob("features/*-untrained-*.npz")
+    ]
+    assert len(set(twins)) == 6
 
 
 def test_a_kill_loses_one_models_work_at_most(networks, photos, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from prh_jax import metrics
-from prh_jax.metrics import intervals
+from prh_jax.metrics import pairs
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.intervals.pair_terms import Totals
 
@@ -39,7 +39,7 @@ def test_the_lower_bound_of_independent_tied_means_is_sidaks():
     values = np.random.default_rng(0).normal(size=(10, 4000))
     spreads = [mean_of(each).spreads[0] for each in values]
     low, _ = best_pair.bounds(best_pair.Contest(0.0, (0, 0), spreads, np.zeros(10)))
-    assert -low * 4000**0.5 == pytest.approx(stats.norm.ppf(0.95 ** (1 / 10)), abs=0.08)
+    assert -low * 4000**0.5 == pytest.approx(stats.norm.ppf(0.96 ** (1 / 10)), abs=0.08)
 
 
 @pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
@@ -100,8 +100,7 @@ def test_a_plain_function_has_an_interval_and_a_difference():
 @pytest.mark.parametrize("metric", ["mutual_knn", lambda a, b: np.corrcoef(a.T[0], b.T[0])[0, 1]])
 def test_a_contest_comes_back_whole_from_its_bytes(metric):
     a, *layers = views(*[0.5] * 4)
-    grid = np.asarray(metrics.layer_grid(a, layers, metric=metric))
-    found = intervals.contest([a], layers, grid, (0, int(grid.argmax())), metric)
+    found = pairs.score([(a, layers)], pairs.Protocol(metric, {}, permutations=19)).of_score
     assert len(found.spreads) > 1
     assert best_pair.bounds(best_pair.Contest.from_bytes(found.to_bytes())) == best_pair.bounds(
         found

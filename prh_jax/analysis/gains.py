@@ -72,10 +72,9 @@ def seed_noise(
 ) -> Variance:
     """The `noise` of a control that `alignment.averaged` has scored."""
     count = len(replicates)
-    if count > 1:
-        one = Variance(float(found.scored.excesses.var(ddof=1)), count - 1)
-    else:
-        one = _between_halves(replicates[0], found.row, null, config)
+    if not found.scored.of_excess.spreads:
+        return Variance(math.nan, math.nan)
+    one = found.scored.between or _between_halves(replicates[0], found.row, null, config)
     # If training did nothing, the trained pair would be one more draw beside the twins' mean.
     return Variance(one.estimate * (1 + 1 / count), one.freedom)
 

@@ -6,7 +6,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from prh_jax.metrics import calibration, inputs, intervals, registry
 from prh_jax.metrics.calibration import Calibration
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.intervals.best_pair import Contest
-from prh_jax.metrics.intervals.spread import Spread
+from prh_jax.metrics.intervals.spread import Spread, Variance
 from prh_jax.metrics.registry import AnyMetric
 
 
@@ -45,7 +45,8 @@ class Scored(NamedTuple):
     Attributes:
         of_score: How the score varies between samples, and the pairs of layers that contend.
         of_excess: The same for the score less its own chance level.
-        excesses: That excess in each replicate.
+        between: The variance of that excess between the replicates, beyond what their rows' noise
+            explains. It is None for one replicate.
     """
 
     calibration: Calibration
@@ -53,7 +54,7 @@ class Scored(NamedTuple):
     high: float
     of_score: Contest
     of_excess: Contest
-    excesses: Float[np.ndarray, " replicates"]
+    between: Variance | None = None
 
 
 def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
@@ -62,32 +63,36 @@ def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
     return [[np.asarray(x) for x in side.values()] for side in named]
 
 
-def _contests(
-    replicates: Sequence[tuple[Any, Any]], result: Calibration, protocol: Protocol, excess: bool
-) -> list[Contest]:
-    """The contest of the score and, with `excess`, that of the score less chance."""
-    assert result.best_pair is not None
+def _measurer(
+    replicates: Sequence[tuple[Any, Any]], protocol: Protocol, excess: bool
+) -> Callable[[int, int], list[list[Spread]]]:
+    """For a pair of layers, the replicates' spreads of the score and of the excess; or nothing."""
     layers, shared = [_matrices(a, b, protocol) for a, b in replicates], dict[int, Any]()
     arguments = {"groups": protocol.groups, "blocks": protocol.blocks, "seed": protocol.seed}
     arguments |= {"subsamples": protocol.subsamples, "excess": excess, "shared": shared}
 
     @functools.cache
-    def spreads(i: int, j: int) -> list[Spread | None]:
+    def measure(i: int, j: int) -> list[list[Spread]]:
         found: list[Any] = [
             intervals.spreads(a[i], b[j], protocol.metric, **arguments, **protocol.options)
             for a, b in layers
         ]
-        if any(spread is None for each in found for spread in each):
-            return [None, None]
-        return [type(kind[0]).mean(kind) for kind in zip(*found, strict=True)]
+        return [] if any(None in each for each in found) else [*map(list, zip(*found, strict=True))]
 
-    def contest(kind: int) -> Contest:
-        most = 8 if registry.find(protocol.metric).costly_interval else 64
-        return best_pair.contest(above, best, lambda i, j: spreads(i, j)[kind], most)
+    return measure
 
-    above, best = result.grid - result.grid_chance, result.best_pair
-    found = [contest(kind) for kind in range(1 + excess)]
-    return [found[0]._replace(score=result.score), *found[1:]]
+
+def _mean(spreads: Sequence[Spread]) -> Spread:
+    return type(spreads[0]).mean(spreads)
+
+
+def _between(values: Float[np.ndarray, " replicates"], spreads: Sequence[Spread]) -> Variance:
+    """A random-effects estimate. The noise of the rows is in the contest, and must not count twice."""
+    freedom, observed = len(values) - 1, float(values.var(ddof=1))
+    noise = sum((each - _mean(spreads)).variance().estimate for each in spreads) / freedom
+    if observed <= noise:
+        return best_pair.NO_NOISE
+    return Variance(observed - noise, freedom * (1 - noise / observed) ** 2)
 
 
 def score(
@@ -117,12 +122,24 @@ def score(
     )
     result = calibration.summarise(scores.mean(axis=0), protocol.alpha, protocol.metric)
     result = calibration.with_names(result, *replicates[0])
-    i, j = result.best_pair or (0, 0)
-    excesses = scores[:, 0, i, j] - scores[:, 1:, i, j].mean(axis=1)
-    contests = [Contest(value, (i, j), [], np.zeros(0)) for value in (result.score, result.excess)]
-    if not interval or result.best_pair is None:
-        return Scored(result, math.nan, math.nan, contests[0], contests[1], excesses)
-    contests[: 1 + excess] = _contests(replicates, result, protocol, excess)
-    low, high = best_pair.bounds(contests[0], level, protocol.seed)
+    best = result.best_pair or (0, 0)
+    contests = [Contest(value, best, [], np.zeros(0)) for value in (result.score, result.excess)]
+    measure = _measurer(replicates, protocol, excess) if interval and result.best_pair else None
+    if measure is None or not measure(*best):
+        return Scored(result, math.nan, math.nan, contests[0], contests[1])
+
+    def contest(kind: int) -> Contest:
+        def spread_of(i: int, j: int) -> Spread | None:
+            return _mean(measure(i, j)[kind]) if measure(i, j) else None
+
+        most = 8 if registry.find(protocol.metric).costly_interval else 64
+        found = best_pair.contest(result.grid - result.grid_chance, best, spread_of, most)
+        return found._replace(score=contests[kind].score)
+
+    of_score, of_excess = contest(0), contest(1) if excess else contests[1]
+    low, high = best_pair.bounds(of_score, level, protocol.seed)
     high = intervals.capped(high, result.score, protocol.metric)
-    return Scored(result, low, high, contests[0], contests[1], excesses)
+    at_best = scores[:, :, best[0], best[1]]
+    excesses = at_best[:, 0] - at_best[:, 1:].mean(axis=1)
+    between = _between(excesses, measure(*best)[-1]) if len(replicates) > 1 else None
+    return Scored(result, low, high, of_score, of_excess, between)

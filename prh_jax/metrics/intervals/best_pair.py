@@ -156,8 +156,9 @@ def bounds(found: Contest, level: float = 0.95, seed: int = 0) -> tuple[float, f
     if largest.alone or largest.errors[0] == 0:
         return low, high
     # With many contenders the upper bound hardly ever fails, so the lower one may use its share.
+    # Some is held back, since normal draws understate the largest of many skewed errors.
     too_low = np.mean(largest.draws < found.score - high)
-    tail = max(1 - level - too_low, (1 - level) / 2)
+    tail = max(0.8 * (1 - level) - too_low, (1 - level) / 2)
     t = largest.quantile(tail) / largest.errors[0]
     return min(low, largest.first.bounds(found.score, t)[0]), high
 

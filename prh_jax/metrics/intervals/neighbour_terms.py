@@ -135,6 +135,8 @@ def terms(sample: Sample, definition: Definition, **options: Any) -> PairTerms:
     n = len(own)
     # A row's own part already holds its neighbours' effects on it, which `pairs` holds too.
     own, pairs = (own - effects.sum(axis=1)) / n, scipy.sparse.csr_array(effects + effects.T) / n
+    # The score is a mean over rows, so a unit does not raise it merely by holding many.
+    own -= own.mean() + pairs.sum() / n
     # Cycle kNN is a share of rows. That none of n failed leaves a rate of up to 3 / n possible.
     least = (1.5 / n) ** 2 if definition.interval == "cycles" else 0
     return PairTerms(sample, [np.arange(n)], lambda rows: (own[rows], pairs[rows]), least)

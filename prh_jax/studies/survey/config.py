@@ -9,7 +9,7 @@ from prh_jax.settings.known_metrics import METRICS, PREPROCESSING
 
 # The differences to test grow with the cube of the models: 58,800 at this limit.
 MAX_MODELS = 50
-_POOLINGS = ("auto", "mean", "cls", "last", "max", "flatten")
+_POOLINGS = ("auto", "mean", "mean_after_first", "cls", "last", "max", "flatten")
 
 
 @dataclasses.dataclass
@@ -46,7 +46,8 @@ class SurveyConfig(Config):
       maps: "ridge", "orthogonal" or both fit such a map between each pair of models, and report its
         R² and retrieval on held-out samples.
       num_folds: The folds of the maps and of "residualize".
-      text_pooling: How a text's tokens become one vector. "auto" is their mean.
+      text_pooling: How a text's tokens become one vector. "auto" is their mean, which in a decoder
+        leaves out the first token.
       image_pooling: The same for an image. "auto" is the class token, if there is one, or the mean.
       audio_pooling: The same for a sound. "auto" is the mean of its frames.
       batch_size: The most inputs to run through a model at once. 0 suits the device.

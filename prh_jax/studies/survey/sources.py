@@ -151,5 +151,6 @@ def resolve(
     require(not batches, f"batches names {name}, which is no feature file; leave it out.")
     require(table, f"{name} needs inputs to read; pass --config.table=FILE.")
     info = extraction.inspect_model(location, trust_remote_code)
-    column, modality = _column(name, column, info.modalities, samples, table)
+    column, modality = _column(name, column, (*info.modalities, *info.refusals), samples, table)
+    require(modality not in info.refusals, info.refusals.get(modality, ""))
     return Network(name, location, column, modality, info.revision, info.widths)
