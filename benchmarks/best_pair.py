@@ -55,7 +55,7 @@ DIFFERENCES = {
 }
 
 
-def _draw(networks: Sequence[Network], rng: np.random.Generator) -> list[list[np.ndarray]]:
+def draw(networks: Sequence[Network], rng: np.random.Generator) -> list[list[np.ndarray]]:
     factors = rng.normal(size=(ROWS, FACTORS))
     return [network.layers(factors, rng) for network in networks]
 
@@ -64,7 +64,7 @@ def covered(networks: Sequence[Network], metric: str, trials: int) -> float:
     """The share of intervals that hold the mean score of the truly best pair."""
     rng, grids, found = np.random.default_rng(0), [], []
     for seed in range(trials):
-        a, b = _draw(networks, rng)
+        a, b = draw(networks, rng)
         with reuse.neighbours_remembered():
             grids.append(np.asarray(metrics.layer_grid(a, b, metric=metric)))
             found.append(metrics.interval(a, b, metric, seed=seed))
@@ -77,7 +77,7 @@ def rejected(networks: Sequence[Network], metric: str, trials: int) -> float:
     """The share of differences with p <= 0.05."""
     rng, count = np.random.default_rng(0), 0
     for seed in range(trials):
-        x, a, b = _draw(networks, rng)
+        x, a, b = draw(networks, rng)
         count += metrics.difference(x, a, b, metric, seed=seed).p_value <= 0.05
     return count / trials
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from prh_jax.analysis import alignment
+from prh_jax.analysis import alignment, mapping
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.config import Analysis, Config
 from prh_jax.metrics import reuse
@@ -122,6 +122,21 @@ def coverage(rows: pd.DataFrame, value: str = "score") -> pd.DataFrame:
         "width": (rows[high] - rows[low]) / (2 * 1.96 * values.transform("std")),
     }
     return pd.DataFrame(found).groupby(rows["metric"], sort=False).mean()
+
+
+def of_maps(world: World, trials: int) -> pd.Series:
+    """The share of a ridge map's intervals that hold the mean R², and the mean recalls."""
+    rng, rows = np.random.default_rng(0), []
+    for seed in range(trials):
+        (a, b, _), null = world.draw(rng)
+        rows.append(mapping.evaluate(a, b, ["ridge"], groups=null.blocks, seed=seed))
+    table = pd.concat(rows).query("direction == 'a_to_b'")
+    means = table[["r2", "recall_1", "recall_5", "recall_10"]].mean()
+    covers = {
+        name: ((table[f"{name}_low"] <= mean) & (mean <= table[f"{name}_high"])).mean()
+        for name, mean in means.items()
+    }
+    return pd.Series(covers)
 
 
 def main() -> None:

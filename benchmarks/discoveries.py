@@ -15,8 +15,9 @@ import pandas as pd
 
 from prh_jax import metrics
 from prh_jax.analysis.alignment import Null, Side
+from prh_jax.analysis.corrections import westfall_young
 from prh_jax.config import Analysis, Config
-from prh_jax.metrics import reuse
+from prh_jax.metrics import calibration, reuse
 from prh_jax.studies.survey import pairs
 
 ROWS, WIDTH = 300, 32
@@ -45,7 +46,8 @@ def _copies(rng: Generator) -> Case:
 
 
 def _wide_and_narrow(rng: Generator) -> Case:
-    return *([rng.normal(size=(ROWS, width)) for width in (4, 256)] for _ in "ab"), {}  # type: ignore[return-value]
+    a, b = ([rng.normal(size=(ROWS, width)) for width in (4, 256)] for _ in "ab")
+    return a, b, {}
 
 
 UNRELATED: dict[str, Callable[[Generator], Case]] = {
@@ -74,13 +76,24 @@ def p_values(case: str, metric: str, trials: int) -> np.ndarray:
     return np.array([each.p_value for each in found])
 
 
+def least_corrected(models: int, metric: str, trials: int) -> np.ndarray:
+    """For each survey of unrelated models, the least of its pairs' corrected p-values."""
+    rng, least = np.random.default_rng(0), []
+    for seed in range(trials):
+        layers = list(rng.normal(size=(models, 100, 8)).astype(np.float32))
+        # One grid holds every pair of models, under the permutations that a survey's pairs share.
+        scores = calibration.permuted_scores(layers, layers, metric, 200, None, None, seed)
+        least.append(westfall_young(scores[:, *np.triu_indices(models, 1)].T).min())
+    return np.array(least)
+
+
 @dataclasses.dataclass(frozen=True)
 class Networks:
     """Two perceptrons of one input, each with its untrained twins.
 
     Attributes:
         learnt: The size of some shared factors that the "trained" networks hold besides. At 0 they
-            are two more random draws.
+            are two more random draws. Otherwise their weights are the same in every draw.
     """
 
     twins: int
@@ -98,9 +111,12 @@ class Networks:
         """For each of the two, the network and then its twins."""
         x, factors = rng.normal(size=(ROWS, 16)), rng.normal(size=(ROWS, 4))
 
+        fixed = np.random.default_rng(1)
+
         def side(state: str) -> Side:
-            extra = factors * self.learnt * (state == "trained")
-            features = self._layers(x, rng) + np.tile(extra, self.width // 4)
+            learnt = self.learnt * (state == "trained")
+            features = self._layers(x, fixed if learnt else rng)
+            features += np.tile(learnt * factors, self.width // 4)
             return Side("x", state, 0, {"layer": features.astype(np.float32)})
 
         return [[*map(side, ["trained"] + ["untrained"] * self.twins)] for _ in "ab"]
@@ -115,7 +131,7 @@ GAINS = {
 
 
 def gains(networks: Networks, metric: str, trials: int) -> pd.DataFrame:
-    """A survey's gain on fresh rows and fresh seeds, and whether its interval `covers`."""
+    """A survey's gain on fresh rows and fresh twins, and whether its interval `covers`."""
     rng, rows = np.random.default_rng(0), []
     for seed in range(trials):
         (a, *twins_a), (b, *twins_b) = networks.draw(rng)
@@ -140,6 +156,8 @@ def main() -> None:
     for case in UNRELATED:
         rate = np.mean(p_values(case, flags.metric, flags.trials) <= 0.05)
         print(f"{flags.metric}, {case}: rejected {rate:.3f}", flush=True)
+    rate = np.mean(least_corrected(30, flags.metric, flags.trials) <= 0.05)
+    print(f"{flags.metric}, 30 unrelated models: found a pair in {rate:.3f}", flush=True)
     for case, networks in GAINS.items():
         found = gains(networks, flags.metric, flags.trials)
         rates = (

@@ -88,8 +88,33 @@ def test_a_stored_report_is_drawn_again(workdir, drawing):
     before = {file: file.read_bytes() for file in workdir.glob("*.csv")}
     (workdir / "report.html").unlink()
     assert report.draw(workdir)
+    is_rescored = workdir.name.startswith(("compare", "survey"))
+    assert ("from an earlier release" in (workdir / "report.html").read_text()) == is_rescored
     assert (workdir / "report.html").read_text().count("data:image/png") >= len(figures) > 0
     assert all(file.read_bytes() == content for file, content in before.items())
+
+
+def check_survey_table(name, old, new, extracted):
+    """A survey now has more rows. Those that it had must be there, with the scores they had."""
+    sides = ["model_a", "state_a", "model_b", "state_b", "preprocess"]
+    keys, values = {
+        "alignment": ([*sides, "metric", "point_a", "point_b"], ["score", "chance"]),
+        "calibration": ([*sides, "metric"], ["score"]),
+        "maps": ([*sides, "kind", "direction"], ["r2", "recall_1"]),
+        "differences": (["reference", "model_a", "model_b", "metric", "preprocess"], []),
+        "gallery_sizes": (["model_a", "model_b", "rule", "n"], []),
+        "models": (["model"], ["parameters"]),
+        "summary": (["quantity"], []),
+    }.get(name, ([], []))
+    if not keys:
+        assert len(new) == len(old), name
+        return
+    both = old.merge(new, "inner", keys, suffixes=("", " now"), validate="one_to_one")
+    assert len(both) == len(old), name
+    if extracted and "state_a" in both:  # the twins are new draws
+        both = both[(both["state_a"] == "trained") & (both["state_b"] == "trained")]
+    for value in values:
+        np.testing.assert_allclose(both[f"{value} now"], both[value], atol=5e-3, err_msg=name)
 
 
 def run_again(flags):
@@ -117,7 +142,10 @@ def test_the_same_command_resumes_and_gives_the_same_tables(workdir, run):
     for table, old in before.items():
         assert set(old) <= set(after[table]), table
         same = [column for column in old if column not in CORRECTED | {"seconds"}]
-        pd.testing.assert_frame_equal(after[table][same], old[same], atol=5e-3, obj=table)
+        if results and next(iter(results.values()))["study"] == "survey":
+            check_survey_table(table, old, after[table], extracted=(workdir / "features").exists())
+        else:
+            pd.testing.assert_frame_equal(after[table][same], old[same], atol=5e-3, obj=table)
 
 
 def accepts(new, old):

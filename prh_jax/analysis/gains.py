@@ -1,5 +1,6 @@
 """What training adds to a pair's alignment, over the strongest of its untrained controls."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +9,13 @@ import numpy as np
 
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Headline, Null, Side
+from prh_jax.metrics import registry
 from prh_jax.metrics.intervals.best_pair import Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
 
-# How often the units of a lone twin are split in two.
-_SPLITS = 8
+# How often a twin's units are split in two, and the permutations that give each half its chance.
+_SPLITS, _PERMUTATIONS = 8, 9
 
 
 class Control(NamedTuple):
@@ -48,23 +50,24 @@ def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Conf
     """A twin's variance between seeds, from one twin.
 
     The units of an untrained layer are independent draws, so two halves of them differ as two seeds
-    would. Halves vary more than whole layers do, which leaves room for the seed's effect on the
-    layers before.
+    would. Halves vary more than whole layers do, which leaves some room for the seed's effect on
+    the layers before.
     """
     points = row["point_a"], row["point_b"]
     sides = list(zip(pair, points, strict=True))
     if any(side.state == "untrained" and side.layers[x].shape[1] < 2 for side, x in sides):
         return Variance(math.nan, _SPLITS)
     rngs = [np.random.default_rng([config.seed, place]) for place in range(2)]
-    variances = []
+    analysis = dataclasses.replace(config.analysis, permutations=_PERMUTATIONS)
+    quick, metric, variances = Config(seed=config.seed, analysis=analysis), row["metric"], []
+    # Without an interval the rows' noise stays in the estimate, which is on the safe side.
+    cheap = not registry.find(metric).costly_interval
     for _ in range(_SPLITS):
         halves = (_halves(*each, rng) for each, rng in zip(sides, rngs, strict=True))
-        scores = [
-            alignment.against_chance(a, b, row["metric"], null, config).excess
-            for a, b in zip(*halves, strict=True)
-        ]
-        variances.append(np.var(scores, ddof=1))
-    return Variance(float(np.mean(variances)), _SPLITS)
+        split = list(zip(*halves, strict=True))
+        found = alignment.averaged(split, metric, null, quick, interval=cheap, gain=False)
+        variances.append(found.scored.between.estimate)
+    return Variance(float(np.maximum(np.mean(variances), 0)), _SPLITS)
 
 
 def seed_noise(
@@ -74,7 +77,11 @@ def seed_noise(
     count = len(replicates)
     if not found.scored.of_excess.spreads:
         return Variance(math.nan, math.nan)
-    one = found.scored.between or _between_halves(replicates[0], found.row, null, config)
+    # A few twins would give a very unsteady estimate by themselves, and one would give none.
+    one, twins = _between_halves(replicates[0], found.row, null, config), found.scored.between
+    if count > 1:
+        one = one._replace(estimate=np.nan_to_num(one.estimate))
+        one = one.plus(twins._replace(estimate=max(twins.estimate - one.estimate, 0)))
     # If training did nothing, the trained pair would be one more draw beside the twins' mean.
     return Variance(one.estimate * (1 + 1 / count), one.freedom)
 

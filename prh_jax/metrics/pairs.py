@@ -46,7 +46,7 @@ class Scored(NamedTuple):
         of_score: How the score varies between samples, and the pairs of layers that contend.
         of_excess: The same for the score less its own chance level.
         between: The variance of that excess between the replicates, beyond what their rows' noise
-            explains. It is None for one replicate.
+            explains, which may be negative. It is 0 for one replicate.
     """
 
     calibration: Calibration
@@ -54,7 +54,7 @@ class Scored(NamedTuple):
     high: float
     of_score: Contest
     of_excess: Contest
-    between: Variance | None = None
+    between: Variance
 
 
 def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
@@ -87,12 +87,12 @@ def _mean(spreads: Sequence[Spread]) -> Spread:
 
 
 def _between(values: Float[np.ndarray, " replicates"], spreads: Sequence[Spread]) -> Variance:
-    """A random-effects estimate. The noise of the rows is in the contest, and must not count twice."""
+    """A random-effects estimate. The rows' noise is in the contest, and must not count twice."""
+    if len(values) == 1:
+        return best_pair.NO_NOISE
     freedom, observed = len(values) - 1, float(values.var(ddof=1))
     noise = sum((each - _mean(spreads)).variance().estimate for each in spreads) / freedom
-    if observed <= noise:
-        return best_pair.NO_NOISE
-    return Variance(observed - noise, freedom * (1 - noise / observed) ** 2)
+    return Variance(observed - noise, freedom)
 
 
 def score(
@@ -123,10 +123,12 @@ def score(
     result = calibration.summarise(scores.mean(axis=0), protocol.alpha, protocol.metric)
     result = calibration.with_names(result, *replicates[0])
     best = result.best_pair or (0, 0)
+    at_best = scores[:, :, best[0], best[1]]
+    excesses = at_best[:, 0] - at_best[:, 1:].mean(axis=1)
     contests = [Contest(value, best, [], np.zeros(0)) for value in (result.score, result.excess)]
     measure = _measurer(replicates, protocol, excess) if interval and result.best_pair else None
     if measure is None or not measure(*best):
-        return Scored(result, math.nan, math.nan, contests[0], contests[1])
+        return Scored(result, math.nan, math.nan, contests[0], contests[1], _between(excesses, []))
 
     def contest(kind: int) -> Contest:
         def spread_of(i: int, j: int) -> Spread | None:
@@ -139,7 +141,4 @@ def score(
     of_score, of_excess = contest(0), contest(1) if excess else contests[1]
     low, high = best_pair.bounds(of_score, level, protocol.seed)
     high = intervals.capped(high, result.score, protocol.metric)
-    at_best = scores[:, :, best[0], best[1]]
-    excesses = at_best[:, 0] - at_best[:, 1:].mean(axis=1)
-    between = _between(excesses, measure(*best)[-1]) if len(replicates) > 1 else None
-    return Scored(result, low, high, of_score, of_excess, between)
+    return Scored(result, low, high, of_score, of_excess, _between(excesses, measure(*best)[-1]))

@@ -4,11 +4,14 @@ import pytest
 
 from benchmarks.best_pair import DIFFERENCES, INTERVALS, covered, rejected
 
+pytestmark = pytest.mark.simulation
+
 
 @pytest.mark.parametrize(
     ("metric", "case"),
     [
         ("mutual_knn", "1 x 5 tied layers, d > n"),
+        ("mutual_knn", "12 x 12 tied layers"),
         ("cka", "2 x 10 tied layers"),
     ],
 )

@@ -7,8 +7,11 @@ The metrics that split the rows score 160 parts of each sample, which is too slo
 import numpy as np
 import pytest
 
-from benchmarks.coverage import WORLDS, coverage, simulate
+from benchmarks import discoveries
+from benchmarks.coverage import WORLDS, coverage, of_maps, simulate
 from prh_jax import metrics
+
+pytestmark = pytest.mark.simulation
 
 BY_PAIRS = ["mutual_knn", "cknna", "lcs_knn", "edit_distance_knn"]
 BY_PAIRS += ["cka", "unbiased_cka", "rbf_cka", "rsa", "distance_correlation"]
@@ -27,6 +30,7 @@ def check(found):
         ("heavy_tails", ["mutual_knn", "cka"], 600),
         ("unrelated", ["mutual_knn", "cka"], 600),
         ("other_clips", ["mutual_knn", "cka"], 600),
+        ("uneven_clips", ["mutual_knn", "cka"], 600),
         # Its rate is the nearest to a bound, so it needs the most precise estimate.
         ("other_clips", ["rsa"], 1500),
     ],
@@ -35,11 +39,37 @@ def test_a_scores_interval_covers(world, names, trials):
     check(coverage(simulate(WORLDS[world], names, trials)))
 
 
-@pytest.mark.parametrize("world", ["classes", "clips"])
+@pytest.mark.parametrize("world", ["classes", "clips", "uneven_clips"])
 # CKA's rates are the nearest to a bound, so they need the most precise estimate.
 @pytest.mark.parametrize(("name", "trials"), [("mutual_knn", 400), ("cka", 1500)])
 def test_a_gains_interval_covers(world, name, trials):
     check(coverage(simulate(WORLDS[world], [name], trials, gain=True), "gain"))
+
+
+@pytest.mark.parametrize("case", discoveries.GAINS)
+def test_a_surveys_gain_allows_for_the_twins_seeds(case):
+    found = discoveries.gains(discoveries.GAINS[case], "mutual_knn", 300)
+    print(f"{case}: covered {found['covers'].mean():.3f}")
+    assert 0.92 <= found["covers"].mean() <= 0.98
+
+
+@pytest.mark.parametrize("world", ["weak", "clips"])
+def test_a_maps_intervals_cover(world):
+    check(of_maps(WORLDS[world], 400).to_frame("coverage"))
+
+
+@pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
+@pytest.mark.parametrize("case", discoveries.UNRELATED)
+def test_the_default_null_rejects_unrelated_data_at_its_level(case, metric):
+    rate = np.mean(discoveries.p_values(case, metric, 600) <= 0.05)
+    print(f"{metric}, {case}: rejected {rate:.3f}")
+    assert 0.01 <= rate <= 0.07
+
+
+def test_a_survey_of_unrelated_models_seldom_finds_a_pair():
+    rate = np.mean(discoveries.least_corrected(30, "mutual_knn", 300) <= 0.05)
+    print(f"30 unrelated models: found a pair in {rate:.3f}")
+    assert 0.01 <= rate <= 0.07
 
 
 UNEQUAL = np.repeat(np.arange(24), [6, 8, 16] * 8)
