@@ -78,7 +78,7 @@ def renamed(found, layers, files, targets):
     tables = {
         "calibration": best,
         "null": found["null"][found["null"]["metric"].isin(best["metric"])],
-        "alignment": grid.assign(score=rng.random(len(grid))),
+        "alignment": grid.assign(score=rng.random(len(grid)), chance=0.1),
         "probes": probes.assign(
             accuracy=rng.random(len(rows)), majority=0.5, seed=0, folds="plain"
         ),

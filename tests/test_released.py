@@ -83,7 +83,7 @@ def test_stored_features_open_as_feature_files(workdir):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", [run for run in RUNS if not run.endswith("/sweep")])
-def test_a_stored_report_is_drawn_again(workdir, drawing):
+def test_a_stored_report_is_drawn_again(workdir):
     figures = list(workdir.glob("figures/*.png"))
     before = {file: file.read_bytes() for file in workdir.glob("*.csv")}
     (workdir / "report.html").unlink()

@@ -16,6 +16,7 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(autouse=True)
-def optimised_programs(monkeypatch):
-    """Beside the other tests, the programs that these start are still compiled as a user's are."""
+def programs_as_a_users(monkeypatch):
+    """The programs that these tests start have optimised code, and all of BLAS's threads."""
     monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
