@@ -11,8 +11,8 @@ from hypothesis import settings
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/prh_jax-test-cache")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# Threads of BLAS and PyTorch spin while they wait for each other, and so for the core that the other
-# worker has: a small factorisation then takes five times as long.
+# Threads of BLAS and PyTorch spin while they wait for each other, and so for the core that the
+# other worker has: a small factorisation then takes five times as long.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")

@@ -85,6 +85,7 @@ def test_the_example_gives_what_it_shows(name):
     assert runner.run(test).failed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", ["choosing", "tutorial", "maps", "metrics", "probes", "statistics"]
 )

@@ -46,16 +46,19 @@ def test_features_built_to_converge_do():
     assert planted(lambda width, trained: trained * width / 100, "final_board") == {"converges"}
 
 
+@pytest.mark.slow
 def test_features_that_training_drives_apart_do_not():
     found = planted(lambda width, trained: width / (400 if trained else 50), "final_board")
     assert found == {"does not converge"}
 
 
+@pytest.mark.slow
 def test_features_that_part_with_width_do_not():
     found = planted(lambda width, trained: trained * 12 / width, "final_board")
     assert found == {"does not converge"}
 
 
+@pytest.mark.slow
 def test_sharing_only_the_length_of_the_game_is_no_convergence():
     assert "converges" not in planted(lambda width, trained: trained * width / 20, "length")
 
@@ -88,6 +91,7 @@ def test_the_pair_is_chosen_on_rows_that_do_not_score_it():
     assert row["score"] == pytest.approx(oracles.cka(c[200:], b[200:]), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip", [1, 10])
 def test_intervals_are_as_wide_as_fresh_samples_vary(clip):
     rng, (mix_a, mix_b) = np.random.default_rng(0), np.random.default_rng(1).normal(size=(2, 4, 12))

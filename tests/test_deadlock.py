@@ -44,6 +44,7 @@ def test_no_grid_hands_lapack_a_batch_even_under_vmap(metric):
     assert set(lapack_operands(grid, layers, layers)) == {2}
 
 
+@pytest.mark.slow
 def test_no_other_metric_or_probe_hands_lapack_a_batch():
     x, labels = np.zeros((3, 40, 50), np.float32), np.zeros((3, 40), np.int32)
     assert set(lapack_operands(jax.vmap(metrics.procrustes), x, x)) == {2}

@@ -100,6 +100,7 @@ def test_a_linear_image_is_translated_unless_its_rows_are_shuffled():
     assert (shuffled - target[200:]).var() > 0.9 * target.var(axis=0).mean()
 
 
+@pytest.mark.slow
 def test_training_until_done_pauses_the_very_same_run(tmp_path):
     def fit(folder, enough):
         tasks = [small_task.task(seed) for seed in (0, 1)]

@@ -37,9 +37,10 @@ def ids(text, modality):
     return [IDS[modality][character] for character in text]
 
 
+@pytest.mark.slow
 def test_the_counts_of_games_and_positions():
     games = WORLD.all_games()
-    assert len({game.tobytes() for game in games}) == 255_168
+    assert len(np.unique(games.view("S9"))) == 255_168
     assert np.bincount(tictactoe.outcomes(games)).tolist() == [131_184, 77_904, 46_080]
     by_length = np.bincount(WORLD.lengths(games))[5:]
     assert by_length.tolist() == [1_440, 5_328, 47_952, 72_576, 127_872]

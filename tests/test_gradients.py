@@ -10,6 +10,7 @@ import oracles
 import pytest
 from scipy.spatial.distance import pdist
 from test_deadlock import lapack_operands
+from tiers import slow_but
 
 from prh_jax import metrics
 
@@ -51,7 +52,10 @@ def cases(width):
 
 @pytest.mark.parametrize(
     ("name", "width"),
-    [*((name, 6) for name in LOSSES), ("cka", 50), ("unbiased_cka", 50), ("procrustes", 50)],
+    slow_but(
+        [*((name, 6) for name in LOSSES), ("cka", 50), ("unbiased_cka", 50), ("procrustes", 50)],
+        ("cka", 6),
+    ),
 )
 def test_gradients_agree_with_finite_differences(name, width):
     (function, oracle), given = LOSSES[name], cases(width)
@@ -75,6 +79,7 @@ def test_gradients_agree_with_finite_differences(name, width):
             assert abs(error) < 2e-3 * np.linalg.norm(gradient) * step.std(), (case, side)
 
 
+@pytest.mark.slow
 def test_rows_that_differ_by_rounding_do_not_blow_up_a_gradient():
     a, b = (np.float32(x) for x in oracles.related(0, 40, 6, 9))
     a[:, 0] = 0
@@ -85,6 +90,7 @@ def test_rows_that_differ_by_rounding_do_not_blow_up_a_gradient():
     np.testing.assert_allclose(gradient(a, b), copies, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_grid_has_the_gradient_of_its_pairs():
     a, b = (np.float32(x) for x in oracles.related(0, 40, 6, 9))
     grid = functools.partial(metrics.layer_grid, metric="distance_correlation")

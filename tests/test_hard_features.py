@@ -9,6 +9,7 @@ import oracles
 import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist
+from tiers import slow_but
 
 from prh_jax import metrics
 from prh_jax.analysis import peak_memory
@@ -75,7 +76,7 @@ def exact(oracle, *arrays):
     return pytest.approx(oracle(*(x.astype(np.float64) for x in arrays)), abs=2e-4)
 
 
-@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("name", slow_but(MEASURES, "cka", "unbiased"))
 def test_massive_activations_on_one_side_or_both(name):
     ours, oracle = MEASURES[name]
     plain = oracles.related(0, 200, 32, 32)[1].astype(np.float32)
@@ -85,6 +86,7 @@ def test_massive_activations_on_one_side_or_both(name):
         assert ours(a, plain) == exact(oracle, a, plain), kind
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 @pytest.mark.parametrize("name", ["unbiased", "rbf", "rsa"])
 def test_massive_activations_in_half_precision(name, dtype):
@@ -100,6 +102,7 @@ def test_pwcca_keeps_the_directions_beside_a_massive_column():
     assert metrics.pwcca(a, scaled) == exact(oracles.pwcca, a, b)
 
 
+@pytest.mark.slow
 def test_unbiased_cka_with_a_massive_value_over_several_chunks():
     a, b = massive("one value of the first row", n=8300)
     # The terms of Song et al., each from its d x d form, in extended precision.
@@ -164,6 +167,7 @@ def test_rsa_with_two_massive_columns_among_768():
     assert jax.jit(metrics.rsa)(a, b) == exact(rsa, a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_unbiased_cka_of_equidistant_rows_is_undefined(kernel):
     with pytest.warns(RuntimeWarning, match="degenerate"):
@@ -171,6 +175,7 @@ def test_unbiased_cka_of_equidistant_rows_is_undefined(kernel):
     assert np.isnan(score)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["cka", "unbiased_cka"])
 def test_one_very_wide_layer_makes_no_square_matrix(metric):
     n, width = 20_000, 50_257
@@ -182,6 +187,7 @@ def test_one_very_wide_layer_makes_no_square_matrix(metric):
     assert not linear_kernel.wants_grams(core.Job(n, (768,) * 12 + (width,), (768,) * 12, 201))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_wide_layers_whose_kernels_cannot_be_kept(unbiased, monkeypatch):
     monkeypatch.setattr(linear_kernel, "wants_grams", lambda job: False)
@@ -191,6 +197,7 @@ def test_wide_layers_whose_kernels_cannot_be_kept(unbiased, monkeypatch):
     np.testing.assert_allclose(grid, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 6])
 @pytest.mark.parametrize("metric", ["cka", "unbiased_cka", "rbf_cka", "distance_correlation"])
 def test_a_null_in_panels_is_that_of_stored_kernels(metric, count, monkeypatch):
@@ -257,6 +264,7 @@ def test_a_study_decomposes_a_wide_layer_once(monkeypatch):
         assert subspaces.numerical_rank(b, dim=3) == 3
 
 
+@pytest.mark.slow
 def test_layers_too_large_to_stack_keep_their_places(monkeypatch):
     monkeypatch.setattr(metrics.grid, "_STACK_ENTRIES", 2 * 200 * 64 + 2)
     layers = [x for seed in range(3) for x in oracles.related(seed, dim_b=70)]

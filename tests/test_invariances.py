@@ -8,6 +8,7 @@ import oracles
 import pytest
 from scipy import stats
 from test_metrics import FUNCTIONS
+from tiers import slow_but
 
 PAGE = (Path(__file__).parents[1] / "docs" / "choosing.md").read_text()
 HEADER, _, *LINES = (
@@ -46,7 +47,7 @@ def test_the_table_has_every_measure_and_change():
     assert set(TABLE) == set(FUNCTIONS) and HEADER[1:] == [*CHANGES, "swap"]
 
 
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", slow_but(TABLE, "cka", "mutual_knn"))
 def test_a_row_of_the_table(name):
     def score(a, b):
         return float(FUNCTIONS[name](np.float32(a), np.float32(b)))

@@ -57,6 +57,7 @@ def free(monkeypatch):
     return set_free
 
 
+@pytest.mark.slow
 def test_every_numeric_field_refuses_a_huge_value():
     for spec, name, _ in numeric_fields():
         with pytest.raises(UserError, match=rf"^{name}=\S+ is (past the limit|impossible)"):

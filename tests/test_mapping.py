@@ -48,6 +48,7 @@ def test_tested_rows_have_no_say_in_the_pair():
     assert given.n == 200 and given.r2 > 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 4])
 def test_intervals_cover_the_mean_over_samples(copies):
     groups = np.repeat(np.arange(200), copies)

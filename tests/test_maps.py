@@ -61,6 +61,7 @@ def test_left_out_errors_are_those_of_fitting_again(width, sizes):
     np.testing.assert_allclose(ridge.path(x, y, penalties, groups, weights).errors, expected, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_large_map_scores_a_sample_of_whole_groups(monkeypatch):
     a, b = pair(3000, 300, 8, noise=4)
     exact = maps.fit(a, b)
@@ -88,6 +89,7 @@ def test_an_orthogonal_map_embeds_and_projects(n, narrow, wide):
         np.testing.assert_allclose(maps.fit(x[5:], y[5:], "orthogonal").transform(x[:5]), y[:5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_more_features_than_rows_cost_nothing(kind):
     a, b = pair(60)

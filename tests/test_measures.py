@@ -7,6 +7,7 @@ import numpy as np
 import oracles
 import programs
 import pytest
+from tiers import slow_but
 
 from prh_jax import maps, metrics
 from prh_jax.analysis import peak_memory
@@ -46,7 +47,7 @@ def exact(name, a, b):
     return getattr(oracles, name)(np.asarray(a, float), np.asarray(b, float))
 
 
-@pytest.mark.parametrize("case", HARD)
+@pytest.mark.parametrize("case", slow_but(HARD, "ordinary"))
 @pytest.mark.parametrize("name", NAMES)
 def test_agrees_with_float64(name, case):
     a, b = HARD[case]
@@ -57,6 +58,7 @@ def test_agrees_with_float64(name, case):
     np.testing.assert_allclose(metrics.layer_grid(a, [b, b], metric=name), in_grid, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["distance_correlation", "information_imbalance"])
 def test_over_several_blocks_of_rows(name, monkeypatch):
     monkeypatch.setattr(kernels, "row_blocks", lambda n: (4, 26))

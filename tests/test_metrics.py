@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.spatial.distance import pdist
+from tiers import slow_but
 
 from prh_jax import config, metrics
 from prh_jax.metrics import registry
@@ -41,7 +42,9 @@ def test_the_configs_offer_every_metric():
 
 
 @pytest.mark.filterwarnings("ignore:.*saturated")
-@pytest.mark.parametrize("case", REFERENCE, ids=lambda case: f"n={case['n']}")
+@pytest.mark.parametrize(
+    "case", slow_but(REFERENCE, REFERENCE[0]), ids=lambda case: f"n={case['n']}"
+)
 def test_reference_values(case):
     pair = oracles.related(*(case[key] for key in ("seed", "n", "dim_a", "dim_b", "noise")))
     a, b = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in pair)
@@ -64,6 +67,7 @@ def test_cka_matches_the_dense_formula(kernel, unbiased):
     assert metrics.cka(a, b, kernel=kernel, unbiased=unbiased) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_rbf_cka_over_several_blocks_and_with_a_wide_sigma():
     a, b = oracles.related(2, 2101)
     expected = oracles.cka(a, b, "rbf", True, 4.0)
@@ -72,6 +76,7 @@ def test_rbf_cka_over_several_blocks_and_with_a_wide_sigma():
     assert metrics.cka(a, b, kernel="rbf", sigma=1e5) == close("cka")(oracles.cka(a, b))
 
 
+@pytest.mark.slow
 def test_streamed_metrics_over_several_chunks():
     a, b = oracles.related(3, 70_001)
     x, y = a - a.mean(0), b - b.mean(0)
@@ -80,6 +85,7 @@ def test_streamed_metrics_over_several_chunks():
     assert metrics.svcca(a, b) == pytest.approx(oracles.svcca(a, b), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_cka_of_layers_wide_enough_to_be_halved(unbiased):
     rng = np.random.default_rng(0)
@@ -169,7 +175,7 @@ def test_torch_tensors():
     assert metrics.layer_grid([tensor], [b], metric="cka")[0, 0] == close("cka")(expected)
 
 
-@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - ON_HOST))
+@pytest.mark.parametrize("name", slow_but(sorted(set(FUNCTIONS) - ON_HOST), "cka"))
 def test_under_jit_and_vmap_with_nan_for_bad_input(name):
     a, b = (x.astype(np.float32) for x in oracles.related(9))
     bad = a.copy()
@@ -208,7 +214,7 @@ def test_limits_are_stated():
         metrics.svcca(a[:30], b[:30])
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", slow_but(FUNCTIONS, "cka", "mutual_knn"))
 def test_the_grid_equals_the_pairs(name):
     (a, b), (c, d) = oracles.related(10), oracles.related(11)
     left, right = [a, d, c], [b, b + d]
@@ -222,6 +228,7 @@ def test_the_grid_composes_with_jit():
     np.testing.assert_allclose(grid, [[oracles.cka(a, b)], [1]], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_toolkit_imports_lightly():
     code = (
         "import sys; from prh_jax import metrics, probes;"

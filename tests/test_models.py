@@ -83,6 +83,7 @@ def test_ties_in_real_activations_create_no_alignment(games):
         assert abs(result.score - result.chance) < 4 * result.null.std()
 
 
+@pytest.mark.slow
 def test_samples_follow_the_model():
     model, params = network("text")
     tokens = readout.sample(model, params, start=0, count=400, seed=0)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import oracles
 import pytest
+from tiers import slow_but
 
 from prh_jax import metrics
 from prh_jax.backend import cpu_search
@@ -64,6 +65,7 @@ def hard_rows(kind, n=1100):
     }[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -100,6 +102,7 @@ def test_every_pair_of_tiles_meets_once(n, run, monkeypatch):
         np.testing.assert_allclose(np.take_along_axis(scores, found, 1), best, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_screening_by_runs_misses_no_score_where_the_floors_differ_widely(grouped):
     n, rng = 9000, np.random.default_rng(0)
@@ -134,6 +137,7 @@ def test_a_search_outside_jit_compiles_nothing_and_leaves_its_input_alone():
     np.testing.assert_array_equal(x, before)
 
 
+@pytest.mark.slow
 def test_the_search_of_an_accelerator_finds_the_same_neighbours(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     # A size and a k that no other test uses, so that no trace made for a CPU is reused.
@@ -167,7 +171,7 @@ def test_duplicates_find_each_other_and_never_themselves():
 
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize("roundings", [0, 2])
-@pytest.mark.parametrize("metric", KNN)
+@pytest.mark.parametrize("metric", slow_but(KNN, "mutual_knn"))
 def test_constant_features_score_at_chance_against_themselves(metric, roundings, center):
     x = (3 + roundings * 2e-7 * noise(6)).astype(np.float32)
     independent = metrics.calibrate(noise(7), noise(8), metric=metric)
@@ -197,6 +201,7 @@ def test_sorted_duplicates_share_no_more_than_their_group(metric):
         assert result.score == pytest.approx(10 / 99, abs=0.015)
 
 
+@pytest.mark.slow
 def test_the_search_holds_no_square_matrix():
     n = 65_536
     rows = jax.ShapeDtypeStruct((n, 64), np.float32)

@@ -254,6 +254,7 @@ def test_rounding_is_not_amplified_into_a_feature():
     assert cross_validate(1e-30 * SEPARABLE, SEPARABLE).accuracy.min() == 1
 
 
+@pytest.mark.slow
 def test_import_is_light():
     heavy = "{'flax', 'matplotlib', 'sklearn', 'tensorflow_datasets'}"
     code = f"import sys, prh_jax.probes; assert not {heavy} & set(sys.modules)"

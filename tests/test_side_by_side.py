@@ -55,6 +55,7 @@ def test_each_seed_ends_as_it_would_alone(alone, tmp_path, programs_shared):
     assert np.abs(flat(alone[0].params()) - flat(alone[1].params())).max() > 0.1
 
 
+@pytest.mark.slow
 def test_sigterm_saves_them_all_and_each_resumes_alone_or_with_others(alone, tmp_path):
     with preemption.watching(), pytest.raises(Preempted):
         together(tmp_path, on_draw=small_task.signal_at("SIGTERM", 3 * 27))
@@ -64,6 +65,7 @@ def test_sigterm_saves_them_all_and_each_resumes_alone_or_with_others(alone, tmp
         check_alike(together(tmp_path), alone)
 
 
+@pytest.mark.slow
 def test_a_kill_between_two_models_saves_repeats_only_the_lost_steps(alone, tmp_path):
     together(tmp_path)
     for lost in ("seed0/60", "seed1/60", "seed2/60", "seed2/40"):
@@ -73,6 +75,7 @@ def test_a_kill_between_two_models_saves_repeats_only_the_lost_steps(alone, tmp_
     assert len(draws) == 20 + 20 + 60
 
 
+@pytest.mark.slow
 def test_models_of_other_shapes_take_their_turns(alone, tmp_path, programs_shared):
     tasks = [small_task.task(0), small_task.task(3, width=4), small_task.task(1)]
     check_alike(loop.fit(tasks, TRAIN, epath.Path(tmp_path))[::2], alone[:2])

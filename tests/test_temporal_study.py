@@ -23,6 +23,7 @@ def smoke(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_the_output_keeps_the_contract(smoke):
     page = study_checks.check_contract(
         smoke, ["training", "alignment", "calibration"], ["dt", "gallery"]
@@ -39,6 +40,7 @@ def test_the_output_keeps_the_contract(smoke):
     assert rows["seed_b"].tolist() == [0, 0, 1, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_scores_are_those_of_the_saved_models_on_held_out_clips(smoke):
     config = cli.read_request(SMOKE, {}).config
     clips = moving_mnist.load(config.data)

@@ -131,6 +131,7 @@ def test_a_checkpoint_that_the_user_added_a_file_to_is_not_rotated_away(tmp_path
     assert (folder / "1" / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_bfloat16_trains_float32_weights_to_a_similar_loss(whole, tmp_path):
     half = fit(tmp_path, dataclasses.replace(TRAIN, dtype="bfloat16"))
     assert flat(half.params()).dtype == np.float32
@@ -163,6 +164,7 @@ def test_muon_orthogonalises_hidden_layers_alone():
     np.testing.assert_allclose(updates["lm_head"]["kernel"], -0.5, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adamw", "muon"])
 def test_the_loop_moves_every_weight(tmp_path, name):
     trained = fit(tmp_path, dataclasses.replace(TRAIN, optimizer=name, weight_decay=0))
@@ -183,12 +185,14 @@ class Recorder:
         return loss, {"count": state["count"] + 1, "drawn": drawn}
 
 
+@pytest.mark.slow
 def test_each_step_has_its_own_key_and_evaluation_leaves_the_state_alone(tmp_path):
     with Checkpoints(fit(tmp_path, objective=Recorder()).folder) as checkpoints:
         count, drawn = checkpoints.restore(TRAIN.steps)["state"]
     assert count == len(set(drawn)) == TRAIN.steps
 
 
+@pytest.mark.slow
 def test_a_loss_without_state_resumes_from_the_checkpoint_of_the_first_release(tmp_path):
     whole = fit(tmp_path, objective=objectives.next_token)
     expected = flat(whole.params())
@@ -199,6 +203,7 @@ def test_a_loss_without_state_resumes_from_the_checkpoint_of_the_first_release(t
     np.testing.assert_array_equal(flat(resumed.params()), expected)
 
 
+@pytest.mark.slow
 def test_a_modules_own_initialisers_and_running_statistics_are_respected(tmp_path):
     class Network(nn.Module):
         @nn.compact

@@ -176,6 +176,7 @@ assert "tensorflow" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_processes_share_a_data_dir_after_a_kill_with_no_network_or_tensorflow(data, tmp_path):
     def start(die_on_renaming):
         command = [sys.executable, "-c", LOAD, data.path, data.data_dir, die_on_renaming]
