@@ -12,6 +12,7 @@ import programs
 import pytest
 from released import public_surface, write_fixtures
 from test_video_upgrade import released_key
+from tiers import slow_but
 
 from prh_jax import cli, report, studies
 from prh_jax.features import feature_files
@@ -24,6 +25,7 @@ RUNS = {
     for release, folder in RELEASES.items()
     for name, run in json.loads((folder / "runs.json").read_text()).items()
 }
+STUDIES = [run for run in RUNS if not run.endswith("/sweep")]
 # What each release added to the name of a folder of decoded video.
 DECODER_REVISION = {"67ed751": (), "b4d8b5a": (2,)}
 # What a correction may have moved since: intervals, and neighbours that were tied to rounding.
@@ -81,8 +83,7 @@ def test_stored_features_open_as_feature_files(workdir):
             np.testing.assert_array_equal(found.layers[name], x)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("run", [run for run in RUNS if not run.endswith("/sweep")])
+@pytest.mark.parametrize("run", slow_but(STUDIES, "67ed751/compare", "b4d8b5a/survey"))
 def test_a_stored_report_is_drawn_again(workdir):
     figures = list(workdir.glob("figures/*.png"))
     before = {file: file.read_bytes() for file in workdir.glob("*.csv")}
@@ -126,8 +127,7 @@ def run_again(flags):
         studies.run(cli.read_request(spec, overrides).config, workdir)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", slow_but(RUNS, "b4d8b5a/tictactoe", "b4d8b5a/video"))
 def test_the_same_command_resumes_and_gives_the_same_tables(workdir, run):
     if (workdir / "features").exists():
         pytest.importorskip("transformers")
