@@ -35,9 +35,11 @@ def pictures(found: Findings) -> dict[tuple[str, int], np.ndarray]:
     """The drawn examples, by encoding and row of `games.csv`."""
     if "world" not in found.results:
         return {("image", i): _first_picture(x) for i, x in enumerate(found["games"]["image"])}
+    # A survey has a `column` of users' text, so any table's is read as text.
+    drawn = found["pictures"].astype({"column": int})
     return {
         key: pd.pivot(pixels, index="row", columns="column", values="shade").to_numpy(float)
-        for key, pixels in found["pictures"].groupby(["model", "game"])
+        for key, pixels in drawn.groupby(["model", "game"])
     }
 
 
