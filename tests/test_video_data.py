@@ -272,8 +272,10 @@ def test_only_archives_that_are_still_packed_get_the_command(hmdb, tmp_path):
 
 
 def test_real_clips_decode_to_the_frame_counts_of_their_manifest(tmp_path):
-    root = real_data("hmdb51")
-    rows = csv.DictReader((root / "manifest.tsv").read_text().splitlines(), delimiter="\t")
+    given, root = real_data("hmdb51"), tmp_path / "hmdb51"
+    for folder in ("videos", "splits"):  # and not the clips that the manifest leaves out
+        shutil.copytree(given / folder, root / folder, copy_function=shutil.copyfile)
+    rows = csv.DictReader((given / "manifest.tsv").read_text().splitlines(), delimiter="\t")
     manifest = {row["file"].removeprefix("videos/"): row for row in rows}
     data = VideoData(source="hmdb51", path=str(root), data_dir=str(tmp_path))
     whole = hmdb51.load(data)
