@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+HOST = torch.device("cpu")
 # A CPU is no quicker with larger batches, which only take memory. A GPU needs them to be busy.
 _CPU_BATCH = {"text": 64, "image": 8, "audio": 4}
 _GPU_BATCH = {"text": 256, "image": 64, "audio": 16}
@@ -13,7 +14,7 @@ _GPU_BATCH = {"text": 256, "image": 64, "audio": 16}
 
 def best() -> torch.device:
     """The accelerator if there is one, or else the CPU."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or HOST
 
 
 def batch_size(modality: str) -> int:

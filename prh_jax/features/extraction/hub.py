@@ -12,6 +12,7 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
+from prh_jax.backend import torch_device
 from prh_jax.errors import UserError, require
 from prh_jax.features.extraction import towers, trials
 from prh_jax.features.extraction.records import MODALITIES, ModelInfo, Options
@@ -228,7 +229,7 @@ def _fill_with_stand_ins(model: Any) -> None:
     for module in model.modules():
         for key, buffer in module.named_buffers(recurse=False):
             fill = torch.ones_like if key.endswith("var") else torch.zeros_like
-            setattr(module, key, fill(buffer, device="cpu"))
+            setattr(module, key, fill(buffer, device=torch_device.HOST))
         vars(module).pop("_is_hf_initialized", None)
     # This computes the buffers that no checkpoint holds, such as the positions' frequencies.
     model.initialize_weights()
