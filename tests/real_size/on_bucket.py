@@ -13,6 +13,7 @@ import threading
 
 import pandas as pd
 import programs
+import undrawn
 from bucket_emulator import Bucket
 
 SET_FLAGS, UP = 0x8914, 1
@@ -92,4 +93,5 @@ def main(local):
 
 
 if __name__ == "__main__":
+    undrawn.skip_rendering()
     main(sys.argv[1])
