@@ -225,7 +225,7 @@ def _program(objective: Objective, module: nn.Module, *arguments: PyTree) -> dic
     operations = sorted([*_operations(traced.jaxpr), *tables])
     device = jax.local_devices()[0].device_kind
     return {
-        "traced_by": f"{provenance.code_digest()} {device} x64={jax.config.x64_enabled}",
+        "traced_by": f"{provenance.code_digest()} {device} x64={jax.enable_x64.value}",
         "digest": hashlib.sha256(json.dumps(operations).encode()).hexdigest()[:16],
     }
 
