@@ -37,10 +37,10 @@ class Encoders:
         if self.objective.uses_dt:
             self._check_windows()
         # The package's own code is pinned by its tests, and its settings by `config.json`.
-        built_in = name in registry.BUILT_IN
-        self.record, self._first_records = (
-            (None, {}) if built_in else cluster.from_leader(self._try_out)
-        )
+        self.record: dict[str, Any] | None = None
+        self._first_records: dict[str, Any] = {}
+        if name not in registry.BUILT_IN:
+            self.record, self._first_records = cluster.from_leader(self._try_out)
         # The size of a user's network is unknown, and its loss may not work under `jax.vmap`.
         alone = self.record and not config.train.side_by_side
         self._seeds, self._at_once = seeds, 1 if alone else sizes.models_at_once(config)
