@@ -23,7 +23,7 @@ from prh_jax.studies.survey import pairs
 ROWS, WIDTH = 300, 32
 Generator = np.random.Generator
 # Two unrelated representations, and the labels that a user would give.
-Case = tuple[Any, Any, dict[str, np.ndarray]]
+Case = tuple[Any, Any, dict[str, Any]]
 
 PHOTOS = np.arange(ROWS) // 5
 SPEAKERS = (np.random.default_rng(0).random(ROWS) < 1 / 8).cumsum()

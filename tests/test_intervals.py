@@ -28,7 +28,7 @@ def test_a_count_of_rare_rows_gets_wilsons_interval():
     own = (np.arange(n) < 100) / n
     terms = PairTerms(sample, [np.arange(n)], lambda rows: (own, sparse.csr_array((n, n))))
     expected = stats.binomtest(100, n).proportion_ci(method="wilson")
-    assert terms.interval(0.02) == pytest.approx(expected, abs=6e-5)
+    assert terms.compact().interval(0.02) == pytest.approx(expected, abs=6e-5)
 
 
 @pytest.mark.parametrize("size", [1, 3])

@@ -82,7 +82,8 @@ def test_the_smoke_survey_needs_nothing(tmp_path, drawing):
 
 def test_the_tables_hold_what_the_toolkit_gives(files, tmp_path):
     names = ["x.npz", "far.npz", "near.npz"]
-    workdir = survey(tmp_path / "run", names, metrics="mutual_knn,cka", preprocess="none,whiten")
+    settings = {"metrics": "mutual_knn,cka", "preprocess": "none,whiten"}
+    workdir = survey(tmp_path / "run", names, analysis__permutations=200, **settings)
     rows = trained(workdir).set_index(["model_a", "model_b", "metric", "preprocess"])
     assert len(rows) == 12 and set(rows["point_a"]) == set(rows["point_b"]) == {"layer1"}
     x, far, near = (files[name] for name in names)

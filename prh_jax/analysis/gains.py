@@ -3,13 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Headline, Null, Side
-from prh_jax.metrics import registry
 from prh_jax.metrics.intervals.best_pair import Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
@@ -59,15 +58,21 @@ def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Conf
         return Variance(math.nan, _SPLITS)
     rngs = [np.random.default_rng([config.seed, place]) for place in range(2)]
     analysis = dataclasses.replace(config.analysis, permutations=_PERMUTATIONS)
-    quick, metric, variances = Config(seed=config.seed, analysis=analysis), row["metric"], []
-    # Without an interval the rows' noise stays in the estimate, which is on the safe side.
-    cheap = not registry.find(metric).costly_interval
+    quick, variances = Config(seed=config.seed, analysis=analysis), []
+
+    def variance(split: list[Any], less_noise: bool = False) -> float:
+        found = alignment.averaged(
+            split, row["metric"], null, quick, interval=less_noise, gain=False
+        )
+        return found.scored.between.estimate
+
     for _ in range(_SPLITS):
         halves = (_halves(*each, rng) for each, rng in zip(sides, rngs, strict=True))
         split = list(zip(*halves, strict=True))
-        found = alignment.averaged(split, metric, null, quick, interval=cheap, gain=False)
-        variances.append(found.scored.between.estimate)
-    return Variance(float(np.maximum(np.mean(variances), 0)), _SPLITS)
+        variances.append(variance(split))
+    # The rows' noise is much the same in every split, and is slow to measure.
+    noise = variances[-1] - variance(split, less_noise=True)
+    return Variance(float(np.maximum(np.mean(variances) - noise, 0)), _SPLITS)
 
 
 def seed_noise(

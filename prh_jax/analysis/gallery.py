@@ -22,7 +22,8 @@ def _of_independent_rows(
     a: np.ndarray, b: np.ndarray, ks: list[int], config: Config
 ) -> list[tuple[float, float]]:
     """The score and its chance level for each k. One search serves them all."""
-    options = alignment.options("mutual_knn", config.analysis) | {"k": max(ks)}
+    options = alignment.options("mutual_knn", config.analysis)
+    options["k"] = max(ks)
     first, second = (
         np.asarray(metrics.nearest_neighbors(x, seed=config.seed + side, **options))
         for side, x in enumerate((a, b))
@@ -33,11 +34,11 @@ def _of_independent_rows(
 def _under_null(
     a: np.ndarray, b: np.ndarray, k: int, null: Null, config: Config
 ) -> tuple[float, float]:
-    sides = (Side("", "trained", config.seed, {"": x}) for x in (a, b))
+    first, second = (Side("", "trained", config.seed, {"": x}) for x in (a, b))
     settings = Config(seed=config.seed, analysis=dataclasses.replace(config.analysis, k=k))
     try:
         with warnings.catch_warnings(action="ignore"):  # no p-value is taken
-            result = alignment.against_chance(*sides, "mutual_knn", null, settings)
+            result = alignment.against_chance(first, second, "mutual_knn", null, settings)
     except ValueError:  # so small a gallery has too few blocks
         return math.nan, math.nan
     return result.score, result.chance

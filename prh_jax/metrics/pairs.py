@@ -19,6 +19,9 @@ from prh_jax.metrics.intervals.best_pair import Contest
 from prh_jax.metrics.intervals.spread import Spread, Variance
 from prh_jax.metrics.registry import AnyMetric
 
+# The bounds on the contenders that are measured, and on the entries of their kernels together.
+_FEW, _MANY, _KERNEL_ENTRIES = 8, 64, 2**24
+
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
@@ -82,6 +85,17 @@ def _measurer(
     return measure
 
 
+def _most_contenders(pair: tuple[Any, Any], protocol: Protocol) -> int:
+    """How many pairs of layers to measure. A bound covers the others, a little more widely."""
+    definition = registry.find(protocol.metric)
+    if definition.costly_interval:
+        return _FEW
+    if definition.neighbours:
+        return _MANY
+    rows = len(_matrices(*pair, protocol)[0][0])
+    return int(np.clip(_KERNEL_ENTRIES // rows**2, _FEW, _MANY))
+
+
 def _mean(spreads: Sequence[Spread]) -> Spread:
     return type(spreads[0]).mean(spreads)
 
@@ -130,11 +144,12 @@ def score(
     if measure is None or not measure(*best):
         return Scored(result, math.nan, math.nan, contests[0], contests[1], _between(excesses, []))
 
+    most = _most_contenders(replicates[0], protocol)
+
     def contest(kind: int) -> Contest:
         def spread_of(i: int, j: int) -> Spread | None:
             return _mean(measure(i, j)[kind]) if measure(i, j) else None
 
-        most = 8 if registry.find(protocol.metric).costly_interval else 64
         found = best_pair.contest(result.grid - result.grid_chance, best, spread_of, most)
         return found._replace(score=contests[kind].score)
 
