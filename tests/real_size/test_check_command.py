@@ -11,7 +11,9 @@ start = functools.partial(programs.start, module="prh_jax.check")
 
 PLANTED = """
 import importlib, runpy
+from prh_jax.backend import runtime
 
+runtime.compile_quickly()
 procrustes = importlib.import_module("prh_jax.metrics.procrustes")
 exact = procrustes.cross_product
 procrustes.cross_product = lambda a, b: exact(a, b) * 0.999
