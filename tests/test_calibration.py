@@ -1,6 +1,7 @@
 import numpy as np
 import oracles
 import pytest
+from tiers import slow_but
 
 from prh_jax import metrics
 from prh_jax.metrics import calibration, grid, permutations
@@ -19,6 +20,7 @@ def rejections(draw, trials=200, **options):
     return sum(result.p_value <= 0.05 for result in results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [1, 3])
 @pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
 def test_noise_is_rejected_at_alpha(metric, layers):
@@ -26,6 +28,7 @@ def test_noise_is_rejected_at_alpha(metric, layers):
     assert count in ABOUT_ALPHA
 
 
+@pytest.mark.slow
 def test_groups_remove_a_shared_label():
     group = np.arange(200) % 4
 
@@ -36,6 +39,7 @@ def test_groups_remove_a_shared_label():
     assert rejections(draw, groups=group) in ABOUT_ALPHA
 
 
+@pytest.mark.slow
 def test_blocks_are_the_null_for_random_walks():
     clip = np.arange(200) // 10
 
@@ -47,6 +51,7 @@ def test_blocks_are_the_null_for_random_walks():
     assert rejections(draw, blocks=clip) in ABOUT_ALPHA
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["rbf_cka", "rsa", "information_imbalance"])
 @pytest.mark.parametrize("n", [6, 7])
 def test_a_folded_kernel_counts_each_pair_once(metric, n):
@@ -57,7 +62,7 @@ def test_a_folded_kernel_counts_each_pair_once(metric, n):
     np.testing.assert_allclose(relabelled, recomputed, atol=2e-5)
 
 
-@pytest.mark.parametrize("metric", BUILT_IN)
+@pytest.mark.parametrize("metric", slow_but(BUILT_IN, "mutual_knn", "cka", "svcca"))
 def test_relabelling_equals_recomputing(metric):
     a, b = oracles.related(0)
     orders = permutations.draw(200, 2, None, None, 0)
@@ -128,6 +133,7 @@ def test_too_few_blocks_to_reach_significance_warn():
         metrics.calibrate(a, a, blocks=np.arange(200) // 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layers_a", "layers_b"), [(1, 1), (3, 2)])
 def test_a_null_of_stored_kernels_over_several_blocks(layers_a, layers_b):
     rng, n = np.random.default_rng(0), 701
@@ -154,6 +160,7 @@ CLIPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", CLIPS)
 def test_exclude_alone_moves_whole_clips(layout):
     clip = CLIPS[layout]

@@ -72,6 +72,7 @@ def test_impossible_jobs_name_the_files(pair, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_real_sweep(pair, tmp_path):
     flags = ["--config=compare", *(f"--config.{side}={path}" for side, path in pair.items())]
     flags += ["--config.metrics=mutual_knn", "--sweep=seed=0,1", f"--workdir={tmp_path / 'sweep'}"]

@@ -75,6 +75,7 @@ def widths():
     return world @ rng.normal(size=(128, 256)), related, rng.normal(size=(ROWS, 1024))
 
 
+@pytest.mark.slow
 def test_wide_noise_is_not_the_closest_model(widths):
     reference, related, noise = widths
     assert oracles.cka(reference, noise) > oracles.cka(reference, related)
@@ -151,6 +152,7 @@ def test_corrections_by_hand():
     np.testing.assert_allclose(corrections.westfall_young(scores), [0.5, np.nan, 1, 0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twins", [1, 3])
 @pytest.mark.parametrize("learnt", [0, 1])
 def test_the_gain_is_over_the_strongest_of_three_controls(twins, learnt):
@@ -172,6 +174,7 @@ def test_the_gain_is_over_the_strongest_of_three_controls(twins, learnt):
     assert f"{learnt} of 1 more than with either model untrained" in lead
 
 
+@pytest.mark.slow
 @BOTH
 def test_no_sample_is_dropped_for_unequal_blocks(study):
     rng = np.random.default_rng(0)
@@ -182,6 +185,7 @@ def test_no_sample_is_dropped_for_unequal_blocks(study):
     assert row["score"] == pytest.approx(oracles.overlap(a, b, 10).mean())
 
 
+@pytest.mark.slow
 @BOTH
 def test_exclude_keeps_neighbours_out_of_their_own_clip(study):
     rng, clip = np.random.default_rng(0), np.arange(ROWS) // 10
@@ -197,6 +201,7 @@ def test_exclude_keeps_neighbours_out_of_their_own_clip(study):
         run(study, ["a.npz", "b.npz"], {"exclude": 1 * (np.arange(ROWS) < 5)})
 
 
+@pytest.mark.slow
 def test_the_lead_says_when_word_counts_or_the_embeddings_do_as_well():
     rng = np.random.default_rng(0)
     vocabulary = np.array([f"word{a}{b}" for a in "abcde" for b in "abcdefgh"])

@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from tiers import slow_but
 
 from prh_jax import metrics
 from prh_jax.metrics import intervals
@@ -49,6 +50,7 @@ def test_pair_terms_give_the_variance_of_a_known_sum(size, form):
     assert np.mean(found) == pytest.approx(exact * count / (count - 2), rel=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "metric", ["cka", "unbiased_cka", "rbf_cka", "rsa", "distance_correlation"]
 )
@@ -60,6 +62,7 @@ def test_at_large_n_the_variance_is_the_jackknifes(metric):
     assert spread.variance()[0] == pytest.approx(99 * np.var(scores), rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["cka", "unbiased_cka", "rbf_cka", "rsa"])
 def test_a_share_of_the_rows_stands_for_them_all(metric, monkeypatch):
     a, b = oracles.related(0, n=1200)
@@ -71,7 +74,7 @@ def test_a_share_of_the_rows_stands_for_them_all(metric, monkeypatch):
     assert some == pytest.approx(whole, rel=0.15)
 
 
-@pytest.mark.parametrize("metric", BUILT_IN)
+@pytest.mark.parametrize("metric", slow_but(BUILT_IN, "mutual_knn", "cka"))
 def test_a_paired_difference_cancels_what_is_shared(metric):
     a, b = oracles.related(0)
     near = b + 0.01 * b.std() * np.random.default_rng(0).normal(size=b.shape)
@@ -103,6 +106,7 @@ def compare(folder, a, b, **overrides):
     return programs.run("compare", folder / "out", **sides, **overrides)
 
 
+@pytest.mark.slow
 def test_a_biased_score_points_to_the_unbiased_one(tmp_path):
     rng = np.random.default_rng(0)
     a, b = (
@@ -118,11 +122,13 @@ def test_a_biased_score_points_to_the_unbiased_one(tmp_path):
     assert "Procrustes is biased upwards on 100 rows" in page
 
 
+@pytest.mark.slow
 def test_a_score_on_many_rows_draws_no_note(tmp_path):
     out = compare(tmp_path, *oracles.related(0, n=3000), metrics="cka")
     assert "biased upwards" not in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subjects", [24, 3])
 def test_probes_hold_out_whole_groups(tmp_path, subjects):
     rng = np.random.default_rng(0)

@@ -236,6 +236,7 @@ def test_only_the_stages_of_a_users_metric_are_repeated(files, tmp_path):
     assert len(list(tmp_path.glob("run/stages/*"))) == 2
 
 
+@pytest.mark.slow
 def test_the_example_prints_one_answer_twice(capsys):
     assert len(EXAMPLE.read_text().splitlines()) < 60
     runpy.run_path(str(EXAMPLE), run_name="__main__")

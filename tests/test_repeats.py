@@ -122,6 +122,7 @@ def test_blocks_are_cut_only_where_few_could_swap():
     assert (permutations.places_in(CLIPS)[rows] == permutations.places_in(CLIPS[rows])).all()
 
 
+@pytest.mark.slow
 def test_dissimilarities_take_unequal_blocks():
     a, b = oracles.related(0, ROWS)
     options = {"metric": "rsa", "blocks": CLIPS, "permutations": 19}

@@ -15,6 +15,7 @@ A, B = oracles.related(0, 400)
 NOISE = np.random.default_rng(0).normal(size=(3, 400, 12))
 
 
+@pytest.mark.slow
 def test_every_control_is_scored_on_the_rows_that_did_not_choose():
     first = np.arange(400) % 4 == 0
     a = Representation("a", {"noise": NOISE[0], "top": A}, {"top": NOISE[1]}, inputs=A[:, :3])

@@ -66,6 +66,7 @@ def files():
     return made
 
 
+@pytest.mark.slow
 def test_the_smoke_survey_needs_nothing(tmp_path, drawing):
     out, _ = programs.finish(programs.start("--config=survey:smoke", "--workdir=run"))
     workdir = tmp_path / "run"
