@@ -74,6 +74,7 @@ def test_a_class_and_its_methods_are_explained(name):
         assert set(listed(kind, "Args", "Attributes")) == set(inspect.signature(kind).parameters)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [k for k, v in EVERYTHING.items() if ">>>" in (v.__doc__ or "")])
 def test_the_example_gives_what_it_shows(name):
     value = EVERYTHING[name]

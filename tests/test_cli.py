@@ -171,6 +171,7 @@ def test_an_override_may_come_before_the_config(program):
     assert json.loads(result.stdout) == [3, "a b", False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "argument, status, message",
     [

@@ -74,6 +74,7 @@ def test_only_the_back_end_asks_what_it_is_on():
     assert {name_of(path).split("/")[0] for path in SOURCES if asks(path)} == {"backend"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [

@@ -122,7 +122,7 @@ def test_per_row_scores(k):
     np.testing.assert_allclose(scores, oracles.overlap(a, b, k), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", slow_but(FUNCTIONS, "cka", "mutual_knn"))
 @given(seed=seeds, power=st.integers(-12, 12))
 def test_invariant_to_scale_and_row_order(name, seed, power):
     a, b = (x.astype(np.float32) for x in oracles.related(seed))

@@ -127,6 +127,7 @@ def test_one_more_model_or_metric_computes_only_what_is_new(files, tmp_path, mon
     assert changed["score"].item() < before["score"].item() / 2
 
 
+@pytest.mark.slow
 def test_a_layer_is_prepared_once_for_each_side_that_it_is_on(files, tmp_path, monkeypatch):
     calls = counted(monkeypatch, sys.modules["prh_jax.metrics.svcca"], "top_subspace")
     workdir = survey(tmp_path / "run", files, metrics="svcca", analysis__svcca_dim=3)
@@ -150,6 +151,7 @@ def test_files_are_paired_by_id_and_a_twin_gives_the_gain(files, tmp_path):
     assert 0 < first["gain_low"] < first["gain"] == pytest.approx(gain)
 
 
+@pytest.mark.slow
 def test_a_confound_is_taken_out_and_blocks_keep_every_sample(tmp_path):
     rng = np.random.default_rng(0)
     lengths = rng.integers(2, 40, ROWS + 1)
@@ -169,6 +171,7 @@ def test_a_confound_is_taken_out_and_blocks_keep_every_sample(tmp_path):
     assert r2["none"] > 0.6 and r2["residualize"] < 0.02
 
 
+@pytest.mark.slow
 def test_a_directed_metric_is_scored_both_ways(files, tmp_path):
     workdir = survey(tmp_path / "run", ["x.npz", "far.npz", "near.npz"], metrics="cycle_knn")
     best = trained(workdir, "alignment").query("point_a == point_b == 'layer1'")
@@ -238,6 +241,7 @@ def photos(tmp_path):
     return rows
 
 
+@pytest.mark.slow
 def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     networks, photos, tmp_path, monkeypatch
 ):
@@ -278,6 +282,7 @@ def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     np.testing.assert_array_equal(now[[0, 1, 4]], images.layers["layer2"][[0, 0, 3]])
 
 
+@pytest.mark.slow
 def test_the_twins_of_one_architecture_are_different_networks(networks, photos, tmp_path):
     copy = shutil.copytree(networks[1], tmp_path / "copy")
     workdir = survey(tmp_path / "run", [networks[1], copy], table="t.csv", baselines=False)
@@ -289,6 +294,7 @@ def test_the_twins_of_one_architecture_are_different_networks(networks, photos, 
     assert len(set(twins)) == 6
 
 
+@pytest.mark.slow
 def test_a_kill_loses_one_models_work_at_most(networks, photos, tmp_path, monkeypatch):
     flags = ["--config=survey:smoke", "--config.table=t.csv", "--config.untrained=false"]
     process = programs.start(
