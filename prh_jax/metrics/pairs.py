@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from prh_jax.metrics import calibration, inputs, intervals, registry
+from prh_jax.metrics import calibration, inputs, intervals, registry, reuse
 from prh_jax.metrics.calibration import Calibration
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.intervals.best_pair import Contest
@@ -21,6 +21,8 @@ from prh_jax.metrics.registry import AnyMetric
 
 # The bounds on the contenders that are measured, and on the entries of their kernels together.
 _FEW, _MANY, _KERNEL_ENTRIES = 8, 64, 2**24
+# Contenders share layers, whose parts are prepared once while they fit in this many bytes.
+_SHARED_BYTES = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,12 +141,15 @@ def score(
     best = result.best_pair or (0, 0)
     at_best = scores[:, :, best[0], best[1]]
     excesses = at_best[:, 0] - at_best[:, 1:].mean(axis=1)
-    contests = [Contest(value, best, [], np.zeros(0)) for value in (result.score, result.excess)]
-    measure = _measurer(replicates, protocol, excess) if interval and result.best_pair else None
-    if measure is None or not measure(*best):
-        return Scored(result, math.nan, math.nan, contests[0], contests[1], _between(excesses, []))
-
-    most = _most_contenders(replicates[0], protocol)
+    unmeasured = functools.partial(Contest, pair=best, spreads=[], gaps=np.zeros(0))
+    contests = unmeasured(result.score), unmeasured(result.excess)
+    without_interval = Scored(result, math.nan, math.nan, *contests, _between(excesses, []))
+    if not interval or result.best_pair is None:
+        return without_interval
+    measure, most = (
+        _measurer(replicates, protocol, excess),
+        _most_contenders(replicates[0], protocol),
+    )
 
     def contest(kind: int) -> Contest:
         def spread_of(i: int, j: int) -> Spread | None:
@@ -153,7 +158,10 @@ def score(
         found = best_pair.contest(result.grid - result.grid_chance, best, spread_of, most)
         return found._replace(score=contests[kind].score)
 
-    of_score, of_excess = contest(0), contest(1) if excess else contests[1]
+    with reuse.layers_remembered(_SHARED_BYTES):
+        of_score, of_excess = contest(0), contest(1) if excess else contests[1]
+    if not of_score.spreads:
+        return without_interval
     low, high = best_pair.bounds(of_score, level, protocol.seed)
     high = intervals.capped(high, result.score, protocol.metric)
     return Scored(result, low, high, of_score, of_excess, _between(excesses, measure(*best)[-1]))
