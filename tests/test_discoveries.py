@@ -17,6 +17,7 @@ from prh_jax import metrics, report
 from prh_jax.analysis import corrections
 from prh_jax.errors import UserError
 from prh_jax.features.sample_table import read_samples
+from prh_jax.settings.known_metrics import METRICS
 from prh_jax.studies.survey import baselines, sources
 
 
@@ -220,6 +221,20 @@ def test_the_lead_says_when_word_counts_or_the_embeddings_do_as_well():
     rows, lead = run("survey", save(a=shared, b=shared + 0.1 * x[:, :4]), table="t.csv")
     assert "does as well" not in lead and "embeddings" not in lead
     assert len(run("survey", files, table="t.csv", baselines=False)[0]) == 1
+
+
+@pytest.mark.slow
+def test_a_baseline_stops_no_survey(monkeypatch):
+    monkeypatch.setitem(
+        METRICS, "near", metrics.Metric(compare=lambda a, b: -np.abs(a - b).mean(), maximum=0)
+    )
+    rng = np.random.default_rng(0)
+    pd.DataFrame({"text": [f"word{i} here" for i in range(60)]}).to_csv("t.csv", index=False)
+    a, noise = rng.normal(size=(2, 60, 4))
+    settings = {"table": "t.csv", "metrics": "near,cka", "preprocess": "platonic"}
+    rows, lead = run("survey", save(a=a, b=a + noise), analysis__permutations=19, **settings)
+    assert rows["score"].isna().tolist() == [False, True, True, False, False, False]
+    assert "1 of 1 pairs" in lead and "no network" not in lead
 
 
 def test_pixels_and_spectra_tell_colours_and_pitches_apart(tmp_path):

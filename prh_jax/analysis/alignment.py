@@ -262,14 +262,30 @@ def averaged(
         subsamples=analysis.subsamples,
     )
     layers = [(x.layers, y.layers) for x, y in replicates]
-    scored = pairs.score(layers, protocol, interval=interval, excess=gain)
+    found = _described(
+        a, b, pairs.score(layers, protocol, interval=interval, excess=gain), metric, null, analysis
+    )
+    if interval and (names := found.scored.calibration.best_names):
+        values = [unbiased(x[names[0]], y[names[1]], metric) for x, y in layers]
+        found.row["unbiased"] = np.mean(values)
+    return found
+
+
+def undefined(a: Side, b: Side, metric: str, null: Null, config: Config) -> Headline:
+    """The row of a pair that the metric cannot score."""
+    scores = np.full((config.analysis.permutations + 1, len(a.layers), len(b.layers)), np.nan)
+    scored = pairs.without_interval(calibration.summarise(scores, config.analysis.alpha, metric))
+    return _described(a, b, scored, metric, null, config.analysis)
+
+
+def _described(
+    a: Side, b: Side, scored: pairs.Scored, metric: str, null: Null, analysis: Analysis
+) -> Headline:
     result = scored.calibration
     point_a, point_b = result.best_names or (next(iter(a.layers)), next(iter(b.layers)))
     row = keys(a, b, metric, analysis) | {"point_a": point_a, "point_b": point_b, "null": null.name}
     row |= {name: getattr(result, name) for name in ("score", "chance", "p_value", "calibrated")}
     row |= {"low": scored.low, "high": scored.high, "unbiased": np.nan}
-    if interval and result.best_pair:
-        row["unbiased"] = np.mean([unbiased(x[point_a], y[point_b], metric) for x, y in layers])
     return Headline(row, scored)
 
 

@@ -45,12 +45,14 @@ def _halves(side: Side, point: str, rng: np.random.Generator) -> list[Side]:
     return [Side(side.model, side.state, side.seed, {point: x[:, part]}) for part in parts]
 
 
-def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Config) -> Variance:
+def _between_halves(
+    pair: tuple[Side, Side], row: dict, null: Null, config: Config, less_noise: bool
+) -> Variance:
     """A twin's variance between seeds, from one twin.
 
     The units of an untrained layer are independent draws, so two halves of them differ as two seeds
     would. Halves vary more than whole layers do, which leaves some room for the seed's effect on
-    the layers before.
+    the layers before. With `less_noise`, the part that is the rows' noise is taken off.
     """
     points = row["point_a"], row["point_b"]
     sides = list(zip(pair, points, strict=True))
@@ -60,10 +62,8 @@ def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Conf
     analysis = dataclasses.replace(config.analysis, permutations=_PERMUTATIONS)
     quick, variances = Config(seed=config.seed, analysis=analysis), []
 
-    def variance(split: list[Any], less_noise: bool = False) -> float:
-        found = alignment.averaged(
-            split, row["metric"], null, quick, interval=less_noise, gain=False
-        )
+    def variance(split: list[Any], interval: bool = False) -> float:
+        found = alignment.averaged(split, row["metric"], null, quick, interval=interval, gain=False)
         return found.scored.between.estimate
 
     for _ in range(_SPLITS):
@@ -71,7 +71,7 @@ def _between_halves(pair: tuple[Side, Side], row: dict, null: Null, config: Conf
         split = list(zip(*halves, strict=True))
         variances.append(variance(split))
     # The rows' noise is much the same in every split, and is slow to measure.
-    noise = variances[-1] - variance(split, less_noise=True)
+    noise = variances[-1] - variance(split, interval=True) if less_noise else 0
     return Variance(float(np.maximum(np.mean(variances) - noise, 0)), _SPLITS)
 
 
@@ -83,7 +83,9 @@ def seed_noise(
     if not found.scored.of_excess.spreads:
         return Variance(math.nan, math.nan)
     # A few twins would give a very unsteady estimate by themselves, and one would give none.
-    one, twins = _between_halves(replicates[0], found.row, null, config), found.scored.between
+    # A lone twin keeps the noise, since nothing else would show that its halves vary too little.
+    one = _between_halves(replicates[0], found.row, null, config, less_noise=count > 1)
+    twins = found.scored.between
     if count > 1:
         one = one._replace(estimate=np.nan_to_num(one.estimate))
         one = one.plus(twins._replace(estimate=max(twins.estimate - one.estimate, 0)))

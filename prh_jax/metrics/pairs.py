@@ -111,6 +111,12 @@ def _between(values: Float[np.ndarray, " replicates"], spreads: Sequence[Spread]
     return Variance(observed - noise, freedom)
 
 
+def without_interval(result: Calibration) -> Scored:
+    bare = functools.partial(Contest, pair=result.best_pair or (0, 0), spreads=[], gaps=np.zeros(0))
+    contests = bare(result.score), bare(result.excess)
+    return Scored(result, math.nan, math.nan, *contests, best_pair.NO_NOISE)
+
+
 def score(
     replicates: Sequence[tuple[Any, Any]],
     protocol: Protocol,
@@ -141,27 +147,26 @@ def score(
     best = result.best_pair or (0, 0)
     at_best = scores[:, :, best[0], best[1]]
     excesses = at_best[:, 0] - at_best[:, 1:].mean(axis=1)
-    unmeasured = functools.partial(Contest, pair=best, spreads=[], gaps=np.zeros(0))
-    contests = unmeasured(result.score), unmeasured(result.excess)
-    without_interval = Scored(result, math.nan, math.nan, *contests, _between(excesses, []))
+    plain = without_interval(result)._replace(between=_between(excesses, []))
     if not interval or result.best_pair is None:
-        return without_interval
+        return plain
     measure, most = (
         _measurer(replicates, protocol, excess),
         _most_contenders(replicates[0], protocol),
     )
 
-    def contest(kind: int) -> Contest:
+    def contest(kind: int, value: float) -> Contest:
         def spread_of(i: int, j: int) -> Spread | None:
             return _mean(measure(i, j)[kind]) if measure(i, j) else None
 
         found = best_pair.contest(result.grid - result.grid_chance, best, spread_of, most)
-        return found._replace(score=contests[kind].score)
+        return found._replace(score=value)
 
     with reuse.layers_remembered(_SHARED_BYTES):
-        of_score, of_excess = contest(0), contest(1) if excess else contests[1]
+        of_score = contest(0, result.score)
+        of_excess = contest(1, result.excess) if excess else plain.of_excess
     if not of_score.spreads:
-        return without_interval
+        return plain
     low, high = best_pair.bounds(of_score, level, protocol.seed)
     high = intervals.capped(high, result.score, protocol.metric)
     return Scored(result, low, high, of_score, of_excess, _between(excesses, measure(*best)[-1]))

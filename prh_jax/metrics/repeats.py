@@ -33,11 +33,16 @@ def _project(rows: Array, directions: Array) -> Array:
     return devices.replicate(dot(rows, directions))
 
 
+def _stays_on_devices(x: Any) -> bool:
+    return divided.is_divided(x) or (isinstance(x, jax.Array) and not x.is_fully_addressable)
+
+
 @divided.accepted
 def _projected(x: Any, seed: int) -> Float[np.ndarray, "n width"]:
     directions = np.random.default_rng(seed).standard_normal((x.shape[1], _WIDTH), np.float32)
-    if divided.is_divided(x):
-        return np.asarray(_project(x.rows, directions), float)[: len(x)]
+    if _stays_on_devices(x):
+        rows = x.rows if divided.is_divided(x) else x
+        return np.asarray(_project(rows, directions), float)[: len(x)]
     x, step = np.asarray(x), max(_CHUNK_ENTRIES // x.shape[1], 1)
     # Taking off one row keeps a large offset from rounding the differences away.
     first = x[0].astype(np.promote_types(x.dtype, np.float32))
@@ -80,7 +85,8 @@ def find(layers: Sequence[Any]) -> Codes | None:
         points = np.sum([_projected(x, i) for i, x in enumerate(layers)], axis=0, dtype=float)
     if not np.isfinite(points).all():  # the metric says which layer is at fault
         return None
-    if sum(x.shape[1] for x in layers) < _NARROW and not divided.is_divided(*layers):
+    on_host = not any(map(_stays_on_devices, layers))
+    if sum(x.shape[1] for x in layers) < _NARROW and on_host:
         sets = np.unique(np.hstack(layers).astype(float), axis=0, return_inverse=True)[1].ravel()
     else:
         points, sets = np.unique(points, axis=0, return_inverse=True)
@@ -88,9 +94,7 @@ def find(layers: Sequence[Any]) -> Codes | None:
     firsts = np.unique(sets, return_index=True)[1]
     if len(firsts) == len(sets) or len(firsts) <= min(_FEW_VALUES, len(sets) ** 0.5):
         return None
-    if not divided.is_divided(*layers) and all(
-        _indicates_classes(np.asarray(x)[firsts]) for x in layers
-    ):
+    if on_host and all(_indicates_classes(np.asarray(x)[firsts]) for x in layers):
         return None
     return sets
 

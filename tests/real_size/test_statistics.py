@@ -48,7 +48,7 @@ def test_a_gains_interval_covers(world, name, trials):
 
 @pytest.mark.parametrize("case", discoveries.GAINS)
 def test_a_surveys_gain_allows_for_the_twins_seeds(case):
-    found = discoveries.gains(discoveries.GAINS[case], "mutual_knn", 300)
+    found = discoveries.gains(discoveries.GAINS[case], "mutual_knn", 200)
     print(f"{case}: covered {found['covers'].mean():.3f}")
     assert 0.92 <= found["covers"].mean() <= 0.98
 

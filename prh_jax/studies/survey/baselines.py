@@ -13,7 +13,8 @@ from prh_jax.studies.survey.sources import FeatureFile, Network, Source
 
 Layers = dict[str, np.ndarray]
 
-_MOST_WORDS = 4096
+# The vocabulary is cut to this, and further where the counts would fill over 1 GiB.
+_MOST_WORDS, _MOST_COUNTS = 4096, 2**28
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
 _THUMBNAIL, _COLOUR_LEVELS = 16, 4
@@ -36,8 +37,9 @@ def _stacked(rows: Sequence[Layers]) -> Layers:
 def _words(samples: Samples, column: str) -> Layers:
     from sklearn.feature_extraction.text import TfidfVectorizer  # a second to import
 
+    most = min(_MOST_WORDS, _MOST_COUNTS // len(samples))
     counter = TfidfVectorizer(
-        token_pattern=_WORD, stop_words="english", max_features=_MOST_WORDS, dtype=np.float32
+        token_pattern=_WORD, stop_words="english", max_features=most, dtype=np.float32
     )
     try:
         return {"tfidf": counter.fit_transform(map(" ".join, samples.texts(column))).toarray()}
@@ -46,7 +48,7 @@ def _words(samples: Samples, column: str) -> Layers:
 
 
 def _of_image(image: Image.Image) -> Layers:
-    small = np.asarray(image.resize((4 * _THUMBNAIL,) * 2, Image.Resampling.BOX)) / 256
+    small = np.asarray(image.resize((4 * _THUMBNAIL,) * 2, Image.Resampling.BOX), "f") / 256
     counts, _ = np.histogramdd(small.reshape(-1, 3), _COLOUR_LEVELS, [(0, 1)] * 3)
     thumbnail = small.reshape(_THUMBNAIL, 4, _THUMBNAIL, 4, 3).mean(axis=(1, 3))
     return {"thumbnail": thumbnail, "colours": np.sqrt(counts / counts.sum())}

@@ -53,28 +53,27 @@ def _baselines(
     models: Models, best: pd.Series, trained: pd.DataFrame, tested: pd.DataFrame, alpha: float
 ) -> list[str]:
     """For each model of the closest pair, the rivals of its partner that a baseline matches."""
-    rows, sentences = against_baselines(models, tested), []
-    pair = best["model_a"], best["model_b"]
+    rows = against_baselines(models, tested).dropna(subset="p_value")
+    pair, sentences, is_tested = (best["model_a"], best["model_b"]), [], False
     for reference, partner in (pair, pair[::-1]):
         for baseline in (x for x in models.baselines if models.may_read(partner, x)):
             rivals = rows[(rows["reference"] == reference) & (rows["model_b"] == baseline)]
-            ahead = (rivals["difference"] > 0) & (rivals["p_value"] <= alpha)
-            row = seen_from(trained, reference, baseline).iloc[0]
-            if pd.isna(row["score"]):
+            is_tested |= partner in rivals["model_a"].values
+            names, clear = rivals["model_a"].map(models.short), rivals["p_value"] <= alpha
+            behind, level = [*names[clear & (rivals["difference"] < 0)]], [*names[~clear]]
+            if not (behind or level):
                 continue
-            scores = (
-                f"{baseline} scores {interval(row['score'], row['low'], row['high'])} with "
-                f"{models.short[reference]}, where chance is {number(row['chance'])}"
+            row = seen_from(trained, reference, baseline).iloc[0]
+            verdicts = [f"is ahead of {_listed(behind)}"] if behind else []
+            verdicts += [f"cannot be told from {_listed(level)}"] if level else []
+            sentences.append(
+                f"A baseline with no network does as well as {len(behind) + len(level)} of "
+                f"{len(rivals)} models with {models.short[reference]}: {baseline} scores "
+                f"{interval(row['score'], row['low'], row['high'])}, where chance is "
+                f"{number(row['chance'])}, which {', and '.join(verdicts)}."
             )
-            matched = [models.short[name] for name in rivals["model_a"][~ahead]]
-            if matched:
-                sentences.append(
-                    f"A baseline with no network does as well as {len(matched)} of "
-                    f"{len(rivals)} models: {scores}, and {_listed(matched)} "
-                    f"{'is' if len(matched) == 1 else 'are'} not shown to be closer."
-                )
-    if not sentences and any(models.may_read(x, y) for x in pair for y in models.baselines):
-        return ["They are closer to each other than features with no network are to either."]
+    if is_tested and not sentences:
+        return ["They are closer than when features with no network stand in for one of them."]
     return sentences
 
 

@@ -117,6 +117,8 @@ class Library:
                 )
             except ValueError as error:
                 raise UserError(str(error)) from None
+        elif self.kind == "platonic" and entry.facts["baseline"]:
+            changed = layers  # it clamps a network's outlying units, and would erase sparse counts
         else:
             changed = alignment.preprocessed(layers, self.kind, entry.model)
         # Scaled up, the rounding in a constant layer would follow the batches, on both sides.

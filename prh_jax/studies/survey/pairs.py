@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ import pandas as pd
 from prh_jax.analysis import alignment, gains
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.corrections import westfall_young
-from prh_jax.metrics.intervals.best_pair import Contest
+from prh_jax.errors import UserError
+from prh_jax.metrics.intervals.best_pair import NO_NOISE, Contest
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
 from prh_jax.workdir.tables import Tables
@@ -21,14 +22,25 @@ PRIVATE_TABLES = ("contest", "null")
 
 
 def score(
-    replicates: Sequence[tuple[Side, Side]], metric: str, null: Null, config: Config
+    replicates: Sequence[tuple[Side, Side]],
+    metric: str,
+    null: Null,
+    config: Config,
+    baselines: Collection[str] = (),
 ) -> Tables:
     """A control has a replicate for each seed of its twins, and any other pair has one."""
     a, b = replicates[0]
     is_control = "untrained" in (a.state, b.state)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        found = alignment.averaged(replicates, metric, null, config)
-        noise = Variance(0, 1)
+        try:
+            found = alignment.averaged(replicates, metric, null, config)
+        except UserError as error:
+            # A user's metric was written for their models, and may need equal widths, say.
+            if a.model not in baselines and b.model not in baselines:
+                raise
+            warnings.warn(f"The baseline has no score. {error}", RuntimeWarning, 2)
+            found = alignment.undefined(a, b, metric, null, config)
+        noise = NO_NOISE
         if is_control:
             noise = gains.seed_noise(replicates, found, null, config)
     for message in (str(each.message) for each in caught if each.category is RuntimeWarning):

@@ -181,7 +181,9 @@ class Survey:
         self, features: Library, metric: str
     ) -> tuple[dict[Pair, Tables], dict[Pair, list[Tables]]]:
         """Each pair's tables, and those of its controls."""
-        compute = functools.partial(pairs.score, metric=metric, null=self.null, config=self.config)
+        compute = functools.partial(
+            pairs.score, metric=metric, null=self.null, config=self.config, baselines=self.baselines
+        )
         code, every = self._code(metric), self._pairs(metric)
 
         def score(replicates: Replicates) -> Tables:
