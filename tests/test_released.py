@@ -127,7 +127,7 @@ def run_again(flags):
         studies.run(cli.read_request(spec, overrides).config, workdir)
 
 
-@pytest.mark.parametrize("run", slow_but(RUNS, "b4d8b5a/tictactoe", "b4d8b5a/video"))
+@pytest.mark.parametrize("run", slow_but(RUNS, "b4d8b5a/video"))
 def test_the_same_command_resumes_and_gives_the_same_tables(workdir, run):
     if (workdir / "features").exists():
         pytest.importorskip("transformers")

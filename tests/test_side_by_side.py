@@ -14,7 +14,7 @@ from small_task import TRAIN, flat
 from prh_jax import cli, report
 from prh_jax.backend import choices, preemption
 from prh_jax.errors import Preempted, UserError
-from prh_jax.studies.games import sizes
+from prh_jax.studies.games import data, sizes
 from prh_jax.training import loop
 
 SEEDS = range(3)
@@ -90,11 +90,10 @@ def test_models_of_other_shapes_take_their_turns(alone, tmp_path, programs_share
 )
 def test_a_study_trains_the_same_models(study, counts, tmp_path, monkeypatch, programs_shared):
     monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr(data, "LOSS_GAMES", 16)
     settings = {"num_seeds": 3, "train__steps": 10, "metrics": "cka", "train__dtype": "float32"}
-    settings |= {
-        "tictactoe": {"text_steps_ratio": 1, "model__width": 8, "model__layers": 1},
-        "moving_mnist": {"dts": "1,4", "model__channels": "4,4,4", "model__latent": 8},
-    }[study]
+    small = {"text_steps_ratio": 1, "model__width": 8, "model__layers": 1, "num_games": 64}
+    settings |= {"dts": "1,4"} if study == "moving_mnist" else small
     curves = []
     for count in (1, 4):
         workdir = tmp_path / str(count)
