@@ -18,7 +18,7 @@ test: .venv/.test
 test-real: .venv/.real
 	$(PYTEST) -m "slow and not simulation" $(ARGS)
 
-test-statistics: .venv/.test
+test-statistics: .venv/.real
 	XLA_FLAGS="$(XLA_FLAGS)" $(PYTEST) -m simulation $(ARGS)
 
 lint: .venv/.lint

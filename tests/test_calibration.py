@@ -20,7 +20,7 @@ def rejections(draw, trials=200, **options):
     return sum(result.p_value <= 0.05 for result in results)
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize("layers", [1, 3])
 @pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
 def test_noise_is_rejected_at_alpha(metric, layers):
@@ -87,6 +87,13 @@ def test_the_statistics_by_hand():
     assert (result.threshold, result.p_value) == (0.37, 1 / 40)
     assert result.chance == pytest.approx(0.19)
     assert result.calibrated == pytest.approx(0.23 / 0.63)
+
+
+def test_a_real_alignment_does_not_raise_chance():
+    scores = np.random.default_rng(0).normal(size=(40, 3, 3)) / 100
+    scores[0, 1, 2] = 0.9
+    result = calibration.summarise(scores, alpha=0.05)
+    assert result.chance == pytest.approx(scores[1:].max(axis=(1, 2)).mean(), abs=2e-3)
 
 
 def test_the_maximum_skips_undefined_and_immovable_pairs():

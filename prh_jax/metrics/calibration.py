@@ -92,8 +92,9 @@ def summarise(
         return Calibration(nan, nan, nan, nan, nan, np.full(count, nan), None, **grids)
     # A pair that no permutation moves says nothing, and is chosen only if there is no other.
     movable = defined & (np.ptp(scores, axis=0) > _rounding(observed))
-    # The observed grid counts towards the mean as the others do, which keeps the test exact.
-    means = scores.mean(axis=0)
+    # The observed grid counts as the others do, which keeps the test exact. Each pair's highest
+    # score is left out, or a real alignment would raise its own chance level.
+    means = (scores.sum(axis=0) - scores.max(axis=0)) / count
     excess = np.where(movable if movable.any() else defined, scores - means, -np.inf)
     row, column = np.unravel_index(excess[0].argmax(), observed.shape)
     best = excess.reshape(count + 1, -1).argmax(axis=1)

@@ -72,6 +72,7 @@ def deep(tmp_path_factory):
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.simulation
 def test_the_default_on_33_and_25_layers_yields_to_ctrl_c_and_resumes(deep, tmp_path):
     # Each run is stopped in the stage after the one that it is allowed to finish.
     for finished in ("read", "mutual_knn", "cka"):

@@ -53,6 +53,7 @@ def hidden_states(found, ends_with_final):
     return layers | {list(layers)[-1]: final} if ends_with_final else layers
 
 
+@pytest.mark.simulation
 def test_the_scores_of_platonic_rep_on_flickr8k(inputs):
     """Best-pair mutual kNN by platonic-rep's own functions, without and with its clamping."""
     expected = {

@@ -66,7 +66,6 @@ class SurveyConfig(Config):
     analysis: Analysis = dataclasses.field(default_factory=lambda: Analysis(center=False))
     table: str = ""
     models: tuple[str, ...] = setting((), optional=True)
-    batches: tuple[str, ...] = setting((), optional=True)
     texts_per_sample: int = setting(1, least=1, most=1000)
     max_samples: int = setting(0, least=0, most=ANY_COUNT)
     preprocess: tuple[str, ...] = setting(("none",), among=(*PREPROCESSING, "residualize"))
@@ -86,6 +85,7 @@ class SurveyConfig(Config):
     twins: int = setting(3, least=1, most=100)
     baselines: bool = True
     exclude: str = ""
+    batches: tuple[str, ...] = setting((), optional=True)
 
     @property
     def map_kinds(self) -> tuple[str, ...]:
