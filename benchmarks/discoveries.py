@@ -93,7 +93,7 @@ class Networks:
 
     Attributes:
         learnt: The size of some shared factors that the "trained" networks hold besides. At 0 they
-            are two more random draws. Otherwise their weights are the same in every draw.
+            are two more random draws.
     """
 
     twins: int
@@ -111,11 +111,9 @@ class Networks:
         """For each of the two, the network and then its twins."""
         x, factors = rng.normal(size=(ROWS, 16)), rng.normal(size=(ROWS, 4))
 
-        fixed = np.random.default_rng(1)
-
         def side(state: str) -> Side:
             learnt = self.learnt * (state == "trained")
-            features = self._layers(x, fixed if learnt else rng)
+            features = self._layers(x, rng)
             features += np.tile(learnt * factors, self.width // 4)
             return Side("x", state, 0, {"layer": features.astype(np.float32)})
 
@@ -131,7 +129,7 @@ GAINS = {
 
 
 def gains(networks: Networks, metric: str, trials: int) -> pd.DataFrame:
-    """A survey's gain on fresh rows and fresh twins, and whether its interval `covers`."""
+    """A survey's gain on fresh rows and fresh seeds, and whether its interval `covers`."""
     rng, rows = np.random.default_rng(0), []
     for seed in range(trials):
         (a, *twins_a), (b, *twins_b) = networks.draw(rng)
