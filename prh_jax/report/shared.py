@@ -35,8 +35,8 @@ def best_pair_method(null: str, analysis: dict) -> str:
     return (
         "The best pair of layers is the one furthest above its own chance level. The null shuffles "
         f"one side's rows {analysis['permutations']} times{how} and chooses its own best pair each "
-        "time, and the interval allows for the same choice, so more layers earn nothing, and nor "
-        f"do wider ones. kNN metrics use k = {analysis['k']} and {analysis['similarity']} "
+        "time, and the interval allows for the same choice, so that neither more layers nor wider "
+        f"ones win by luck. kNN metrics use k = {analysis['k']} and {analysis['similarity']} "
         f"similarity on {'centred' if analysis['center'] else 'uncentred'} features."
     )
 

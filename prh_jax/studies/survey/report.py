@@ -160,8 +160,8 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str)
         "paired on the same samples and allows for the choice of layers, which makes it cautious "
         "where both have many layers that are nearly tied. The p-values have Holm's correction for "
         f"all {len(tested):,} tests, and the intervals have none. "
-        + ("" if chosen.all() else f"Shown are the {len(rows):,} between models of one modality; ")
-        + "differences.csv has them all."
+        + ("" if chosen.all() else f"Drawn are {len(rows):,} between two models of one modality. ")
+        + "The table has those that are significant, and differences.csv has them all."
     )
     table = pd.DataFrame(
         {
