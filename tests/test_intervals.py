@@ -50,7 +50,7 @@ def test_pair_terms_give_the_variance_of_a_known_sum(size, form):
     assert np.mean(found) == pytest.approx(exact * count / (count - 2), rel=0.08)
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     "metric", ["cka", "unbiased_cka", "rbf_cka", "rsa", "distance_correlation"]
 )

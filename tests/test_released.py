@@ -118,6 +118,17 @@ def check_survey_table(name, old, new, extracted):
         np.testing.assert_allclose(both[f"{value} now"], both[value], atol=5e-3, err_msg=name)
 
 
+def unchanged_in_compare(name, table):
+    """All but what rests on the best pair's null, which is now that of the excess over chance."""
+    if name == "summary":
+        return table[~table["quantity"].str.endswith("calibrated")]
+    if name == "gallery_sizes":  # smaller galleries now hold whole blocks, and share their null
+        return table[table["n"] == table["n"].max()].drop(columns="chance").query("k == 10")
+    of_null = {"calibration": ["chance", "threshold", "calibrated"], "null": ["score"]}
+    of_null["points"] = [column for column in table if column.endswith("calibrated")]
+    return table.drop(columns=of_null.get(name, []))
+
+
 def run_again(flags):
     if any(flag.startswith("--sweep") for flag in flags):
         programs.finish(programs.start(*flags, module="prh_jax.sweep"))
@@ -144,6 +155,9 @@ def test_the_same_command_resumes_and_gives_the_same_tables(workdir, run):
         same = [column for column in old if column not in CORRECTED | {"seconds"}]
         if results and next(iter(results.values()))["study"] == "survey":
             check_survey_table(table, old, after[table], extracted=(workdir / "features").exists())
+        elif workdir.name.startswith(("compare", "sweep")):
+            found, expected = (unchanged_in_compare(table, x[same]) for x in (after[table], old))
+            pd.testing.assert_frame_equal(found, expected, atol=5e-3, obj=table)
         else:
             pd.testing.assert_frame_equal(after[table][same], old[same], atol=5e-3, obj=table)
 

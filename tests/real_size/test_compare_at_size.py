@@ -139,6 +139,7 @@ def test_duplicates_create_no_alignment(tmp_path):
     assert (programs.table(tmp_path / "out", "diagnostics")["tied_share"] == 1).all()
 
 
+@pytest.mark.simulation
 def test_the_features_of_two_pretrained_language_models(tmp_path, real_data):
     pytest.importorskip("transformers")
     example = runpy.run_path(str(programs.TESTS.parent / "examples" / "hugging_face.py"))
