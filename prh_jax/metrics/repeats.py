@@ -28,9 +28,9 @@ _FEW_VALUES = 16
 _CHUNK_ENTRIES = 2**22
 
 
-@jax.jit
-def _project(rows: Array, directions: Array) -> Array:
-    return devices.replicate(dot(rows, directions))
+def _project(rows: Array, directions: np.ndarray) -> Array:
+    # In one program, XLA would gather the rows on every device before it multiplied them.
+    return jax.jit(devices.replicate)(jax.jit(dot)(rows, directions))
 
 
 def _stays_on_devices(x: Any) -> bool:

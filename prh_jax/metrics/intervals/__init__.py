@@ -69,6 +69,10 @@ def spreads(
         ]
     else:
         found = [*splits.scores(sample, metric, subsamples, excess, options)] or [None, None]
+    if excess and found[1]:
+        # Where blocks are cut to swap, the excess is measured on fewer rows, and varies more.
+        kept = permutations.swappable_rows(len(a), groups, blocks, exclude)
+        found[1] = found[1] if kept is None else found[1].times((len(a) / len(kept)) ** 0.5)
     return found[: 1 + excess]
 
 

@@ -136,7 +136,10 @@ def terms(sample: Sample, definition: Definition, **options: Any) -> PairTerms:
     # A row's own part already holds its neighbours' effects on it, which `pairs` holds too.
     own, pairs = (own - effects.sum(axis=1)) / n, scipy.sparse.csr_array(effects + effects.T) / n
     # The score is a mean over rows, so a unit does not raise it merely by holding many.
-    own -= own.mean() + pairs.sum() / n
+    # A pair within a unit is in that unit's total once, and any other pair in two units' totals.
+    entries = pairs.tocoo()
+    inside = entries.data[sample.units[entries.row] == sample.units[entries.col]].sum()
+    own -= own.mean() + (pairs.sum() - inside / 2) / n
     # Cycle kNN is a share of rows. That none of n failed leaves a rate of up to 3 / n possible.
     least = (1.5 / n) ** 2 if definition.interval == "cycles" else 0
     return PairTerms(sample, [np.arange(n)], lambda rows: (own[rows], pairs[rows]), least)

@@ -57,6 +57,10 @@ class Totals(Spread):
             sketch=sketch,
         )
 
+    def times(self, factor: float) -> "Totals":
+        terms = {name: factor * getattr(self, name) for name in ("within", "between", "sketch")}
+        return dataclasses.replace(self, **terms, squares=factor**2 * self.squares)
+
     @classmethod
     def mean(cls, spreads: Sequence["Totals"]) -> "Totals":
         if len(spreads) == 1:

@@ -34,6 +34,9 @@ class Splits(Spread):
     def __sub__(self, other: Self) -> "Splits":
         return Splits(self.halves - other.halves, self.quarters - other.quarters, self.unit_count)
 
+    def times(self, factor: float) -> "Splits":
+        return Splits(factor * self.halves, factor * self.quarters, self.unit_count)
+
     @classmethod
     def mean(cls, spreads: Sequence["Splits"]) -> "Splits":
         halves, quarters = [x.halves for x in spreads], [x.quarters for x in spreads]

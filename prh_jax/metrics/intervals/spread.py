@@ -74,6 +74,10 @@ class Spread(abc.ABC):
     def __sub__(self, other: Self) -> "Spread":
         """The spread of the difference of two statistics that were taken on the same rows."""
 
+    @abc.abstractmethod
+    def times(self, factor: float) -> "Spread":
+        """The spread of the statistic multiplied by `factor`."""
+
     @classmethod
     @abc.abstractmethod
     def mean(cls, spreads: Sequence[Any]) -> "Spread":
