@@ -42,6 +42,13 @@ def _closest(models: Models, best: pd.Series, ranked: pd.DataFrame) -> str:
     )
 
 
+def _gain(best: pd.Series) -> list[str]:
+    if pd.isna(best["gain_p_corrected"]):
+        return []
+    gain = interval(best["gain"], best["gain_low"], best["gain_high"])
+    return [f"Their gain over the strongest untrained control is {gain}."]
+
+
 def against_baselines(models: Models, tested: pd.DataFrame) -> pd.DataFrame:
     """The tests of a model against the baseline of its own inputs, with a third as reference."""
     rows = tested[tested["model_b"].isin(models.baselines)]
@@ -73,7 +80,7 @@ def _baselines(
                 f"{number(row['chance'])}, which {', and '.join(verdicts)}."
             )
     if is_tested and not sentences:
-        return ["They are closer than when features with no network stand in for one of them."]
+        return ["They clearly beat the baselines with no network."]
     return sentences
 
 
@@ -119,6 +126,7 @@ def write(
     sentences = [
         _counts(ranked, alpha),
         _closest(models, best, ranked),
+        *_gain(best),
         *_baselines(models, best, trained, tested, alpha),
         *_embeddings(models, real[real["across"] == best["across"]]),
         *_differences(models, tested, alpha),
