@@ -25,7 +25,9 @@ STATISTICS = (
     *("gain", "gain_low", "gain_high"),
 )
 # Enough permutations to estimate a chance level, where no p-value is wanted.
-_CHANCE_PERMUTATIONS = 9
+CHANCE_PERMUTATIONS = 9
+# The fields of a config that give a `Null` its labels.
+NULL_FIELDS = ("groups", "blocks", "exclude")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,7 +228,7 @@ def against_chance(
 ) -> metrics.Calibration:
     """Every pair's score and chance level, from too few permutations to give a p-value."""
     chosen = options(metric, config.analysis, null.exclude)
-    arguments = _CHANCE_PERMUTATIONS, null.groups, null.blocks, config.seed
+    arguments = CHANCE_PERMUTATIONS, null.groups, null.blocks, config.seed
     scores = calibration.permuted_scores(a.layers, b.layers, metric, *arguments, **chosen)
     return calibration.summarise(scores, config.analysis.alpha, metric)
 

@@ -13,8 +13,8 @@ from prh_jax.metrics.intervals.best_pair import Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
 
-# How often a twin's units are split in two, and the permutations that give each half its chance.
-_SPLITS, _PERMUTATIONS = 8, 9
+# How often a twin's units are split in two.
+_SPLITS = 8
 
 
 class Control(NamedTuple):
@@ -59,7 +59,7 @@ def _between_halves(
     if any(side.state == "untrained" and side.layers[x].shape[1] < 2 for side, x in sides):
         return Variance(math.nan, _SPLITS)
     rngs = [np.random.default_rng([config.seed, place]) for place in range(2)]
-    analysis = dataclasses.replace(config.analysis, permutations=_PERMUTATIONS)
+    analysis = dataclasses.replace(config.analysis, permutations=alignment.CHANCE_PERMUTATIONS)
     quick, variances = Config(seed=config.seed, analysis=analysis), []
 
     def variance(split: list[Any], interval: bool = False) -> float:

@@ -12,6 +12,7 @@ from prh_jax.analysis import alignment, peak_memory
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.limits import Need
 from prh_jax.metrics.mutual_knn import overlap
+from prh_jax.metrics.permutations import by_shuffled_units
 from prh_jax.settings.common import Config
 
 # k = n / 100 makes the neighbour lists quadratic in the gallery.
@@ -46,10 +47,9 @@ def _under_null(
 
 def by_size(a: np.ndarray, b: np.ndarray, null: Null, config: Config) -> pd.DataFrame:
     """Mutual kNN on nested random galleries, with k fixed and with k a hundredth of the gallery."""
-    units = null.units(len(a))
+    rng = np.random.default_rng(config.seed)
     # Blocks enter whole, as they would in a smaller sample.
-    turns = np.argsort(np.random.default_rng(config.seed).permutation(units.max() + 1))
-    order = np.argsort(turns[units], kind="stable")[:LARGEST]
+    order = by_shuffled_units(null.units(len(a)), rng)[:LARGEST]
     sizes = [len(order) >> halvings for halvings in (4, 3, 2, 1)]
     rows = []
     for n in [*(size for size in sizes if size >= max(100, 2 * config.analysis.k)), len(order)]:

@@ -69,12 +69,11 @@ def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
 
 
 def _measurer(
-    replicates: Sequence[tuple[Any, Any]], protocol: Protocol, excess: bool
+    layers: Sequence[list[list[np.ndarray]]], protocol: Protocol, excess: bool
 ) -> Callable[[int, int], list[list[Spread]]]:
     """For a pair of layers, the replicates' spreads of the score and of the excess; or nothing."""
-    layers, shared = [_matrices(a, b, protocol) for a, b in replicates], dict[int, Any]()
     arguments = {"groups": protocol.groups, "blocks": protocol.blocks, "seed": protocol.seed}
-    arguments |= {"subsamples": protocol.subsamples, "excess": excess, "shared": shared}
+    arguments |= {"subsamples": protocol.subsamples, "excess": excess, "shared": {}}
 
     @functools.cache
     def measure(i: int, j: int) -> list[list[Spread]]:
@@ -87,14 +86,13 @@ def _measurer(
     return measure
 
 
-def _most_contenders(pair: tuple[Any, Any], protocol: Protocol) -> int:
+def _most_contenders(rows: int, metric: AnyMetric) -> int:
     """How many pairs of layers to measure. A bound covers the others, a little more widely."""
-    definition = registry.find(protocol.metric)
+    definition = registry.find(metric)
     if definition.costly_interval:
         return _FEW
     if definition.neighbours:
         return _MANY
-    rows = len(_matrices(*pair, protocol)[0][0])
     return int(np.clip(_KERNEL_ENTRIES // rows**2, _FEW, _MANY))
 
 
@@ -150,10 +148,9 @@ def score(
     plain = without_interval(result)._replace(between=_between(excesses, []))
     if not interval or result.best_pair is None:
         return plain
-    measure, most = (
-        _measurer(replicates, protocol, excess),
-        _most_contenders(replicates[0], protocol),
-    )
+    layers = [_matrices(a, b, protocol) for a, b in replicates]
+    measure = _measurer(layers, protocol, excess)
+    most = _most_contenders(len(layers[0][0][0]), protocol.metric)
 
     def contest(kind: int, value: float) -> Contest:
         def spread_of(i: int, j: int) -> Spread | None:

@@ -52,6 +52,12 @@ def places_in(units: Codes) -> Codes:
     return places
 
 
+def by_shuffled_units(units: Codes, rng: np.random.Generator) -> Int[np.ndarray, " n"]:
+    """The rows, one whole unit after another, with the units in a random order."""
+    turns = np.argsort(rng.permutation(units.max() + 1))
+    return np.argsort(turns[units], kind="stable")
+
+
 def lies_within(inner: Codes, outer: Codes) -> bool:
     """Whether rows that share an `inner` label always share an `outer` one."""
     return len(np.unique(inner * len(inner) + outer)) == len(np.unique(inner))

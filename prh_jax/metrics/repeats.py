@@ -115,7 +115,7 @@ def as_blocks(
     for sets in sorted((x for x in found if x is not None), key=np.max):
         if groups is not None and permutations.lies_within(groups, sets):
             continue
-        units = permutations.join(np.arange(len(sets)), blocks, exclude)
+        units = permutations.units_of(len(sets), blocks, exclude)
         joined = permutations.join(units, sets)
         # Crossed labels, such as speakers and sentences, would chain most rows into one block.
         # The null needs to respect the repeats of one side only.

@@ -23,7 +23,9 @@ MAX_SECONDS = 60
 MIN_SECONDS = 0.025
 _OGG_PAGE = 2**16  # no page of an Ogg file has more bytes
 # PyAV 18 refuses metadata that is not UTF-8. PyAV 19 accepts it, and has dropped the argument.
-_LENIENT: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+LENIENT_METADATA: dict = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 class Unreadable(Exception):
@@ -121,7 +123,7 @@ def _decode(path: Path, rate: int) -> np.ndarray:
     _check_file(path)
     parts, seconds = [], 0.0
     try:
-        with av.open(os.path.abspath(path), **_LENIENT) as container:
+        with av.open(os.path.abspath(path), **LENIENT_METADATA) as container:
             if not container.streams.audio:
                 raise Unreadable("holds no sound")
             resampler = av.AudioResampler(format="flt", rate=rate)

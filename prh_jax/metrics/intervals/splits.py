@@ -64,11 +64,9 @@ def _parts(sample: Sample, count: int, parts: int, rng: np.random.Generator) -> 
 
     Parts of one size share their programs, so where units differ in size one may lie in two parts.
     """
-    size, found = sample.unit_count // parts * len(sample.units) // sample.unit_count, []
-    for _ in range(count):
-        turn = np.argsort(rng.permutation(sample.unit_count))[sample.units]
-        found += [*np.sort(np.argsort(turn, kind="stable")[: size * parts].reshape(parts, size))]
-    return found
+    size = sample.unit_count // parts * len(sample.units) // sample.unit_count
+    orders = (permutations.by_shuffled_units(sample.units, rng) for _ in range(count))
+    return [np.sort(part) for rows in orders for part in rows[: size * parts].reshape(parts, size)]
 
 
 @jax.jit(static_argnums=0)

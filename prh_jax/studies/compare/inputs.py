@@ -7,15 +7,13 @@ import numpy as np
 from etils import epath
 
 from prh_jax.analysis import alignment
-from prh_jax.analysis.alignment import Null, Rows, Side
+from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
 from prh_jax.features import feature_files
 from prh_jax.features.feature_files import Features, RowLabels
 from prh_jax.metrics import repeats
 from prh_jax.studies.compare import sizes
 from prh_jax.studies.compare.config import CompareConfig
-
-_NULL_FIELDS = ("groups", "blocks", "exclude")
 
 
 class Inputs(NamedTuple):
@@ -36,7 +34,7 @@ def read(config: CompareConfig) -> Inputs:
             name,
             config.continuous if name == "labels" else ["none"],
         )
-        for name in ("labels", *_NULL_FIELDS)
+        for name in ("labels", *NULL_FIELDS)
         if getattr(config, name)
     }
     where, n = f"{pair[0].path} and {pair[1].path}", len(pair[0])
@@ -61,7 +59,7 @@ def read(config: CompareConfig) -> Inputs:
 def _null(
     pair: tuple[Features, Features], labels: dict[str, RowLabels], config: CompareConfig
 ) -> tuple[Null, list[str]]:
-    given: dict[str, Rows] = {name: labels[name].joint for name in _NULL_FIELDS if name in labels}
+    given: dict[str, Rows] = {name: labels[name].joint for name in NULL_FIELDS if name in labels}
     sources = (getattr(config, name) for name in given)
     null = Null.checked(len(pair[0]), given, sources, config.analysis)
     return null.with_repeats({str(x.path): repeats.find([*x.layers.values()]) for x in pair})

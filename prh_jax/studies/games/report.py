@@ -61,8 +61,7 @@ def _lead(found: Findings, both: str) -> str:
 
 def _headline(calibration: pd.DataFrame, readout: str, both: str) -> Plot:
     """Raw scores would mislead: any two embeddings that count the moves have a CKA near 1."""
-    rows = calibration.query("null == 'length'")
-    rows = rows.assign(**{x: rows[x] - rows["chance"] for x in ("score", "low", "high")})
+    rows = shared.above_chance(calibration.query("null == 'length'"))
     count = rows["metric"].nunique()
     figure, panels = style.panels(1, count, (max(2.4, 4.8 / count), 3.0), sharey=True)
     for axes, (metric, own) in zip(panels[0], rows.groupby("metric", sort=False), strict=True):

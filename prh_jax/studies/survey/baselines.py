@@ -10,8 +10,7 @@ from PIL import Image
 from prh_jax.features.extraction import media
 from prh_jax.features.sample_table import Samples
 from prh_jax.studies.survey.sources import FeatureFile, Network, Source
-
-Layers = dict[str, np.ndarray]
+from prh_jax.studies.survey.store import Layers
 
 # The vocabulary is cut to this, and further where the counts would fill over 1 GiB.
 _MOST_WORDS, _MOST_COUNTS = 4096, 2**28

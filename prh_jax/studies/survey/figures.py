@@ -124,12 +124,9 @@ def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: 
         axes.set_title(state)
     figure.colorbar(image, ax=panels[0], shrink=0.8, label=title)
     caption = f"{title} for each pair, at its best pair of layers."
-    return _plot(
-        name,
-        caption
-        + " Baselines have no untrained control." * (len(states) > 1 and bool(models.baselines)),
-        figure,
-    )
+    if len(states) > 1 and models.baselines:
+        caption += " Baselines have no untrained control."
+    return _plot(name, caption, figure)
 
 
 def against(

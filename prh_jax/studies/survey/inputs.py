@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from prh_jax.analysis.alignment import Null, Rows
+from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
 from prh_jax.features import extraction, row_ids
 from prh_jax.features.delimited import MISSING
@@ -16,7 +16,6 @@ from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.sources import FeatureFile, Network, Source
 
 _MOST_NAMED = 10
-_NULL_FIELDS = ("groups", "blocks", "exclude")
 
 
 class Inputs(NamedTuple):
@@ -69,7 +68,7 @@ def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Ro
 
 def _label_columns(config: SurveyConfig, samples: Samples) -> dict[str, str]:
     """The columns that label the samples, each with the field that names it."""
-    named = {getattr(config, field): field for field in _NULL_FIELDS}
+    named = {getattr(config, field): field for field in NULL_FIELDS}
     if "residualize" in config.preprocess:
         own = (name for name in config.confounds if name != "length" or name in samples.columns)
         named |= dict.fromkeys(own, "confounds")
@@ -101,7 +100,7 @@ def _labels(samples: Samples, column: str) -> np.ndarray:
 
 
 def _null(samples: Samples, config: SurveyConfig) -> Null:
-    columns = {field: getattr(config, field) for field in _NULL_FIELDS}
+    columns = {field: getattr(config, field) for field in NULL_FIELDS}
     given: dict[str, Any] = {
         field: permutations.codes(_labels(samples, column), field, len(samples))
         for field, column in columns.items()

@@ -113,8 +113,11 @@ class Survey:
         entries = (x for model in self.models.values() for x in (model.trained, *model.twins))
         return [[each.digest for each in entries], self._labels("residualize")]
 
+    def _facts(self) -> pd.DataFrame:
+        return pd.DataFrame([model.trained.facts for model in self.models.values()], self.names)
+
     def describe(self, user_scores: pd.DataFrame) -> pd.DataFrame:
-        table = pd.DataFrame([model.trained.facts for model in self.models.values()], self.names)
+        table = self._facts()
         user_scores = user_scores.reindex(self.names)
         if "parameters" in user_scores:
             table["parameters"] = user_scores["parameters"].fillna(table["parameters"])
@@ -241,7 +244,7 @@ class Survey:
     def _at_best_layers(self, features: Library, best: pd.DataFrame) -> Iterator[Tables]:
         """For the first metric's best layers: the gallery's size, and some samples' neighbours."""
         config, samples, null = self.config, self.given.samples, self.null
-        facts = pd.DataFrame([model.trained.facts for model in self.models.values()], self.names)
+        facts = self._facts()
         wanted = {*filter(self._is_of_models, self._pairs())}
         best = best[[x in wanted for x in zip(best["model_a"], best["model_b"], strict=True)]]
         across = best["model_a"].map(facts["modality"]) != best["model_b"].map(facts["modality"])

@@ -14,6 +14,7 @@ from av.video.reformatter import VideoReformatter
 from etils import epath
 from jaxtyping import UInt8
 
+from prh_jax.features.extraction.media import LENIENT_METADATA
 from prh_jax.studies.video.data.clips import SIZE
 
 Frames = UInt8[np.ndarray, "time 64 64 3"]
@@ -21,8 +22,6 @@ Frames = UInt8[np.ndarray, "time 64 64 3"]
 # Raise this with any change to what `decode` gives: stored video is kept by revision.
 REVISION = 2
 
-# PyAV 18 refuses metadata that is not UTF-8. PyAV 19 accepts it, and has dropped the argument.
-_LENIENT: dict = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 # FFmpeg presents these as video too: pictures, and text drawn as on a terminal.
 _NOT_VIDEO_FORMATS = re.compile(r"image2|.*_pipe|ico|fits|tty|bin|xbin|adf|idf")
 # A longer step between timestamps marks a join of two recordings, as it does for `ffmpeg`.
@@ -84,7 +83,7 @@ def _opened(path: epath.Path) -> Iterator[tuple[InputContainer, av.VideoStream]]
             raise Unusable("the file is empty")
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=closed, **_LENIENT) as container,
+            av.open(file, "r", container_options=closed, **LENIENT_METADATA) as container,
         ):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
