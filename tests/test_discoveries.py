@@ -237,6 +237,19 @@ def test_a_baseline_stops_no_survey(monkeypatch):
     assert "1 of 1 pairs" in lead and "no network" not in lead
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("twins", [1, 3])
+def test_a_metric_that_needs_equal_widths_still_has_a_gain(twins, monkeypatch):
+    near = metrics.Metric(compare=lambda a, b: -np.abs(a - b).mean(), maximum=0)
+    monkeypatch.setitem(METRICS, "near", near)
+    a, noise, *others = np.random.default_rng(0).normal(size=(2 + 2 * twins, 60, 4))
+    save(**{f"{'ab'[i % 2]}.untrained{i}": x for i, x in enumerate(others)})
+    files = save(a=a, b=a + 0.1 * noise)
+    row = run("survey", files, metrics="near", analysis__permutations=19)[0].iloc[0]
+    assert row["gain"] > 0.8
+    assert row["gain_low"] > 0 if twins > 1 else np.isnan(row["gain_low"])
+
+
 def test_pixels_and_spectra_tell_colours_and_pitches_apart(tmp_path):
     rng, kinds = np.random.default_rng(0), np.arange(12) % 3
     for i, kind in enumerate(kinds):

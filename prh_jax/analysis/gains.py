@@ -9,6 +9,7 @@ import numpy as np
 
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Headline, Null, Side
+from prh_jax.errors import UserError
 from prh_jax.metrics.intervals.best_pair import Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
@@ -69,7 +70,10 @@ def _between_halves(
     for _ in range(_SPLITS):
         halves = (_halves(*each, rng) for each, rng in zip(sides, rngs, strict=True))
         split = list(zip(*halves, strict=True))
-        variances.append(variance(split))
+        try:
+            variances.append(variance(split))
+        except UserError:  # a user's metric that scored the whole layers may need their widths
+            return Variance(math.nan, _SPLITS)
     # The rows' noise is much the same in every split, and is slow to measure.
     noise = variances[-1] - variance(split, interval=True) if less_noise else 0
     return Variance(float(np.maximum(np.mean(variances) - noise, 0)), _SPLITS)
