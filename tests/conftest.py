@@ -37,6 +37,17 @@ def pytest_unconfigure():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each compiled program holds memory maps, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture
 def drawing():
     """For a test that looks at a figure, or that is the one to render a study's figures."""
