@@ -14,11 +14,10 @@ import torch
 import transformers
 from PIL import Image
 
-from prh_jax import extract
+from prh_jax import extract, extraction
 from prh_jax.backend import torch_device
-from prh_jax.features import extraction
-from prh_jax.features.extraction import media
-from prh_jax.features.sample_table import read_samples
+from prh_jax.io import media
+from prh_jax.io.tables.sample_table import read_samples
 
 BATCH = 32
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import timing
 from prh_jax import metrics
-from prh_jax.studies.games import tictactoe
+from prh_jax.studies.game_rules import tictactoe
 
 
 def games() -> list[np.ndarray]:

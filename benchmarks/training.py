@@ -16,11 +16,11 @@ from prh_jax.config import ConvModel, Train
 from prh_jax.models import readout
 from prh_jax.models.convnet import Autoencoder, Encoder
 from prh_jax.models.transformer import Transformer
-from prh_jax.studies.games import tictactoe
-from prh_jax.studies.games.data import split
-from prh_jax.studies.video.autoencoder import Reconstruction
-from prh_jax.studies.video.contrastive import InfoNCE
-from prh_jax.studies.video.data.batches import Pairs
+from prh_jax.studies.game_models.data import split
+from prh_jax.studies.game_rules import tictactoe
+from prh_jax.studies.video_clips.batches import Pairs
+from prh_jax.studies.video_models.autoencoder import Reconstruction
+from prh_jax.studies.video_models.contrastive import InfoNCE
 from prh_jax.training import objectives, step, trainee
 
 _BATCH = 64

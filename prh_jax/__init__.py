@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prh_jax.backend.divided import divide_rows
-    from prh_jax.features.extraction import extract
+    from prh_jax.backend.sharded import divide_rows
+    from prh_jax.extraction import extract
     from prh_jax.trained import load_model
 
 __all__ = ["divide_rows", "extract", "load_model"]
@@ -13,11 +13,11 @@ __all__ = ["divide_rows", "extract", "load_model"]
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `prh_jax.metrics` and `--help` load neither Flax nor Orbax.
     if name == "divide_rows":
-        from prh_jax.backend.divided import divide_rows
+        from prh_jax.backend.sharded import divide_rows
 
         return divide_rows
     if name == "extract":
-        from prh_jax.features.extraction import extract
+        from prh_jax.extraction import extract
 
         return extract
     if name == "load_model":

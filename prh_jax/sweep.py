@@ -160,7 +160,7 @@ def _write_merge(workdir: epath.Path, points: Sequence[grid.Point], statuses: li
     # These take seconds to import, which --help, --dry_run and an early Ctrl-C should not meet.
     import pandas as pd
 
-    from prh_jax.report import sweep as report
+    from prh_jax.reporting import sweep as report
     from prh_jax.workdir import tables
 
     merged = tables.concat(

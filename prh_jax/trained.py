@@ -11,10 +11,10 @@ from jaxtyping import Float, PyTree
 from prh_jax import workdir
 from prh_jax.errors import require
 from prh_jax.models.transformer import Transformer
-from prh_jax.studies.games import cards as game_cards
-from prh_jax.studies.games.encoding import Encoding
-from prh_jax.studies.games.loading import read_games
-from prh_jax.studies.video import loading as video_loading
+from prh_jax.studies.game_models import cards as game_cards
+from prh_jax.studies.game_models.loading import read_games
+from prh_jax.studies.game_rules.encoding import Encoding
+from prh_jax.studies.video_models import loading as video_loading
 from prh_jax.training.checkpoints import Checkpoints
 from prh_jax.workdir import files
 

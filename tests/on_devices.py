@@ -15,9 +15,9 @@ from prh_jax.backend import devices
 from prh_jax.config import Train
 from prh_jax.errors import Preempted
 from prh_jax.models.convnet import Autoencoder, Encoder
-from prh_jax.studies.video.autoencoder import Reconstruction
-from prh_jax.studies.video.contrastive import InfoNCE
-from prh_jax.studies.video.data.batches import Pairs
+from prh_jax.studies.video_clips.batches import Pairs
+from prh_jax.studies.video_models.autoencoder import Reconstruction
+from prh_jax.studies.video_models.contrastive import InfoNCE
 from prh_jax.training import step, trainee
 
 

@@ -13,7 +13,7 @@ from etils import epath
 from prh_jax.backend import devices
 from prh_jax.config import Train
 from prh_jax.models.transformer import Transformer
-from prh_jax.studies.games import tictactoe
+from prh_jax.studies.game_rules import tictactoe
 from prh_jax.training import loop, objectives
 from prh_jax.training.trainee import Task
 

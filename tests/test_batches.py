@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 from prh_jax.studies.video import retrieval
-from prh_jax.studies.video.contrastive import InfoNCE, negatives
-from prh_jax.studies.video.data import batches
-from prh_jax.studies.video.data.clips import Clips
+from prh_jax.studies.video_clips import batches
+from prh_jax.studies.video_clips.clips import Clips
+from prh_jax.studies.video_models.contrastive import InfoNCE, negatives
 
 LENGTHS = np.array([2, 40, 7, 25, 30, 12, 3, 50])
 FPS = np.array([10, 30, 12.5, 29.97, 60, 24, 10, 25])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.studies.video.data import clips
+from prh_jax.studies.video_clips import clips
 
 
 def test_rows_gather_with_an_index_of_any_shape():

@@ -15,10 +15,10 @@ from programs import table
 import prh_jax
 from prh_jax import cli
 from prh_jax.errors import UserError
-from prh_jax.studies.games import data, legality
-from prh_jax.studies.games.connect_four import ENCODINGS, IMAGE, TEXT, WORLD
-from prh_jax.studies.games.encoding import decode, is_game
-from prh_jax.studies.games.world import cut
+from prh_jax.studies.game_models import data, legality
+from prh_jax.studies.game_rules.connect_four import ENCODINGS, IMAGE, TEXT, WORLD
+from prh_jax.studies.game_rules.encoding import decode, is_game
+from prh_jax.studies.game_rules.world import cut
 
 GAMES = WORLD.sample(300, np.random.default_rng(0))
 both_encodings = pytest.mark.parametrize("encoding", ENCODINGS, ids=lambda each: each.name)

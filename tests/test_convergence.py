@@ -11,15 +11,10 @@ from programs import table
 from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.config import Analysis, Config, ConvergenceConfig, Train
-from prh_jax.studies.games import (
-    convergence,
-    convergence_report,
-    data,
-    intervention,
-    positions,
-    tictactoe,
-)
-from prh_jax.studies.games.world import fact_features, one_hot
+from prh_jax.studies.convergence import intervention, positions, report, study
+from prh_jax.studies.game_models import data
+from prh_jax.studies.game_rules import tictactoe
+from prh_jax.studies.game_rules.world import fact_features, one_hot
 
 GAMES = data.split(tictactoe.WORLD.all_games(), 0.1, 0)[1][:400]
 FACTS, LENGTHS = fact_features(tictactoe.WORLD, GAMES), tictactoe.WORLD.lengths(GAMES)
@@ -37,9 +32,9 @@ def planted(strength, fact):
             noisy = {point: x + rng.normal(size=(400, 64)) for point, x in layers.items()}
             return Side(model, "trained" if step else "untrained", seed, noisy)
 
-        found = convergence.measure(side("text"), side("image"), LENGTHS, CONFIG)
+        found = study.measure(side("text"), side("image"), LENGTHS, CONFIG)
         rows.append(found.assign(width=width, step=step, readout="mean"))
-    return set(convergence.conclude(pd.concat(rows))["verdict"]["verdict"])
+    return set(study.conclude(pd.concat(rows))["verdict"]["verdict"])
 
 
 def test_features_built_to_converge_do():
@@ -160,7 +155,7 @@ def test_the_smoke_study(tmp_path, drawing):
     assert (pushes["after"] != pushes["before"]).all()
 
     probes = table(workdir, "probes")
-    lines = convergence_report._boards(probes).figure.axes[0].lines
+    lines = report._boards(probes).figure.axes[0].lines
     drawn = {line.get_label(): line.get_ydata()[0] for line in lines}
     rates = probes.groupby("target")["majority"].mean()
     assert drawn["shuffled, majority"] == pytest.approx(rates["shuffled"])
@@ -170,4 +165,4 @@ def test_the_smoke_study(tmp_path, drawing):
 
 def test_checkpoints_are_log_spaced_from_step_zero():
     config = ConvergenceConfig(num_checkpoints=4, train=Train(steps=5000))
-    assert convergence.checkpoint_steps(config) == [0, 50, 500, 5000]
+    assert study.checkpoint_steps(config) == [0, 50, 500, 5000]

@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.features import delimited, feature_files
-from prh_jax.features.sample_table import read_samples
+from prh_jax.io import feature_files
+from prh_jax.io.labels import row_labels
+from prh_jax.io.tables import delimited
+from prh_jax.io.tables.sample_table import read_samples
 from prh_jax.studies.survey import scores
 from prh_jax.workdir import tables
 
@@ -57,7 +59,7 @@ def test_every_use_of_a_table_gets_the_same_values(way, name):
     np.testing.assert_array_equal(features.layers["t"], TABLE)
 
     np.savez("a.npz", layer=np.eye(6), ids=NAMES[::-1])
-    labels = feature_files.read_row_labels(name, feature_files.read_features("a.npz"), "", ["all"])
+    labels = row_labels.read_row_labels(name, feature_files.read_features("a.npz"), "", ["all"])
     assert {x.name: x.values.tolist() for x in labels.quantities} == TABLE[::-1].to_dict("list")
 
     samples = read_samples(name)

@@ -16,7 +16,7 @@ from benchmarks.discoveries import PHOTOS, ROWS, SPEAKERS, Networks, clustered, 
 from prh_jax import metrics, report
 from prh_jax.analysis import corrections
 from prh_jax.errors import UserError
-from prh_jax.features.sample_table import read_samples
+from prh_jax.io.tables.sample_table import read_samples
 from prh_jax.settings.known_metrics import METRICS
 from prh_jax.studies.survey import baselines, sources
 

@@ -18,10 +18,11 @@ from prh_jax import cli
 from prh_jax.analysis.alignment import Side
 from prh_jax.config import Analysis, EncodingsConfig
 from prh_jax.errors import UserError
-from prh_jax.studies.games import checks, data, tictactoe
-from prh_jax.studies.games.encoding import tokenise
-from prh_jax.studies.games.ladder import geometry, reading, rungs, use
-from prh_jax.studies.games.world import one_hot
+from prh_jax.studies.encodings import geometry, reading, use
+from prh_jax.studies.game_models import data
+from prh_jax.studies.game_rules import checks, rungs, tictactoe
+from prh_jax.studies.game_rules.encoding import tokenise
+from prh_jax.studies.game_rules.world import one_hot
 from prh_jax.training import loop
 
 ALL_GAMES = tictactoe.WORLD.all_games()

@@ -18,7 +18,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from prh_jax.errors import UserError
-from prh_jax.features import feature_files
+from prh_jax.io import feature_files
+from prh_jax.io.labels import row_labels
 from prh_jax.probes import RidgeProbe, SVMProbe
 
 RNG = np.random.default_rng(0)
@@ -136,7 +137,7 @@ class TestContinuousTargets:
 
     def read(self, path, *continuous):
         features = feature_files.read_features("a.npz")
-        return feature_files.read_row_labels(path, features, "labels", continuous)
+        return row_labels.read_row_labels(path, features, "labels", continuous)
 
     @pytest.mark.parametrize(
         ("continuous", "classes", "quantities"),

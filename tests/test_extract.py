@@ -21,9 +21,11 @@ torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transfo
 import tiny_models  # noqa: E402
 from torch import nn  # noqa: E402
 
-from prh_jax import extract  # noqa: E402
+from prh_jax import (  # noqa: E402
+    extract,
+    extraction,
+)
 from prh_jax.errors import UserError  # noqa: E402
-from prh_jax.features import extraction  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 TEXTS = [" ".join(RANDOM.choice(tiny_models.WORDS, n)) for n in (3, 9, 1, 8, 7, 10, 3, 6)]
@@ -387,7 +389,7 @@ def test_a_twin_resets_trained_buffers_and_keeps_fixed_ones():
 )
 def test_the_twin_of_a_timm_model_is_as_timm_builds_it(name, changes, tmp_path):
     timm = pytest.importorskip("timm")
-    from prh_jax.features.extraction.untrained import twin
+    from prh_jax.extraction.untrained import twin
 
     trained = tiny_models.perturbed(timm.create_model(name, **changes))
     torch.manual_seed(3)
@@ -578,7 +580,7 @@ def test_what_the_hub_refuses_is_explained(tmp_path, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         program = (
             "from huggingface_hub import constants\n"
-            "from prh_jax.features.extraction import inspect_model\n"
+            "from prh_jax.extraction import inspect_model\n"
             "for name in ('some/gated', 'some/typo', 'some/uncached'):\n"
             "    constants.HF_HUB_OFFLINE = name == 'some/uncached'\n"
             "    try: inspect_model(name)\n"

@@ -16,8 +16,8 @@ timm = pytest.importorskip("timm")
 import tiny_models  # noqa: E402
 from tiny_models import IDS, SEQ2SEQ, SIZES, T5, TEXT, VISION, pixels, tokenizer  # noqa: E402
 
+from prh_jax import extraction  # noqa: E402
 from prh_jax.errors import UserError  # noqa: E402
-from prh_jax.features import extraction  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 TEXTS = [" ".join(RANDOM.choice(tiny_models.WORDS, n)) for n in (3, 9, 1, 8, 7, 17)]

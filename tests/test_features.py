@@ -11,7 +11,8 @@ import scipy.sparse
 from prh_jax.backend import memory
 from prh_jax.config import SurveyConfig
 from prh_jax.errors import UserError
-from prh_jax.features import feature_files
+from prh_jax.io import feature_files
+from prh_jax.io.labels import row_labels
 from prh_jax.studies.survey import inputs as survey_inputs
 from prh_jax.studies.survey import library
 from prh_jax.workdir import files
@@ -210,14 +211,14 @@ def test_ids_that_do_not_pair_are_refused(matched):
     ],
 )
 def test_labels_follow_the_matched_rows(matched, name, content):
-    labels = feature_files.read_row_labels(save(name, content), matched[0])
+    labels = row_labels.read_row_labels(save(name, content), matched[0])
     assert labels.names == ("kind",)
     assert labels.codes.tolist() == [[0], [1], [1], [1]]
 
 
 def test_several_targets(matched):
     table = b"pet,size\ncat,1\ncat,1\ncat,2\ndog,2\ndog,1\ndog,2\n"
-    labels = feature_files.read_row_labels(save("y.csv", table), matched[0])
+    labels = row_labels.read_row_labels(save("y.csv", table), matched[0])
     assert labels.names == ("pet", "size")
     assert labels.codes.tolist() == [[0, 0], [0, 1], [1, 1], [1, 1]]
     assert labels.joint.tolist() == [0, 1, 2, 2]
@@ -241,13 +242,13 @@ def test_several_targets(matched):
 )
 def test_bad_labels_are_named(matched, name, content, message):
     with pytest.raises(UserError, match=f"{name}.*{message}"):
-        feature_files.read_row_labels(save(name, content), matched[0])
+        row_labels.read_row_labels(save(name, content), matched[0])
 
 
 def test_an_id_column_needs_ids_in_the_features():
     read = feature_files.read_features(save("a.npy", X))
     with pytest.raises(UserError, match="a.npy has no ids"):
-        feature_files.read_row_labels(save("y.csv", b"id,kind\n0,a\n"), read)
+        row_labels.read_row_labels(save("y.csv", b"id,kind\n0,a\n"), read)
 
 
 def test_ids_pair_across_spellings_unless_both_are_used():

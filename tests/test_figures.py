@@ -13,8 +13,8 @@ import pytest
 from etils import epath
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from prh_jax.report import labels, style, sweep
-from prh_jax.report.findings import Findings
+from prh_jax.reporting import labels, style, sweep
+from prh_jax.reporting.findings import Findings
 from prh_jax.studies.compare import report as compare
 
 pytestmark = pytest.mark.filterwarnings("error")

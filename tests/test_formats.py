@@ -15,7 +15,9 @@ import scipy.sparse
 from etils import epath
 
 from prh_jax.errors import UserError
-from prh_jax.features import feature_files, feature_formats
+from prh_jax.io import feature_files
+from prh_jax.io.arrays import feature_formats
+from prh_jax.io.labels import row_labels
 
 # Eighths, which text and every float type hold exactly.
 X = np.random.default_rng(0).integers(-99, 99, (6, 5)) / 8
@@ -109,7 +111,7 @@ def test_ids_pair_the_rows_and_labels_may_lie_beside_them(name, write):
     a, b = feature_files.read_pair(name, "b.npz")
     assert a.ids.tolist() == IDS
     np.testing.assert_array_equal([*a.layers.values(), *b.layers.values()], [X, X])
-    assert feature_files.read_row_labels(name, a).codes.T.tolist() == [KINDS]
+    assert row_labels.read_row_labels(name, a).codes.T.tolist() == [KINDS]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +181,7 @@ def test_a_character_matrix_of_ids_loses_its_padding():
 def test_a_table_of_labels_may_be_parquet():
     features = read("a.h5", lambda p: hdf5(p, x=X, ids=IDS))
     pd.DataFrame({"kind": pd.Categorical(KINDS)}, index=IDS)[::-1].to_parquet("y.parquet")
-    assert feature_files.read_row_labels("y.parquet", features).codes.T.tolist() == [KINDS]
+    assert row_labels.read_row_labels("y.parquet", features).codes.T.tolist() == [KINDS]
 
 
 def test_a_folder_is_read_in_one_kind_of_format():

@@ -4,10 +4,11 @@ import pytest
 
 from prh_jax.errors import UserError
 from prh_jax.models.transformer import Transformer
-from prh_jax.studies.games import data, tictactoe
-from prh_jax.studies.games.encoding import is_game
-from prh_jax.studies.games.tictactoe import WORLD
-from prh_jax.studies.games.world import board_ids
+from prh_jax.studies.game_models import data
+from prh_jax.studies.game_rules import tictactoe
+from prh_jax.studies.game_rules.encoding import is_game
+from prh_jax.studies.game_rules.tictactoe import WORLD
+from prh_jax.studies.game_rules.world import board_ids
 from prh_jax.trained import TrainedModel
 
 WITH_RESULT = tictactoe.Text(WORLD, with_result=True)

@@ -15,7 +15,8 @@ from prh_jax import metrics
 from prh_jax.analysis import peak_memory
 from prh_jax.metrics import core, reuse
 from prh_jax.metrics.core import Job
-from prh_jax.metrics.numerics import linear_kernel, subspaces
+from prh_jax.metrics.hsic import linear_kernel
+from prh_jax.metrics.numerics import subspaces
 from prh_jax.settings.common import Analysis
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from prh_jax.config import CompareConfig
 from prh_jax.errors import UserError
-from prh_jax.features import feature_files
+from prh_jax.io import feature_files
+from prh_jax.io.labels import row_labels
 from prh_jax.studies.compare import inputs as compare_inputs
 
 N = 12
@@ -28,7 +29,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def read(path, ids=None):
     np.savez("a.npz", layer=X, **({} if ids is None else {"ids": ids}))
-    return feature_files.read_row_labels(path, feature_files.read_features("a.npz"))
+    return row_labels.read_row_labels(path, feature_files.read_features("a.npz"))
 
 
 def read_lines(lines, name="y.csv", ids=None):
@@ -219,7 +220,7 @@ def test_a_quantity_with_a_gap_is_refused_by_its_line(gap):
     np.savez("a.npz", layer=X, ids=NAMES)
     features = feature_files.read_features("a.npz")
     with pytest.raises(UserError, match=r"column 'age', has .* \(line 2\)"):
-        feature_files.read_row_labels("y.csv", features, continuous=["auto"])
+        row_labels.read_row_labels("y.csv", features, continuous=["auto"])
 
 
 def test_a_header_of_two_lines_is_refused():

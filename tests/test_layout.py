@@ -1,10 +1,10 @@
 """Imports point down, and only `backend/` knows what the programs run on."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -15,23 +15,21 @@ from prh_jax.settings import loading
 
 PACKAGE = Path(prh_jax.__file__).parent
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if "configs" not in path.parts)
-STUDIES = {path.parent.name for path in PACKAGE.glob("studies/*/__init__.py")}
+STUDIES = {path.parent.name for path in PACKAGE.glob("studies/*/study.py")}
 # From the bottom up. A part may import those on the lines above its own.
 LEVELS = [
     {"errors", "arrays"},
     {"backend", "settings"},
     {"maps"},
-    {"workdir", "metrics", "probes", "models"},
-    {"features", "training", "analysis"},
-    {"report"},
+    {"workdir", "metrics", "probes", "models", "io"},
+    {"extraction", "training", "analysis"},
+    {"reporting"},
     {"studies"},
-    {"config", "trained", "games", "video", "selftest"},
+    {"config", "trained", "games", "video", "report", "selftest"},
     {"cli", "__init__"},
     {"main", "sweep", "check"},
 ]
 LEVEL = {part: height for height, parts in enumerate(LEVELS) for part in parts}
-# `report.draw` is public, and finds each study's own report by name.
-UPWARDS = {("report/__init__.py", "prh_jax.studies.catalogue")}
 ASKS_FOR_THE_BACK_END = re.compile(
     r"default_backend|platform_dependent|\.platform\b|get_backend|[\"'](cpu|gpu|tpu|cuda)[\"']"
     r"|\b(is|on)_(cpu|gpu|tpu|accelerator)\b"
@@ -57,13 +55,33 @@ def test_imports_point_down():
         own = name_of(path).removesuffix(".py").split("/")
         for name in imports(path):
             package, *target = name.split(".")
-            if package != "prh_jax" or (name_of(path), name) in UPWARDS:
+            if package != "prh_jax":
                 continue
             if target[0] != own[0] and LEVEL[target[0]] >= LEVEL[own[0]]:
                 wrong.append(f"{name_of(path)} imports {name}")
             elif own[0] == target[0] == "studies" and target[1] in STUDIES - {own[1]}:
                 wrong.append(f"{name_of(path)} imports another study's {name}")
     assert not wrong
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    def module_of(path):
+        dotted = name_of(path).removesuffix(".py").replace("/", ".")
+        return f"prh_jax.{dotted}".removesuffix(".__init__")
+
+    modules = {module_of(path): path for path in SOURCES}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in modules.items()
+    }
+    assert "prh_jax.errors" in graph["prh_jax.cli"]
+    graphlib.TopologicalSorter(graph).prepare()  # Raises a CycleError that lists the circle.
+
+
+def test_each_study_is_in_the_folder_that_its_config_names():
+    presets = {"tictactoe", "connect_four", "moving_mnist", "hmdb51"}
+    assert set(loading.shipped()) - presets | {"games"} == STUDIES
+    assert all((PACKAGE / "studies" / study / "report.py").exists() for study in STUDIES)
 
 
 def test_only_the_back_end_asks_what_it_is_on():
@@ -108,8 +126,5 @@ def test_every_shipped_variant_is_valid():
             assert cli.read_request(f"{name}:{variant}", needed.get(name, {})).config.study
 
 
-def test_the_wheel_is_given_every_package():
-    checkout = Path(__file__).parents[1]
-    settings = tomllib.loads((checkout / "pyproject.toml").read_text())["tool"]["setuptools"]
-    folders = (file.parent.relative_to(checkout) for file in checkout.glob("prh_jax/**/*.py"))
-    assert set(settings["packages"]) == {".".join(x.parts) for x in folders} | {"prh_jax.configs"}
+def test_every_folder_is_a_package_that_setuptools_will_discover():
+    assert all((path.parent / "__init__.py").exists() for path in SOURCES)

@@ -16,11 +16,11 @@ from prh_jax.backend import memory
 from prh_jax.errors import UserError
 from prh_jax.settings import common, grid, loading
 from prh_jax.studies.compare import sizes as compare_sizes
-from prh_jax.studies.games import sizes as game_sizes
-from prh_jax.studies.games.ladder import sizes as ladder_sizes
+from prh_jax.studies.encodings import sizes as ladder_sizes
+from prh_jax.studies.game_models import sizes as game_sizes
 from prh_jax.studies.video import sizes as video_sizes
-from prh_jax.studies.video.data import moving_mnist
-from prh_jax.studies.video.worlds import sizes as world_sizes
+from prh_jax.studies.video_clips import moving_mnist
+from prh_jax.studies.video_worlds import sizes as world_sizes
 
 GIB = 2**30
 NEEDED = {
@@ -34,6 +34,10 @@ NO_SIZE = (common.ANY_COUNT, common.ANY_FLOAT32, common.ANY_SEED)
 def request(spec, fields=""):
     overrides = dict(field.split("=") for field in fields.split())
     return cli.read_request(spec, NEEDED.get(spec.partition(":")[0], {}) | overrides)
+
+
+def check_games(settings):
+    game_sizes.check(settings, [settings.model.width], samples=settings.num_samples)
 
 
 def numeric_fields():
@@ -140,8 +144,9 @@ def test_too_large_for_the_memory_is_refused_before_any_file(tmp_path, free, spe
 @pytest.mark.parametrize("variant, gib", [("smoke", 2), ("default", 4), ("paper", 12)])
 def test_shipped_configs_fit(free, variant, gib):
     free(gib)
-    for spec in ("tictactoe", "convergence"):
-        game_sizes.check(request(f"{spec}:{variant}").config)
+    check_games(request(f"tictactoe:{variant}").config)
+    growing = request(f"convergence:{variant}").config
+    game_sizes.check(growing, growing.widths, checkpoints=growing.num_checkpoints)
     ladder_sizes.check(request(f"encodings:{variant}").config)
     world_sizes.check(request(f"video_worlds:{variant}").config)
     for spec in ("moving_mnist", "hmdb51", "video"):
@@ -189,18 +194,18 @@ def test_an_accelerator_has_a_limit_of_its_own(free, monkeypatch):
     settings = request("tictactoe:paper").config
     monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(GIB, "free on the GPU"))
     with pytest.raises(UserError, match="Training .* the 1.0 GiB free on the GPU"):
-        game_sizes.check(settings)
+        check_games(settings)
     # What a large card holds does not count against the host.
     monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(80 * GIB, "free on the GPU"))
     free(6)
-    game_sizes.check(settings)
+    check_games(settings)
 
 
 def test_every_process_stops_if_one_is_short(free, monkeypatch):
     free(64)
     monkeypatch.setattr(limits.cluster, "any_process", lambda _: True)
     with pytest.raises(UserError, match="Another process"):
-        game_sizes.check(request("tictactoe:smoke").config)
+        check_games(request("tictactoe:smoke").config)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from the rest")

@@ -15,7 +15,7 @@ from prh_jax.config import Analysis
 from prh_jax.maps import ridge
 from prh_jax.metrics import intervals
 from prh_jax.metrics.core import Job
-from prh_jax.metrics.numerics import kernels
+from prh_jax.metrics.hsic import kernels
 
 NAMES = ["distance_correlation", "information_imbalance", "linear_predictivity", "unit_matching"]
 A, B = oracles.related(0)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prh_jax.features.extraction import media, unreadable
+from prh_jax.extraction import unreadable
+from prh_jax.io import media
 
 RGB = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -99,7 +100,7 @@ def test_each_kind_of_unusable_file_has_its_reason(tmp_path):
 
 
 def test_reading_tables_and_files_loads_no_framework():
-    program = "import sys, prh_jax.features.sample_table; from prh_jax import extract\n"
+    program = "import sys, prh_jax.io.tables.sample_table; from prh_jax import extract\n"
     command = [sys.executable, "-c", program + "print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "transformers"} & set(loaded)

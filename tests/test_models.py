@@ -14,8 +14,8 @@ from prh_jax.models import readout
 from prh_jax.models.convnet import Autoencoder
 from prh_jax.models.transformer import Transformer, probe_points
 from prh_jax.models.weights import initial_params
-from prh_jax.studies.games import tictactoe
-from prh_jax.studies.games.data import split
+from prh_jax.studies.game_models.data import split
+from prh_jax.studies.game_rules import tictactoe
 
 
 def network(modality, width=16):

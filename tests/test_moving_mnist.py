@@ -12,8 +12,8 @@ import pytest
 from video_helpers import mock_bucket, real_data
 
 from prh_jax.errors import UserError
-from prh_jax.studies.video.config import VideoData
-from prh_jax.studies.video.data import digits, moving_mnist
+from prh_jax.studies.video_clips import digits, moving_mnist
+from prh_jax.studies.video_clips.config import VideoData
 
 SEQUENCES = np.random.default_rng(0).integers(256, size=(20, 6, 64, 64), dtype=np.uint8)
 

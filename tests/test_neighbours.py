@@ -5,7 +5,7 @@ import pytest
 from tiers import slow_but
 
 from prh_jax import metrics
-from prh_jax.backend import cpu_search
+from prh_jax.metrics.search import host_tiles
 
 KNN = ["mutual_knn", "cycle_knn", "lcs_knn", "edit_distance_knn", "cknna"]
 
@@ -89,15 +89,15 @@ def test_the_host_and_the_compiled_search_break_every_tie_alike(options):
 @pytest.mark.parametrize("run", [1, 4, 16])
 @pytest.mark.parametrize("n", [2, 33, 64, 96, 150, 161])
 def test_every_pair_of_tiles_meets_once(n, run, monkeypatch):
-    monkeypatch.setattr(cpu_search, "_TILE", 16)
-    monkeypatch.setattr(cpu_search, "_LONGEST_RUN", 16)
-    monkeypatch.setattr(cpu_search, "_run_length", lambda seen, count: run)
+    monkeypatch.setattr(host_tiles, "_TILE", 16)
+    monkeypatch.setattr(host_tiles, "_LONGEST_RUN", 16)
+    monkeypatch.setattr(host_tiles, "_run_length", lambda seen, count: run)
     x, bias = noise(n, n), noise(0, n)[:, 0]
     labels = np.minimum(np.arange(n), 3)  # which leaves most rows too few candidates
     for given in (None, labels):
         same = np.eye(n, dtype=bool) if given is None else given[:, None] == given
         scores = np.where(same, -np.inf, x.astype(float) @ x.T + bias)
-        found, best = cpu_search.best_products(x, bias, given, min(n, 4))
+        found, best = host_tiles.best_products(x, bias, given, min(n, 4))
         np.testing.assert_allclose(best, -np.sort(-scores)[:, :4], atol=1e-5)
         np.testing.assert_allclose(np.take_along_axis(scores, found, 1), best, atol=1e-5)
 
@@ -109,8 +109,8 @@ def test_screening_by_runs_misses_no_score_where_the_floors_differ_widely(groupe
     # Whole numbers multiply exactly.
     x = np.float32(rng.integers(-9, 10, (n, 6)) * rng.integers(1, 30, (n, 1)))
     bias, labels = -np.vecdot(x, x) / 2, rng.integers(3, size=n) if grouped else np.arange(n)
-    assert cpu_search._run_length(3 * 1024, 2) > 4
-    _, best = cpu_search.best_products(x, bias, labels if grouped else None, 2)
+    assert host_tiles._run_length(3 * 1024, 2) > 4
+    _, best = host_tiles.best_products(x, bias, labels if grouped else None, 2)
     scores = x @ x.T + bias
     scores[labels[:, None] == labels] = -np.inf
     np.testing.assert_array_equal(best, np.partition(scores, [-2, -1])[:, :-3:-1])
@@ -121,7 +121,7 @@ def test_a_shortlist_has_the_best_scores_when_most_are_tied(count):
     rng = np.random.default_rng(count)
     x = (rng.random((700, 400)) < 0.003) * rng.choice(np.float32([-1, 1]), (700, 400))
     scores = np.where(np.eye(700), -np.inf, x @ x.T)
-    found, best = cpu_search.best_products(x, np.zeros(700, np.float32), None, count)
+    found, best = host_tiles.best_products(x, np.zeros(700, np.float32), None, count)
     np.testing.assert_array_equal(best, -np.sort(-scores)[:, :count])
     np.testing.assert_array_equal(np.take_along_axis(scores, found, 1), best)
     assert np.diff(np.sort(found)).all()

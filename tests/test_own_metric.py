@@ -196,7 +196,7 @@ def files(tmp_path):
 
 
 def test_a_refitted_pca_gives_a_new_score_and_a_rerun_adds_no_file(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "draw", lambda path: ownership.write(path, {"report.html": "x"}))
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: ownership.write(path, {"report.html": "x"}))
     (a, b), pca, workdir = map(np.load, files.values()), PCA(1), tmp_path / "run"
     metrics.register("projected", lambda a, b: numpy_cka(pca.transform(a), b))
     config = cli.read_request("compare", {"metrics": "projected", **files}).config

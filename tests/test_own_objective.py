@@ -19,9 +19,8 @@ import prh_jax
 from prh_jax import cli, metrics, report, studies, sweep, video
 from prh_jax.config import ConvModel, TemporalConfig
 from prh_jax.errors import UserError
-from prh_jax.studies.video import checks, registry
-from prh_jax.studies.video.data import moving_mnist
-from prh_jax.studies.video.retrieval import Gallery
+from prh_jax.studies.video_clips import moving_mnist
+from prh_jax.studies.video_models import checks, registry
 from prh_jax.workdir import ownership
 
 EXAMPLE = programs.TESTS.parent / "examples" / "own_objective.py"
@@ -73,7 +72,7 @@ def test_load_model_needs_the_objective_and_gives_the_scored_activations(byol, t
     with pytest.raises(UserError, match="objective byol, which is not registered; before load"):
         prh_jax.load_model(byol, "byol", dt=4)
     config = cli.read_request(SMOKE, {}).config
-    frames = Gallery.of(moving_mnist.load(config.data), config).frames
+    frames = retrieval.draw_gallery(moving_mnist.load(config.data), config).frames
     a = prh_jax.load_model(byol, "autoencoder").activations(frames)["latent"]
     b = prh_jax.load_model(byol, "byol", dt=4).activations(frames)["latent"]
     score = table(byol, "alignment").query("dt == 4 and gallery == 'all_frames'")["score"].item()
@@ -166,7 +165,7 @@ def test_either_side_may_use_dt_or_not(tmp_path, reference, objective, models):
     assert f"Between the {reference} encoder and the {objective}" in report.draw(tmp_path)
     assert (tmp_path / "reconstruction.csv").exists() == (objective == "autoencoder")
 
-    frames = Gallery.of(moving_mnist.load(config.data), config).frames
+    frames = retrieval.draw_gallery(moving_mnist.load(config.data), config).frames
     rows = table(tmp_path, "alignment").query("gallery == 'all_frames' and state_b == 'trained'")
     assert len(rows) == (4 if reference == "slow" else 2)  # the pair and the ceiling, at each Δt
     for row in rows.itertuples():

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from prh_jax.report.findings import Findings
-from prh_jax.studies.games import stored_world
+from prh_jax.reporting.findings import Findings
+from prh_jax.studies.game_models import stored_world
 from prh_jax.workdir import tables
 
 

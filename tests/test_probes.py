@@ -17,8 +17,8 @@ from sklearn.svm import LinearSVC
 
 from prh_jax.models.transformer import Transformer
 from prh_jax.probes import cross_validate, fit_linear_svm
-from prh_jax.studies.games import tictactoe
-from prh_jax.studies.games.data import split
+from prh_jax.studies.game_models.data import split
+from prh_jax.studies.game_rules import tictactoe
 
 # Tests keep to a few shapes, because compiling takes far longer than solving.
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist
 from benchmarks.discoveries import CLIPS, PHOTOS, ROWS, SPEAKERS, clustered, walks
 from prh_jax import metrics
 from prh_jax.analysis import Comparison, Representation
-from prh_jax.backend import divided
+from prh_jax.backend import sharded
 from prh_jax.config import Analysis
 from prh_jax.metrics import permutations, repeats
 
@@ -67,7 +67,7 @@ def test_copies_are_found_in_any_order_and_through_rounding(offset, rounding, wi
     labels = rng.permutation(SPEAKERS)
     x = offset + clustered(rng, labels, rounding)[:, :width]
     assert same_sets(repeats.find([np.ones((ROWS, 3)), x]), labels)
-    assert same_sets(repeats.find([divided.divide_rows(x - offset)]), labels)
+    assert same_sets(repeats.find([sharded.divide_rows(x - offset)]), labels)
 
 
 def test_different_samples_are_no_copies():

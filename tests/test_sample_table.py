@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.features import sample_table
-from prh_jax.features.sample_table import read_samples
+from prh_jax.io.tables import sample_table
+from prh_jax.io.tables.sample_table import read_samples
 
 ROWS = [
     ["image", "caption", "speaker"],

@@ -11,10 +11,10 @@ import small_task
 from etils import epath
 from small_task import TRAIN, flat
 
-from prh_jax import cli, report
+from prh_jax import cli
 from prh_jax.backend import choices, preemption
 from prh_jax.errors import Preempted, UserError
-from prh_jax.studies.games import data, sizes
+from prh_jax.studies.game_models import data, sizes
 from prh_jax.training import loop
 
 SEEDS = range(3)
@@ -89,7 +89,7 @@ def test_models_of_other_shapes_take_their_turns(alone, tmp_path, programs_share
     [("tictactoe", {3}), ("moving_mnist", {4, 2})],
 )
 def test_a_study_trains_the_same_models(study, counts, tmp_path, monkeypatch, programs_shared):
-    monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
     monkeypatch.setattr(data, "LOSS_GAMES", 16)
     settings = {"num_seeds": 3, "train__steps": 10, "metrics": "cka", "train__dtype": "float32"}
     small = {"text_steps_ratio": 1, "model__width": 8, "model__layers": 1, "num_games": 64}
@@ -105,14 +105,15 @@ def test_a_study_trains_the_same_models(study, counts, tmp_path, monkeypatch, pr
 
 def test_an_accelerator_takes_as_many_as_fit_and_a_cpu_one(monkeypatch):
     config = cli.read_request("tictactoe", {"num_seeds": "8"}).config
-    wide = dataclasses.replace(config, model=dataclasses.replace(config.model, width=2048))
+    width = config.model.width
     monkeypatch.setattr(choices, "_on_cpu", lambda: True)
-    assert sizes.seeds_at_once(config) == 1
+    assert sizes.seeds_at_once(config, width) == 1
     monkeypatch.setattr(choices, "_on_cpu", lambda: False)
-    assert (sizes.seeds_at_once(config), sizes.seeds_at_once(wide)) == (8, 1)
+    assert (sizes.seeds_at_once(config, width), sizes.seeds_at_once(config, 2048)) == (8, 1)
 
 
 def test_more_than_fit_are_refused_by_name():
     settings = {"num_seeds": "64", "train.side_by_side": "64", "train.batch_size": "4096"}
+    config = cli.read_request("tictactoe", settings).config
     with pytest.raises(UserError, match="64 models side by side.*lower train.side_by_side"):
-        sizes.check(cli.read_request("tictactoe", settings).config)
+        sizes.check(config, [config.model.width])

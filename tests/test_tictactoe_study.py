@@ -16,7 +16,8 @@ from prh_jax import cli, metrics, report
 from prh_jax.analysis import probing
 from prh_jax.errors import UserError
 from prh_jax.studies import runs
-from prh_jax.studies.games import data, networks, tictactoe
+from prh_jax.studies.game_models import data, networks
+from prh_jax.studies.game_rules import tictactoe
 from prh_jax.studies.games import report as games_report
 from prh_jax.training import loop
 from prh_jax.workdir import locking
@@ -87,7 +88,7 @@ def test_a_loaded_model_gives_the_activations_that_were_compared(smoke):
 def test_a_rerun_repeats_nothing(smoke, copy, monkeypatch):
     monkeypatch.setattr(loop, "advance", None)
     monkeypatch.setattr(networks.Network, "read", None)
-    monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
     (copy / "probes.csv").unlink()
     programs.run(SMOKE, copy)
     for name in study_checks.CONTRACT:
@@ -97,7 +98,7 @@ def test_a_rerun_repeats_nothing(smoke, copy, monkeypatch):
 @pytest.mark.slow
 def test_new_analysis_settings_reuse_the_models(copy, monkeypatch):
     monkeypatch.setattr(loop, "advance", None)
-    monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
     folds = []
     probe = probing.probe_points
 

@@ -14,8 +14,8 @@ from etils import epath
 from video_helpers import mock_bucket, ramp, real_data, write_video
 
 from prh_jax.errors import UserError
-from prh_jax.studies.video.config import VideoData
-from prh_jax.studies.video.data import hmdb51, video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips import hmdb51, video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips.config import VideoData
 
 VIDEOS = {
     "-a [1].AVI": (5, 10, (48, 80)),

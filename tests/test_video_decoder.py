@@ -7,7 +7,7 @@ import pytest
 from etils import epath
 from video_helpers import cut_last_packet, noise, quadrants, ramp, write_video
 
-from prh_jax.studies.video.data import video_decoder
+from prh_jax.studies.video_clips import video_decoder
 
 HEADER_FIRST = {"movflags": "faststart"}
 

@@ -13,8 +13,8 @@ from etils import epath
 from video_helpers import cut_last_packet, noise, quadrants, ramp, write_video
 
 from prh_jax import cli, studies
-from prh_jax.studies.video.config import VideoData
-from prh_jax.studies.video.data import clips, video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips import clips, video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips.config import VideoData
 
 STORED = pathlib.Path(__file__).parent / "released/67ed751/stored.tar.xz"
 

@@ -15,8 +15,8 @@ from scipy import ndimage, stats
 import prh_jax
 from prh_jax.config import VideoWorldsConfig, WorldData
 from prh_jax.errors import UserError
-from prh_jax.studies.video.worlds import filming, measures, plateau
-from prh_jax.studies.video.worlds.scenes import SCENES, Scene
+from prh_jax.studies.video_worlds import filming, measures, plateau
+from prh_jax.studies.video_worlds.scenes import SCENES, Scene
 
 DATA = WorldData(num_clips=40, held_out_fraction=0.25)
 DIGITS = filming.read_digits(DATA)

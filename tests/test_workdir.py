@@ -153,12 +153,12 @@ def test_a_stage_is_computed_again_once_its_source_has_changed(tmp_path, monkeyp
             return run.stage("s", lambda: {"t": pd.DataFrame({"x": [value]})})["t"]["x"].item()
 
     assert score(1, "metrics/cka.py") == 1
-    assert score(2, "report/page.py") == 1
+    assert score(2, "reporting/page.py") == 1
     assert score(3, "metrics/cka.py") == 3
 
 
 def test_the_versions_that_extracted_the_features_are_recorded(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
     summary = pd.DataFrame({"quantity": ["x"], "seed": 0, "value": 1.0})
 
     def recorded(installed, extracts):
@@ -167,7 +167,7 @@ def test_the_versions_that_extracted_the_features_are_recorded(tmp_path, monkeyp
             if extracts:
                 with run.timed("extract model, trained"):
                     ownership.write(run.path, {"features/model.npz": installed})
-            run.finish([{"summary": summary}])
+            run.finish([{"summary": summary}], build=None)
         return files.read_json(tmp_path / "results.json")["versions"].get("torch")
 
     assert recorded("1", extracts=False) is None
@@ -249,7 +249,7 @@ def test_one_more_value_trains_only_the_new_models(released, monkeypatch, name, 
     def models():
         return set(os.listdir(released / name / "checkpoints"))
 
-    monkeypatch.setattr(report, "draw", lambda path: "")
+    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
     small = {"model__channels": "4,4,4", "model__latent": 8, "metrics": "mutual_knn"}
     before, checkpoints = models(), contents(released / name / "checkpoints")
     programs.run(f"{name}:smoke", released / name, **change, **(small if "dts" in change else {}))

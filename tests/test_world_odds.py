@@ -6,7 +6,7 @@ from scipy import stats
 
 from prh_jax import games
 from prh_jax.errors import UserError
-from prh_jax.studies.games import loading
+from prh_jax.studies.game_models import loading
 
 
 class Die(games.World):

@@ -18,7 +18,8 @@ from prh_jax.analysis import probing
 from prh_jax.analysis.alignment import Side
 from prh_jax.errors import UserError
 from prh_jax.games import Encoding, World
-from prh_jax.studies.games import checks, data, registry
+from prh_jax.studies.game_models import data
+from prh_jax.studies.game_rules import checks, registry
 from prh_jax.training import loop
 
 PAGE = (programs.TESTS.parent / "docs" / "worlds.md").read_text()

@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Sequence
 
 from prh_jax.analysis.alignment import options
-from prh_jax.backend import cpu_search, threads
+from prh_jax.backend import threads
 from prh_jax.metrics import Metric, registry
 from prh_jax.metrics.core import LARGE_LAYER, Footprint, Job, usual_width
-from prh_jax.metrics.numerics import panels
+from prh_jax.metrics.hsic import panels
+from prh_jax.metrics.search import host_tiles
 from prh_jax.settings.common import Analysis
 
 # The kernels that are computed in blocks of rows hold a few blocks of this many values.
@@ -23,7 +24,7 @@ TABLE_ROW_BYTES = 600
 def neighbour_search(n: int, width: int, k: int) -> int:
     """Bytes to find one layer's neighbours: the points, a block of scores and the candidates."""
     width = usual_width(width)
-    return 4 * (n * (6 * width + 400 + 8 * k) + 64 * k * width) + cpu_search.tile_bytes(n)
+    return 4 * (n * (6 * width + 400 + 8 * k) + 64 * k * width) + host_tiles.tile_bytes(n)
 
 
 def _neighbours(job: Job, k: int, streams: int) -> int:

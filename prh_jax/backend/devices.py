@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 AXIS = "data"
 # Like the number of devices, this is set once for the process.
-_cpu_is_divided = False
+_cpu_is_sharded = False
 
 
 def cores(most: int = 4) -> int:
@@ -38,15 +38,15 @@ def divide_cpu() -> None:
 
     A step's operations are too small for XLA to divide well, so each core takes rows of the batch.
     """
-    global _cpu_is_divided
+    global _cpu_is_sharded
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
         jax.config.update("jax_num_cpu_devices", cores())
-        _cpu_is_divided = True
+        _cpu_is_sharded = True
 
 
 def _for_training_alone() -> bool:
-    return _cpu_is_divided and jax.default_backend() == "cpu"
+    return _cpu_is_sharded and jax.default_backend() == "cpu"
 
 
 def make_mesh(count: int | None = None) -> Mesh:

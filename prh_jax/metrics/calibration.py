@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from prh_jax.backend import divided
+from prh_jax.backend import sharded
 from prh_jax.metrics import custom, grid, inputs, registry, repeats
 from prh_jax.metrics.core import Definition
 from prh_jax.metrics.permutations import codes, draw, swappable_rows
@@ -156,7 +156,7 @@ def permuted_scores(
         chosen = options if exclude is None else options | {"exclude": exclude}
         return np.asarray(grid.score_orders(a, b, metric, orders, **chosen), np.float64)
 
-    if (blocks is None and exclude is None) or divided.is_divided(a, b):
+    if (blocks is None and exclude is None) or sharded.is_sharded(a, b):
         return scores(a, b, groups, blocks, exclude)
     named = definition.matrices(inputs.as_layers(a, "a"), inputs.as_layers(b, "b"), options)
     n = len(next(iter(named[0].values())))

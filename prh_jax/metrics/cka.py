@@ -6,10 +6,10 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import divided
+from prh_jax.backend import sharded
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
-from prh_jax.metrics.numerics import divided_kernels, linear_kernel, rbf_kernel
+from prh_jax.metrics.hsic import linear_kernel, rbf_kernel, sharded_kernels
 from prh_jax.metrics.numerics.bounds import clipped
 
 
@@ -31,7 +31,7 @@ def plan(
 
 
 @with_checked_options
-@divided.accepted
+@sharded.accepted
 def cka(
     a: Float[Any, "n da"],
     b: Float[Any, "n db"],
@@ -71,8 +71,8 @@ def cka(
     job = Job(len(a), (a.shape[1],), (b.shape[1],))
     options: dict[str, Any] = {"kernel": kernel, "unbiased": unbiased, "sigma": sigma}
     bounds = plan(job, **options).bounds  # which also checks the options
-    if divided.is_divided(a, b):
-        score = divided_kernels.scores([a], [b], None, **options)[0, 0, 0]
+    if sharded.is_sharded(a, b):
+        score = sharded_kernels.scores([a], [b], None, **options)[0, 0, 0]
     elif kernel == "linear" and linear_kernel.can_stream(job):
         score = linear_kernel.streamed_cka(a, b, bool(unbiased))
     else:
@@ -82,7 +82,7 @@ def cka(
 
 
 _definition = functools.partial(
-    Definition, plan, interval="centred kernels", on_divided=divided_kernels.scores
+    Definition, plan, interval="centred kernels", on_sharded=sharded_kernels.scores
 )
 DEFINITION = _definition(
     unbiased=functools.partial(cka, kernel="linear", unbiased=True),

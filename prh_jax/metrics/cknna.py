@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import divided
+from prh_jax.backend import sharded
 from prh_jax.metrics.core import Footprint, Job, Order, Plan, score_pair
+from prh_jax.metrics.hsic.kernels import unbiased_hsic
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.knn import contains, definition, lists_back
 from prh_jax.metrics.neighbours import Neighbours, finder
 from prh_jax.metrics.numerics.bounds import clipped
-from prh_jax.metrics.numerics.kernels import unbiased_hsic
-from prh_jax.metrics.search import divided_passes
+from prh_jax.metrics.search import sharded_passes
 from prh_jax.metrics.search.space import Space
 
 _ROUNDING = 1e-5
@@ -53,9 +53,9 @@ def _similarities(space: Space, lists: Array) -> Float[Array, "n k"]:
 
 
 @jax.jit(static_argnums=2)
-def _weigh(found: Neighbours, space: Space, is_divided: bool) -> SparseKernel:
+def _weigh(found: Neighbours, space: Space, is_sharded: bool) -> SparseKernel:
     k = found.indices.shape[1]
-    values = (divided_passes.similarities if is_divided else _similarities)(space, found.indices)
+    values = (sharded_passes.similarities if is_sharded else _similarities)(space, found.indices)
     kernel = SparseKernel(found, values, lists_back(found.indices, found.indices), jnp.float32(1))
     own = _hsic(kernel, kernel)
     # Random ties leave s(K, K) as noise about zero, of order k times a squared value.
@@ -78,7 +78,7 @@ def plan(job: Job, **options: Any) -> Plan:
     find = finder(job.n, **options)
 
     def prepare(x: Matrix, side: int) -> SparseKernel:
-        return _weigh(*find(x, side), divided.is_divided(x))
+        return _weigh(*find(x, side), sharded.is_sharded(x))
 
     # The gradient is that of the similarities, with the neighbours held fixed.
     return Plan(prepare, _compare, differentiable=True, divides=True, bounds=(-math.inf, math.inf))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import divided, threads
+from prh_jax.backend import sharded, threads
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import inputs
 from prh_jax.metrics.custom import Metric
@@ -65,8 +65,8 @@ class Plan(NamedTuple):
         return self.null is not None and not self.recomputes
 
     def require_fit(self, *layers: Any) -> None:
-        if not self.divides and divided.is_divided(*layers):
-            raise ValueError(divided.REFUSAL)
+        if not self.divides and sharded.is_sharded(*layers):
+            raise ValueError(sharded.REFUSAL)
 
 
 class Footprint(NamedTuple):
@@ -106,7 +106,7 @@ class Definition:
         footprint: What it holds in memory.
         read: `read(x, name, side, **options)` turns what a user gave into a row for each sample.
         take: `take(x, rows, side, **options)` is such a layer on some of its samples.
-        on_divided: `on_divided(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
+        on_sharded: `on_sharded(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
             of divided layers, for a metric whose plan cannot take them.
         custom: A user's functions, which are called for each pair of layers in place of a plan.
     """
@@ -127,7 +127,7 @@ class Definition:
     footprint: Footprint = Footprint()
     read: Callable[..., Any] = lambda x, name, side, **options: x
     take: Callable[..., Any] = lambda x, rows, side, **options: x[rows]
-    on_divided: Callable[..., np.ndarray] | None = None
+    on_sharded: Callable[..., np.ndarray] | None = None
     custom: Metric | None = None
 
     def matrices(
@@ -189,7 +189,7 @@ def prepare_all(plan: Plan, layers: Sequence[tuple[Matrix, int]], options: Any) 
     # Large layers fill the cores alone, and would multiply the scratch memory. An n x n kernel
     # needs several times its own size.
     large = any(x.size > LARGE_LAYER or (plan.stores_kernels and len(x) > 2**11) for x, _ in layers)
-    large = large or divided.is_divided(*(x for x, _ in layers))
+    large = large or sharded.is_sharded(*(x for x, _ in layers))
     if large or threads.streams() == 1 or inputs.is_traced(layers, options):
         return [plan.prepare(*layer) for layer in layers]
     return threads.concurrently(lambda layer: jax.block_until_ready(plan.prepare(*layer)), layers)
@@ -248,7 +248,7 @@ def _compare(compare: Callable, a: Any, b: Any, per_row: bool) -> Array:
     return compare(a, b) if per_row else compare(a, b).mean()
 
 
-@divided.accepted
+@sharded.accepted
 def score_pair(
     make_plan: Callable[..., Plan], a: Any, b: Any, per_row: bool = False, **options: Any
 ) -> Float[Array, "..."]:

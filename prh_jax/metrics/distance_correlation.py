@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import EPS, Definition, Footprint, Job, Plan, score_pair
-from prh_jax.metrics.numerics import centring, distance_kernel
+from prh_jax.metrics.hsic import distance_kernel
+from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.distances import root
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import devices, divided, host, threads
+from prh_jax.backend import devices, host, sharded, threads
 from prh_jax.metrics import core, custom, inputs, registry, reuse
 from prh_jax.metrics.core import Definition, Job, Plan, prepare_all, round_up
 from prh_jax.metrics.numerics.bounds import clipped
@@ -109,8 +109,8 @@ def _built_in(
     job = Job(len(layers_a[0]), widths_a, widths_b, repeats=1 if orders is None else len(orders))
     options = {**definition.preset, **options}
     plan = definition.plan(job, **options)
-    if definition.on_divided and divided.is_divided(a, b):
-        scores = definition.on_divided(layers_a, layers_b, orders, **options)
+    if definition.on_sharded and sharded.is_sharded(a, b):
+        scores = definition.on_sharded(layers_a, layers_b, orders, **options)
         inputs.explain_nan(scores[0], a, b)
         return clipped(scores, *plan.bounds)
     plan.require_fit(a, b)
@@ -134,7 +134,7 @@ def _built_in(
     return scores if plan.differentiable else core.without_gradient(scores, *layers_a, *layers_b)
 
 
-@divided.accepted
+@sharded.accepted
 def score_orders(
     a: Any,
     b: Any,

@@ -14,8 +14,9 @@ from prh_jax.arrays import with_checked_options
 from prh_jax.backend import devices
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, dot, without_gradient
+from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.numerics import centring, kernels
+from prh_jax.metrics.numerics import centring
 
 Block = Float[Array, "rows n"]
 _EPS64 = float(np.finfo(np.float64).eps)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from prh_jax.arrays import as_array
-from prh_jax.backend.divided import DividedRows
+from prh_jax.backend.sharded import DividedRows
 
 Matrix = np.ndarray | jax.Array
 # Layers, by what a message calls them: "a[0]", "b['top']".

@@ -10,11 +10,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import arrays
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import devices, divided, host
+from prh_jax.backend import devices, host, sharded
 from prh_jax.metrics import inputs, reuse
 from prh_jax.metrics.core import Order, inverted
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.search import divided_passes
+from prh_jax.metrics.search import sharded_passes
 from prh_jax.metrics.search.passes import search
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import SIMILARITIES, Space, embed
@@ -55,7 +55,7 @@ def finder(
         )
 
     def find(x: Matrix, side: int) -> tuple[Neighbours, Space]:
-        on_host = host.can_take(x, labels, seed) and not divided.is_divided(x)
+        on_host = host.can_take(x, labels, seed) and not sharded.is_sharded(x)
         space = embed(x, labels, similarity, bool(center), on_host)
         # If both sides broke ties alike, two constant layers would share all their neighbours.
         tie_seed: Any = 2 * (seed if inputs.is_traced(seed) else int(seed)) + side
@@ -64,7 +64,7 @@ def finder(
             if inputs.is_traced(tie_seed)
             else np.uint32(tie_seed % 2**32)
         )
-        passes = divided_passes.search if divided.is_divided(x) else search
+        passes = sharded_passes.search if sharded.is_sharded(x) else search
         found = passes(space, n, tie_seed, int(k), similarity != "dot", labels is not None)
         if isinstance(found.indices, np.ndarray):
             return Neighbours(found.indices, found.tied, found.settled.all()), space
@@ -81,7 +81,7 @@ def lister(n: int, **options: Any) -> Callable[[Matrix, int], Neighbours]:
     return reuse.shared_search(lambda x, side: find(x, side)[0], options)
 
 
-@divided.accepted
+@sharded.accepted
 def _find(x: Any, **options: Any) -> Neighbours:
     (x,) = inputs.as_matrices({"x": x}, divided=True).values()
     found, _ = finder(len(x), **options)(x, 0)

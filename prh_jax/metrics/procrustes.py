@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import Definition, Job, Plan, score_pair
+from prh_jax.metrics.hsic.linear_kernel import Factor, cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.factorisations import in_own_span, nuclear_norm
-from prh_jax.metrics.numerics.linear_kernel import Factor, cross_product
 
 
 @jax.jit

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import Definition, Job, Plan, dot, score_pair
+from prh_jax.metrics.hsic.linear_kernel import cross_product
 from prh_jax.metrics.numerics import factorisations
-from prh_jax.metrics.numerics.linear_kernel import cross_product
 from prh_jax.metrics.numerics.subspaces import Subspace, subspace, warn_if_saturated
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from prh_jax.backend import devices, divided
+from prh_jax.backend import devices, sharded
 from prh_jax.metrics import inputs, permutations, registry
 from prh_jax.metrics.core import dot
 from prh_jax.metrics.permutations import Codes
@@ -34,14 +34,14 @@ def _project(rows: Array, directions: np.ndarray) -> Array:
 
 
 def _stays_on_devices(x: Any) -> bool:
-    return divided.is_divided(x) or (isinstance(x, jax.Array) and not x.is_fully_addressable)
+    return sharded.is_sharded(x) or (isinstance(x, jax.Array) and not x.is_fully_addressable)
 
 
-@divided.accepted
+@sharded.accepted
 def _projected(x: Any, seed: int) -> Float[np.ndarray, "n width"]:
     directions = np.random.default_rng(seed).standard_normal((x.shape[1], _WIDTH), np.float32)
     if _stays_on_devices(x):
-        rows = x.rows if divided.is_divided(x) else x
+        rows = x.rows if sharded.is_sharded(x) else x
         return np.asarray(_project(rows, directions), float)[: len(x)]
     x, step = np.asarray(x), max(_CHUNK_ENTRIES // x.shape[1], 1)
     # Taking off one row keeps a large offset from rounding the differences away.

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics import dissimilarities
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, dot, score_pair
+from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.numerics import kernels
 
 _EPS64 = float(np.finfo(np.float64).eps)
 

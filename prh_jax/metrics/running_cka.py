@@ -11,8 +11,8 @@ from jaxtyping import Float
 from prh_jax.backend import choices
 from prh_jax.errors import require
 from prh_jax.metrics import inputs
+from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.numerics import kernels
 
 # Three float64 products of this width take 6 GiB.
 MAX_WIDTH = 2**14

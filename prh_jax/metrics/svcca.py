@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import Definition, Job, Plan, score_pair
+from prh_jax.metrics.hsic.linear_kernel import cross_product
 from prh_jax.metrics.numerics.factorisations import singular_values
-from prh_jax.metrics.numerics.linear_kernel import cross_product
 from prh_jax.metrics.numerics.subspaces import Subspace, top_subspace, warn_if_saturated
 
 # For an interval, SVCCA's directions in a part of the rows are sought among this many times as many

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
+from prh_jax.metrics.hsic.linear_kernel import Factor, cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.centring import Centring
-from prh_jax.metrics.numerics.linear_kernel import Factor, cross_product
 
 # Two layers of width 8,192. The assignment's time grows with the cube of the width.
 MAX_PAIRS = 2**26

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend.divided import DividedRows
+from prh_jax.backend.sharded import DividedRows
 
 
 def as_array(x: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from prh_jax.backend import choices, devices, divided, host
+from prh_jax.backend import choices, devices, host, sharded
 from prh_jax.backend.devices import AXIS
 from prh_jax.probes import admm, lbfgs
 from prh_jax.probes.problem import PerProblem, Problems, Solution, Weights
@@ -99,14 +99,14 @@ def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
     def triangle(share: Array) -> Array:
         """The R of a QR stands for its rows, so R's can be joined (Demmel et al., 2012)."""
         start = jnp.zeros((share.shape[1],) * 2, share.dtype)
-        block = divided.block_size(share, max(len(share) // 16, share.shape[1]))
+        block = sharded.block_size(share, max(len(share) // 16, share.shape[1]))
         own = jax.lax.scan(add, start, share.reshape(-1, block, share.shape[1]))[0]
         # Every device takes them in the same order, and so finds the very same axes.
         return jax.lax.fori_loop(
-            0, jax.lax.axis_size(AXIS), lambda i, r: add(r, divided.from_device(own, i))[0], start
+            0, jax.lax.axis_size(AXIS), lambda i, r: add(r, sharded.from_device(own, i))[0], start
         )
 
-    return _singular_vectors(divided.on_shares(triangle, problems.design))
+    return _singular_vectors(sharded.on_shares(triangle, problems.design))
 
 
 def _in_basis(

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend import devices, divided, host
-from prh_jax.backend.divided import DividedRows
+from prh_jax.backend import devices, host, sharded
+from prh_jax.backend.sharded import DividedRows
 from prh_jax.probes import inputs, solver
 from prh_jax.probes.problem import Problems, Solution
 
@@ -44,7 +44,7 @@ class LinearSVM:
     seen: Bool[Array, "targets classes"]
     flat: bool = dataclasses.field(metadata={"static": True})
 
-    @divided.accepted
+    @sharded.accepted
     def predict(self, x: Float[Any, "n d"]) -> Int[Array, "n *targets"]:
         """The class k with the highest w_k·x + b_k, among those seen in training.
 
@@ -74,7 +74,7 @@ def _predict(svm: LinearSVM, x: Float[Array, "n d"]) -> Int[Array, "n *targets"]
 
 
 @arrays.with_checked_options
-@divided.accepted
+@sharded.accepted
 def fit_linear_svm(
     x: Float[Any, "n d"],
     labels: Int[Any, "n *targets"],

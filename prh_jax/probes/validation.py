@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend import devices, divided
-from prh_jax.backend.divided import DividedRows
+from prh_jax.backend import devices, sharded
+from prh_jax.backend.sharded import DividedRows
 from prh_jax.maps.folds import split
 from prh_jax.probes import inputs, svm
 
@@ -40,7 +40,7 @@ class CrossValidation(NamedTuple):
 
 
 @arrays.with_checked_options
-@divided.accepted
+@sharded.accepted
 def cross_validate(
     x: Float[Any, "n d"],
     labels: Int[Any, "n *targets"],

@@ -20,9 +20,9 @@ from prh_jax.models.transformer import Transformer
 from prh_jax.models.weights import initial_params
 from prh_jax.settings.common import Train
 from prh_jax.settings.known_metrics import BUILT_IN
-from prh_jax.studies.video.autoencoder import Reconstruction
-from prh_jax.studies.video.contrastive import InfoNCE
-from prh_jax.studies.video.data.batches import Pairs
+from prh_jax.studies.video_clips.batches import Pairs
+from prh_jax.studies.video_models.autoencoder import Reconstruction
+from prh_jax.studies.video_models.contrastive import InfoNCE
 from prh_jax.training import objectives, step
 
 STEPS, RATE, TEMPERATURE = 4, 3e-3, 0.1

@@ -13,11 +13,12 @@ import jax
 import pandas as pd
 from etils import epath
 
-from prh_jax import report, workdir
+from prh_jax import workdir
 from prh_jax.analysis import bias
 from prh_jax.backend import cluster, devices, preemption
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import reuse
+from prh_jax.reporting import drawing
 from prh_jax.settings.common import Config, TrainingConfig
 from prh_jax.settings.known_metrics import BUILT_IN
 from prh_jax.workdir import (
@@ -139,9 +140,9 @@ class Run:
             _say(f"note: {self.path / file} is damaged, so its stage is computed again.")
         return record
 
-    def finish(self, parts: list[Tables], **results: Any) -> None:
-        """Writes the tables, `results.json` and the report, and prints the `summary` table."""
-        cluster.from_leader(lambda: self._write(tables.concat(parts), results))
+    def finish(self, parts: list[Tables], build: drawing.Build, **results: Any) -> None:
+        """Writes the tables, `results.json` and the report from `build`; prints the summary."""
+        cluster.from_leader(lambda: self._write(tables.concat(parts), build, results))
 
     def _versions(self, before: dict[str, str]) -> dict[str, str]:
         """The packages' versions. Features that were only read keep those that extracted them."""
@@ -152,7 +153,7 @@ class Run:
                 versions |= {x: before[x] for x in provenance.EXTRACTION_PACKAGES if x in before}
         return versions
 
-    def _write(self, made: Tables, extra: dict[str, Any]) -> None:
+    def _write(self, made: Tables, build: drawing.Build, extra: dict[str, Any]) -> None:
         self.note(*bias.notes(made["calibration"]) if "calibration" in made else ())
         earlier = adoption.read(self.path, "results.json") or {}
         before = earlier.get("seconds", {})
@@ -183,7 +184,7 @@ class Run:
         if kept := outputs.make_way(self.path, contents, results):
             self.note(f"The earlier report is kept, with its tables: {kept / 'report.html'}")
         ownership.write(self.path, contents | {"results.json": files.to_json(results).encode()})
-        lead = report.draw(self.path)
+        lead = drawing.draw(self.path, build)
         ownership.write(self.path, {"results.json": files.to_json(results | {"complete": True})})
         shown = headline.rename_axis(None).to_string(float_format="{:.4f}".format)
         print(f"\n{shown}\n\n{lead}\n\nReport: {self.path / 'report.html'}")

@@ -13,7 +13,7 @@ from prh_jax.settings.known_metrics import BUILT_IN
 
 _SOURCE = pathlib.Path(__file__).parents[1]
 # These only draw the numbers, or only supply settings, which are compared by value.
-_NOT_ANALYSIS = {"report", "convergence_report", "configs"}
+_NOT_ANALYSIS = {"report", "reporting", "configs"}
 _PACKAGES = (
     *("prh_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
     *("numpy", "scipy", "scikit-learn", "pandas"),

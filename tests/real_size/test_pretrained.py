@@ -13,10 +13,9 @@ import pytest
 transformers = pytest.importorskip("transformers")
 
 from benchmarks.extraction import plain_loop  # noqa: E402
-from prh_jax import extract, metrics  # noqa: E402
+from prh_jax import extract, extraction, metrics  # noqa: E402
 from prh_jax.errors import UserError  # noqa: E402
-from prh_jax.features import extraction  # noqa: E402
-from prh_jax.features.sample_table import read_samples  # noqa: E402
+from prh_jax.io.tables.sample_table import read_samples  # noqa: E402
 
 MINILM, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
 DINOV2 = "facebook/dinov2-small"

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, Int
 from prh_jax.backend import choices, devices, host
 from prh_jax.metrics import inputs, reuse
 from prh_jax.metrics.core import EPS, Job, Order, dot
+from prh_jax.metrics.hsic.linear_kernel import cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring, factorisations
 from prh_jax.metrics.numerics.centring import Centring
-from prh_jax.metrics.numerics.linear_kernel import cross_product
 
 _QR_ROWS = 2**13
 # A float64 covariance gives six digits of a direction with this share of the top singular value.

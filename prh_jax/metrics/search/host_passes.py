@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from prh_jax.backend import cpu_search, threads
-from prh_jax.metrics.search import duplicates, ranking
+from prh_jax.backend import threads
+from prh_jax.metrics.search import duplicates, host_tiles, ranking
 from prh_jax.metrics.search.duplicates import Duplicates, Rows
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space
@@ -43,10 +43,10 @@ def _propose(
 ) -> tuple[np.ndarray, np.ndarray]:
     points, labels = np.asarray(space.points), np.asarray(space.labels)
     if grouped or sets.sizes.max() <= count + 1:
-        return cpu_search.best_products(points, bias, labels if grouped else None, count)
+        return host_tiles.best_products(points, bias, labels if grouped else None, count)
     # No list has room for more of one set, and the rows left out can share its first row's list.
     kept = sets.at_most(count + 1)
-    candidates, scores = cpu_search.best_products(points[kept], bias[kept], None, count)
+    candidates, scores = host_tiles.best_products(points[kept], bias[kept], None, count)
     source = sets.first_rows(sets.set_of_row)
     source[kept] = kept
     source = np.searchsorted(kept, source)

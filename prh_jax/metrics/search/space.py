@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from prh_jax.backend import host
-from prh_jax.backend.divided import DividedRows
+from prh_jax.backend.sharded import DividedRows
 from prh_jax.metrics.core import EPS, padded, round_up, usual_width
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring

@@ -9,8 +9,10 @@ from etils import epath
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
-from prh_jax.features import feature_files
-from prh_jax.features.feature_files import Features, RowLabels
+from prh_jax.io import feature_files
+from prh_jax.io.feature_files import Features
+from prh_jax.io.labels import row_labels
+from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.metrics import repeats
 from prh_jax.studies.compare import sizes
 from prh_jax.studies.compare.config import CompareConfig
@@ -28,7 +30,7 @@ class Inputs(NamedTuple):
 def read(config: CompareConfig) -> Inputs:
     pair = feature_files.read_pair(config.a, config.b, config.batches)
     labels = {
-        name: feature_files.read_row_labels(
+        name: row_labels.read_row_labels(
             getattr(config, name),
             pair[0],
             name,

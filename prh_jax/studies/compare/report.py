@@ -3,9 +3,9 @@
 import pandas as pd
 from matplotlib.patches import Rectangle
 
-from prh_jax.report import labels, maps, shared, style
-from prh_jax.report.findings import Findings
-from prh_jax.report.page import Plot, Section, interval, number
+from prh_jax.reporting import labels, maps, shared, style
+from prh_jax.reporting.findings import Findings
+from prh_jax.reporting.page import Plot, Section, interval, number
 
 # By the column of `probes.csv`: the figure's name, its axis and its caption.
 _PROBES = {

@@ -8,9 +8,9 @@ from etils import epath
 
 from prh_jax.analysis import alignment, gallery, mapping, probing
 from prh_jax.analysis.alignment import Null, Rows, Side
-from prh_jax.features.feature_files import RowLabels
+from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.metrics import reuse
-from prh_jax.studies.compare import inputs
+from prh_jax.studies.compare import inputs, report
 from prh_jax.studies.compare.config import CompareConfig
 from prh_jax.studies.runs import open_run
 from prh_jax.workdir.tables import Tables
@@ -41,7 +41,7 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
             parts.append(run.stage("probes", _probe, [a, b], labels, null, config, metrics=()))
         if config.map_kinds:
             parts.append(run.stage("maps", _map, a, b, null, config, metrics=()))
-        run.finish(parts)
+        run.finish(parts, report.build)
 
 
 def _align(a: Side, b: Side, metric: str, null: Null, config: CompareConfig) -> Tables:

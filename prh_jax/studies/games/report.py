@@ -6,11 +6,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from prh_jax.report import shared, style
-from prh_jax.report.findings import Findings
-from prh_jax.report.page import Plot, Section, interval
-from prh_jax.studies.games import stored_world
-from prh_jax.studies.games.stored_world import StoredWorld
+from prh_jax.reporting import shared, style
+from prh_jax.reporting.findings import Findings
+from prh_jax.reporting.page import Plot, Section, interval
+from prh_jax.studies.game_models import stored_world
+from prh_jax.studies.game_models.figures import facts_plot
+from prh_jax.studies.game_models.stored_world import StoredWorld
 
 _READING_NULLS = (
     "In the table, the null “length” swaps only games of one length. The null “rows” swaps any "
@@ -226,21 +227,6 @@ def _legal_moves(table: pd.DataFrame) -> Section:
     shown = table.pivot(index=["model", "seed"], columns="state", values="legal_probability")
     shown = shown.reindex(table["model"].unique(), level="model").rename_axis(columns=None)
     return Section("Do the models choose legal moves?", text, tables=[shown.reset_index()])
-
-
-def facts_plot(rows: pd.DataFrame, readout: str, metric: str, name: str = "facts") -> Plot:
-    """Each point's alignment with each of the world's facts, for both models and both states."""
-    figure, panels = style.panels(2, 2, (4.8, 2.7), sharex=True, sharey=True)
-    rows = rows.rename(columns={"point_a": "point", "seed_a": "seed"})
-    for column, (model, states) in zip(panels.T, rows.groupby("model_a", sort=False), strict=True):
-        for axes, (state, part) in zip(column, states.groupby("state_a"), strict=True):
-            for fact, line in part.groupby("point_b", sort=False):
-                shared.by_point(axes, line, "score", label=fact.replace("_", " "))
-            axes.set(title=f"{model}, {state}", ylabel=shared.METRIC_NAMES[metric])
-    panels[0, 0].set_ylim(0, min(1, panels[0, 0].get_ylim()[1]))
-    style.legend_below(figure, panels[0, 0], columns=5)
-    caption = f"Each point against facts of the game, {readout} readout."
-    return Plot(f"{name}_{metric}_{readout}", caption, figure)
 
 
 def _facts(table: pd.DataFrame) -> Section:

@@ -12,12 +12,14 @@ from etils import epath
 from prh_jax.analysis import Comparison, Representation, alignment, probing
 from prh_jax.analysis.alignment import Side
 from prh_jax.backend import threads
-from prh_jax.studies.games import checks, data, legality, networks, sizes
+from prh_jax.studies.game_models import data, legality, networks, sizes
+from prh_jax.studies.game_models.data import Dataset
+from prh_jax.studies.game_models.networks import Network
+from prh_jax.studies.game_rules import checks
+from prh_jax.studies.game_rules.encoding import tokenise
+from prh_jax.studies.game_rules.world import Games, World, board_ids, fact_features
+from prh_jax.studies.games import report
 from prh_jax.studies.games.config import GamesConfig, TicTacToeConfig
-from prh_jax.studies.games.data import Dataset
-from prh_jax.studies.games.encoding import tokenise
-from prh_jax.studies.games.networks import Network
-from prh_jax.studies.games.world import Games, World, board_ids, fact_features
 from prh_jax.studies.runs import open_run
 from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
@@ -34,7 +36,8 @@ _LEGAL_POSITIONS = 256
 @checks.blaming()
 def run(config: GamesConfig, workdir: epath.PathLike) -> None:
     """Trains both models for each seed, analyses them, and writes the tables and the report."""
-    sizes.check(config)  # these two first, so that a refused run leaves no workdir behind
+    # These two come first, so that a refused run leaves no workdir behind.
+    sizes.check(config, [config.model.width], samples=config.num_samples)
     dataset = data.load(config)
     world, games = dataset.world, dataset.held_out[: config.num_games]
     with open_run(config, workdir) as run:
@@ -42,7 +45,8 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
         if not dataset.is_built_in:
             run.use_own_code()
         parts, unscored = [_examples(dataset, games)], functools.partial(run.stage, metrics=())
-        for seed, pair in networks.pairs(run, config, dataset, sizes.seeds_at_once(config)):
+        at_once = sizes.seeds_at_once(config, config.model.width)
+        for seed, pair in networks.pairs(run, config, dataset, at_once):
             sides = functools.cache(functools.partial(_read, pair, games))
             parts += [
                 unscored(f"competence seed{seed}", _competence, pair, games, config),
@@ -53,7 +57,7 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
                 run.stage(f"calibration seed{seed}", _calibrate, sides, dataset, games, config),
             ]
         parts.append(_summarise(tables.concat(parts), dataset, config))
-        run.finish(parts, optimum=dataset.least_loss, world=dataset.describe())
+        run.finish(parts, report.build, optimum=dataset.least_loss, world=dataset.describe())
 
 
 def _read(pair: list[Network], games: Games) -> dict[str, list[Side]]:

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 from PIL import Image
 
-from prh_jax.features.extraction import media
-from prh_jax.features.sample_table import Samples
+from prh_jax.io import media
+from prh_jax.io.tables.sample_table import Samples
 from prh_jax.studies.survey.sources import FeatureFile, Network, Source
 from prh_jax.studies.survey.store import Layers
 

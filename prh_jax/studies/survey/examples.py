@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Null, Side
-from prh_jax.features.extraction import media
-from prh_jax.features.sample_table import Samples
+from prh_jax.io import media
+from prh_jax.io.tables.sample_table import Samples
 from prh_jax.metrics import neighbours
 from prh_jax.metrics.mutual_knn import overlap
 from prh_jax.settings.common import Config

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from prh_jax.report import labels, shared, style
-from prh_jax.report.page import Plot
+from prh_jax.reporting import labels, shared, style
+from prh_jax.reporting.page import Plot
 
 _MOST_PANELS, _MOST_DIFFERENCES = 12, 40
 _MARKERS = "osD^vPX<"

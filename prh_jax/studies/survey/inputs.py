@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from prh_jax import extraction
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
-from prh_jax.features import extraction, row_ids
-from prh_jax.features.delimited import MISSING
-from prh_jax.features.sample_table import Samples, read_samples
+from prh_jax.io import row_ids
+from prh_jax.io.tables.delimited import MISSING
+from prh_jax.io.tables.sample_table import Samples, read_samples
 from prh_jax.metrics import intervals, permutations
 from prh_jax.studies.survey import sources
 from prh_jax.studies.survey.config import SurveyConfig

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from prh_jax.report import shared
-from prh_jax.report.page import interval, number
+from prh_jax.reporting import shared
+from prh_jax.reporting.page import interval, number
 from prh_jax.studies.survey.figures import Models, seen_from
 
 _MOST_NAMED = 5

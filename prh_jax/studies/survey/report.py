@@ -5,9 +5,9 @@ import io
 import numpy as np
 import pandas as pd
 
-from prh_jax.report import maps, shared
-from prh_jax.report.findings import Findings
-from prh_jax.report.page import Card, Section, Strip, interval
+from prh_jax.reporting import maps, shared
+from prh_jax.reporting.findings import Findings
+from prh_jax.reporting.page import Card, Section, Strip, interval
 from prh_jax.studies.survey import figures, lead
 from prh_jax.studies.survey.figures import Models
 from prh_jax.studies.survey.scores import OWN_COLUMNS

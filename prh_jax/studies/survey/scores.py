@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from prh_jax.errors import UserError, require
-from prh_jax.features.delimited import MISSING, number_advice
-from prh_jax.features.sample_table import read_columns
+from prh_jax.io.tables.delimited import MISSING, number_advice
+from prh_jax.io.tables.sample_table import read_columns
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
 OWN_COLUMNS = (

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from prh_jax.features import extraction
-from prh_jax.features.sample_table import Samples
+from prh_jax import extraction
+from prh_jax.io.tables.sample_table import Samples
 from prh_jax.studies.runs import Run
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.sources import Network

@@ -24,6 +24,7 @@ from prh_jax.studies.survey import (
     inputs,
     library,
     pairs,
+    report,
     scores,
     sizes,
 )
@@ -71,7 +72,7 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
         parts = [part for kind in config.preprocess for part in survey.parts(kind)]
         calibration = pd.concat(part["calibration"] for part in parts if "calibration" in part)
         parts.append({"models": models_table, "summary": _summary(calibration, config)})
-        run.finish([*parts, {"left_out": given.left_out}])
+        run.finish([*parts, {"left_out": given.left_out}], report.build)
 
 
 def _summary(calibration: pd.DataFrame, config: SurveyConfig) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from prh_jax.errors import require
 from prh_jax.settings.common import (
     ANY_COUNT,
     ANY_FLOAT32,
-    ANY_SEED,
     MAX_MODELS,
     Analysis,
     Train,
@@ -15,64 +14,9 @@ from prh_jax.settings.common import (
     check_limit,
     setting,
 )
-from prh_jax.studies.video import registry
-
-
-@dataclasses.dataclass
-class VideoData:
-    """Where the clips come from, and which are held out. docs/video-data.md has the details.
-
-    Attributes:
-        source: "moving_mnist", "hmdb51", or "video" for any folder of videos.
-        path: The file or folder. Moving MNIST is generated without one.
-        data_dir: Where decoded video and downloads are kept. Empty: TFDS's data directory.
-        held_out_fraction: The share of the clips that no model trains on.
-        split_seed: Chooses those clips, and the gallery among them.
-        num_clips: How many Moving MNIST clips to generate.
-        download: Whether Moving MNIST without a path means the canonical file.
-        splits: HMDB51's folder of official split lists.
-        split: Which of those three lists to use.
-
-    Example:
-        >>> VideoData(source="video", path="my_clips/").held_out_fraction
-        0.2
-    """
-
-    source: str = setting("moving_mnist", among=("moving_mnist", "hmdb51", "video"))
-    path: str = ""
-    data_dir: str = ""
-    held_out_fraction: float = setting(0.2, above=0, below=1)
-    split_seed: int = setting(0, least=0, most=ANY_SEED)
-    num_clips: int = setting(5000, least=8, most=10**6)
-    download: bool = False
-    splits: str = ""
-    split: int = setting(1, among=(1, 2, 3))
-
-
-@dataclasses.dataclass
-class ConvModel:
-    """The size of the video encoders.
-
-    Attributes:
-        channels: The channels after each convolution. Each halves the frame's height and width.
-        latent: The length of the vector that stands for a frame, which the study compares.
-
-    Example:
-        >>> 64 >> len(ConvModel().channels)  # the side of the last feature map
-        4
-    """
-
-    channels: tuple[int, ...] = setting((16, 32, 64, 128), least=1, most=8192, repeats=True)
-    latent: int = setting(256, least=1, most=65_536)
-
-
-def check_pairs(batch: int, frames: int) -> None:
-    require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
-    require(
-        batch % frames == 0 and batch >= 2 * frames,
-        f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
-        "and at least twice it.",
-    )
+from prh_jax.studies.video_clips.config import VideoData
+from prh_jax.studies.video_models import registry
+from prh_jax.studies.video_models.config import ConvModel, check_pairs
 
 
 @dataclasses.dataclass

@@ -10,10 +10,11 @@ import numpy as np
 from prh_jax.backend import cluster
 from prh_jax.errors import require
 from prh_jax.studies.runs import Run
-from prh_jax.studies.video import checks, registry, sizes
+from prh_jax.studies.video import sizes
 from prh_jax.studies.video.config import TemporalConfig
-from prh_jax.studies.video.data import batches
-from prh_jax.studies.video.data.clips import Clips
+from prh_jax.studies.video_clips import batches
+from prh_jax.studies.video_clips.clips import Clips
+from prh_jax.studies.video_models import checks, registry
 from prh_jax.training import loop
 from prh_jax.training.loop import Trained
 from prh_jax.training.trainee import Task

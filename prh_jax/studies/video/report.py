@@ -9,9 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from prh_jax.analysis.statistics import mean_interval
-from prh_jax.report import shared, style
-from prh_jax.report.findings import Findings
-from prh_jax.report.page import Plot, Section, interval
+from prh_jax.reporting import shared, style
+from prh_jax.reporting.findings import Findings
+from prh_jax.reporting.page import Plot, Section, interval
+from prh_jax.reporting.shared import GALLERIES
 
 # Mutual kNN by window in "The Temporal Cave", read off plots that have no error bars.
 PUBLISHED = {
@@ -22,7 +23,6 @@ PUBLISHED = {
     "hmdb51": ((0.25, 0.5, 1, 1.5, 2, 3, 4), (0.156, 0.178, 0.150, 0.156, 0.165, 0.180, 0.197)),
 }
 _TITLES = {"moving_mnist": "Moving MNIST", "hmdb51": "HMDB51", "video": "your videos"}
-GALLERIES = {"all_frames": "all frames", "other_clips": "other clips only"}
 _FEW_CLIPS = 30
 
 

@@ -1,8 +1,5 @@
 """The memory that each stage of a video study needs, from the config alone."""
 
-import itertools
-from collections.abc import Sequence
-
 from etils import epath
 
 from prh_jax.analysis import limits
@@ -11,20 +8,11 @@ from prh_jax.metrics.core import Job
 from prh_jax.studies import training_limits
 from prh_jax.studies.training_limits import Network
 from prh_jax.studies.video.config import TemporalConfig
-from prh_jax.studies.video.data import clips, moving_mnist
+from prh_jax.studies.video_clips import clips, moving_mnist
+from prh_jax.studies.video_models.sizes import autoencoder
 
 # The reference is in most pairs, so what is prepared of it is kept, in this much memory.
 SHARED_BYTES = 2**26
-
-
-def autoencoder(
-    channels: Sequence[int], latent: int, colours: int, size: int = clips.SIZE
-) -> Network:
-    maps = [count * (size >> (i + 1)) ** 2 for i, count in enumerate(channels)]
-    kernels = sum(16 * a * b for a, b in itertools.pairwise((colours, *channels)))
-    pixels = colours * size**2
-    activations = 9 * sum(maps) + 8 * pixels + 4 * latent
-    return Network(2 * (kernels + maps[-1] * latent), activations, pixels)
 
 
 def _is_generated(config: TemporalConfig) -> bool:
@@ -34,7 +22,7 @@ def _is_generated(config: TemporalConfig) -> bool:
 
 
 def _generated_gallery(config: TemporalConfig) -> int | None:
-    """Its number of frames; None if it is too small to score, which `Gallery.of` will explain."""
+    """Its number of frames; None if it is too small to score, which `draw_gallery` will explain."""
     held_out = round(config.data.num_clips * config.data.held_out_fraction)
     count = min(config.gallery_clips, held_out) * min(config.gallery_frames, moving_mnist.LENGTH)
     return count if count > max(config.analysis.k, 3) else None

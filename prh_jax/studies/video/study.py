@@ -16,12 +16,13 @@ from prh_jax.backend import cluster
 from prh_jax.metrics import reuse
 from prh_jax.metrics.registry import find as find_metric
 from prh_jax.studies.runs import open_run
-from prh_jax.studies.video import registry, retrieval, sizes
+from prh_jax.studies.video import report, retrieval, sizes
 from prh_jax.studies.video.config import TemporalConfig
-from prh_jax.studies.video.data import batches, hmdb51, moving_mnist, video_folder
-from prh_jax.studies.video.data.clips import Clips
 from prh_jax.studies.video.encoders import ByWindow, Encoders
-from prh_jax.studies.video.retrieval import Gallery
+from prh_jax.studies.video_clips import batches, hmdb51, moving_mnist, video_folder
+from prh_jax.studies.video_clips.clips import Clips
+from prh_jax.studies.video_models import registry
+from prh_jax.studies.video_models.gallery import Gallery
 from prh_jax.training.loop import Trained
 from prh_jax.workdir import adoption, tables
 from prh_jax.workdir.tables import Tables
@@ -40,7 +41,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
             clips = _SOURCES[config.data.source].load(config.data)
         pinned = cluster.from_leader(lambda: adoption.read(run.path, "data.json")) or {}
         clips = clips.for_models_trained_on(pinned.get("fingerprint"))
-        gallery = Gallery.of(clips, config)
+        gallery = retrieval.draw_gallery(clips, config)
         run.use_data(clips.fingerprint)
         with_next = range(config.seed, config.seeds.stop + 1)
         reference = Encoders(config.reference, with_next, config, clips, run)
@@ -74,7 +75,9 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
         counts = {"train": (~clips.held_out).sum(), "held_out": clips.held_out.sum()}
         counts |= {"skipped": len(clips.skipped), "gallery": len(gallery.indices)}
         summary = _summarise(made, config)
-        run.finish([made, summary], clips={name: int(n) for name, n in counts.items()})
+        run.finish(
+            [made, summary], report.build, clips={name: int(n) for name, n in counts.items()}
+        )
 
 
 def _at(rows: pd.DataFrame, dt: float | None) -> pd.DataFrame:

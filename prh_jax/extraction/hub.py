@@ -1,0 +1,280 @@
+"""Configs, processors and weights, from the Hugging Face Hub or a folder."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+
+from prh_jax.backend import torch_device
+from prh_jax.errors import UserError, require
+from prh_jax.extraction import towers, trials
+from prh_jax.extraction.records import MODALITIES, ModelInfo, Options
+
+_WEIGHT_FILES = [
+    name + suffix
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for suffix in ("", ".index.json")
+]
+# Checkpoints often lack these, and no hidden state depends on them.
+_UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "num_batches_tracked")
+# Pairs of any encoder and any decoder, which `AutoModel` does not build.
+_COMPOSITES = {
+    "encoder-decoder": "AutoModelForSeq2SeqLM",
+    "speech-encoder-decoder": "AutoModelForSpeechSeq2Seq",
+    "vision-encoder-decoder": "AutoModelForImageTextToText",
+}
+_TOKENISER = re.compile(r"token|vocab|tekken|\.(model|spm)$")
+# What a trainer or an author leaves beside a model, and its weights for other frameworks.
+_NOT_THE_MODEL = re.compile(
+    r"\..*|trainer_state.json|training_args.bin|optimizer.*|.*\.(md|log|pth?|h5|msgpack|onnx|ot)"
+)
+
+
+class _NoProcessor(UserError):
+    """A folder may hold the processor of only one of a model's towers."""
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hides transformers' reports of unused heads. Weights that matter are checked below."""
+    logging = transformers.logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    # As with our own bars, only a terminal shows the bar for loading weights.
+    hook = logging.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": None, "leave": False})
+    )
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logging.set_verbosity(verbosity)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _explain(name: str, error: Exception) -> str:
+    def caused_by(*kinds: type) -> bool:
+        return any(isinstance(cause, kinds) for cause in _causes(error))
+
+    if caused_by(hub_errors.GatedRepoError):
+        return f"{name} is gated; ask for access on its Hugging Face page, and run `hf auth login`."
+    if caused_by(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+        return (
+            f"{name} is neither a folder nor a model on the Hugging Face Hub; check its spelling, "
+            "or run `hf auth login` if it is private."
+        )
+    if caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled):
+        return (
+            f"{name} is not a folder, is not in the cache, and could not be fetched from the "
+            "Hugging Face Hub; check its spelling and the network."
+        )
+    if "trust_remote_code" in str(error):
+        return (
+            f"{name} can only be loaded by running its own code; read that code, and if you "
+            "trust it set trust_remote_code."
+        )
+    if caused_by(ImportError) and re.search("timm|sentencepiece|protobuf", str(error).lower()):
+        return f"{name} needs timm or sentencepiece; run `pip install 'prh_jax[extract]'`."
+    reason = " ".join(str(error).split()).split(". ")[0].rstrip(".")
+    return f"{name} cannot be loaded: {reason or type(error).__name__}."
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    """transformers, tokenizers and safetensors report a bad repository by many kinds of error."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        if "preprocessor_config.json" in str(error):
+            raise _NoProcessor(
+                f"{name} has no processor; save one beside the model with `save_pretrained`."
+            ) from error
+        raise UserError(_explain(name, error)) from error
+
+
+def _config(name: str, trust_remote_code: bool) -> Any:
+    require(not os.path.isfile(name), f"{name} is a file; give the folder that holds the model.")
+    if os.path.isdir(name):
+        require(
+            os.path.isfile(os.path.join(name, "config.json")),
+            f"The folder {name} has no config.json; give one that `save_pretrained` wrote.",
+        )
+    else:
+        is_path = os.path.isabs(name) or name.startswith(".") or name.count("/") > 1
+        require(not is_path, f"There is no folder {name}; check the model's path.")
+    with _loading(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+    # timm saves its head's size here, and transformers then fails to build the model without one.
+    if config.model_type == "timm_wrapper" and config.model_args:
+        config.model_args.pop("num_classes", None)
+    return config
+
+
+def _auto_class(config: Any) -> Any:
+    own = getattr(config, "auto_map", None) or {}
+    if own and "AutoModel" not in own and type(config) not in transformers.MODEL_MAPPING:
+        return getattr(transformers, next((k for k in own if "AutoModel" in k), "AutoModel"))
+    if config.model_type in _COMPOSITES:
+        return getattr(transformers, _COMPOSITES[config.model_type])
+    # `AutoModel` builds only the question encoder of DPR, and no lone text tower of CLIP.
+    if not own and (config.model_type == "dpr" or type(config) not in transformers.MODEL_MAPPING):
+        return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+    return transformers.AutoModel
+
+
+def _build(config: Any, trust_remote_code: bool, **options: Any) -> Any:
+    auto = _auto_class(config)
+    if issubclass(auto, transformers.PreTrainedModel):
+        return auto._from_config(config, **options)
+    return auto.from_config(config, trust_remote_code=trust_remote_code, **options)
+
+
+def skeleton(name: str, trust_remote_code: bool) -> torch.nn.Module:
+    """The architecture, with no memory for its weights."""
+    config = _config(name, trust_remote_code)
+    with _loading(name), torch.device("meta"):
+        return _build(config, trust_remote_code, dtype=torch.float32)
+
+
+def modalities(model: torch.nn.Module, name: str) -> tuple[str, ...]:
+    found = tuple(kind for kind in MODALITIES if towers.tower(model, kind) is not None)
+    require(found, f"{name} is a {type(model).__name__}, which reads no text, image or audio.")
+    return found
+
+
+def processor(name: str, modality: str, trust_remote_code: bool) -> Any:
+    """The model's own tokeniser, image processor or audio feature extractor."""
+    trust = {"trust_remote_code": trust_remote_code}
+    with _loading(name):
+        if modality == "audio":
+            return transformers.AutoFeatureExtractor.from_pretrained(name, **trust)
+        if modality == "image":
+            # Pillow always, so that installing torchvision does not change anyone's features.
+            return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **trust)
+        is_bare = os.path.isdir(name) and not any(map(_TOKENISER.search, os.listdir(name)))
+        tokenizer = None if is_bare else transformers.AutoTokenizer.from_pretrained(name, **trust)
+    # Without its files, transformers makes a tokeniser to which every word is unknown.
+    if tokenizer is None or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise _NoProcessor(
+            f"{name} has no tokeniser; save one beside the model with `save_pretrained`."
+        )
+    return tokenizer
+
+
+def _check_weights(name: str, model: Any, tower: torch.nn.Module, missing: set[str]) -> None:
+    """transformers fills what a checkpoint lacks with random numbers, and only logs it."""
+    used = {id(weight) for weight in tower.parameters()}
+    lacking = [
+        key
+        for key, weight in model.named_parameters()
+        if key in missing and id(weight) in used and not any(x in key for x in _UNUSED_WEIGHTS)
+    ]
+    if lacking:
+        raise UserError(
+            f"The checkpoint of {name} lacks {len(lacking)} of the model's weights, such as "
+            f"{lacking[0]}; check that its config.json belongs to it."
+        )
+
+
+def load_tower(name: str, modality: str, options: Options) -> torch.nn.Module:
+    """The part of the model that reads `modality`. An untrained one downloads no weights."""
+    config = _config(name, options.trust_remote_code)
+    dtype, trust = getattr(torch, options.dtype), options.trust_remote_code
+    with _loading(name):
+        if options.untrained:
+            torch.default_generator.manual_seed(options.seed)
+            if config.model_type == "timm_wrapper" and modality == "image":
+                import timm
+
+                # The wrapper would draw the weights again, by transformers' initialisers.
+                arguments = config.model_args or {}
+                return timm.create_model(config.architecture, num_classes=0, **arguments).to(dtype)
+            return towers.tower(_build(config, trust, dtype=dtype), modality)
+        model, report = _auto_class(config).from_pretrained(
+            name, config=config, output_loading_info=True, dtype=dtype, trust_remote_code=trust
+        )
+    tower = towers.tower(model, modality)
+    _check_weights(name, model, tower, set(report["missing_keys"]))
+    return tower
+
+
+def _revision(name: str) -> str:
+    """The commit of a repository, or a digest of the contents of a folder's files."""
+    if not os.path.isdir(name):
+        return Path(transformers.utils.cached_file(name, "config.json")).parent.name
+    digests = []
+    for path in sorted(Path(name).iterdir()):
+        if path.is_file() and not _NOT_THE_MODEL.fullmatch(path.name):
+            with path.open("rb") as file:
+                digests.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
+    return hashlib.sha256(repr(digests).encode()).hexdigest()[:40]
+
+
+def _fill_with_stand_ins(model: Any) -> None:
+    """Lets a skeleton run. The matrices are views of one vector, as long as the largest."""
+    for module in model.modules():
+        for key, buffer in module.named_buffers(recurse=False):
+            fill = torch.ones_like if key.endswith("var") else torch.zeros_like
+            setattr(module, key, fill(buffer, device=torch_device.HOST))
+        vars(module).pop("_is_hf_initialized", None)
+    # This computes the buffers that no checkpoint holds, such as the positions' frequencies.
+    model.initialize_weights()
+    largest = max(weight.numel() for weight in model.parameters())
+    noise = torch.randn(min(largest, 100_003), generator=torch.Generator().manual_seed(0))
+    noise = (0.02 * noise).repeat(-(-largest // len(noise)))
+    for module in model.modules():
+        for key, weight in list(module.named_parameters(recurse=False)):
+            view = noise[: weight.numel()].view(weight.shape).to(weight.dtype)
+            is_scale = weight.ndim == 1 and not key.endswith("bias")
+            setattr(module, key, torch.nn.Parameter(view + 0.5 if is_scale else view, False))
+
+
+def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
+    """Tries each tower as extraction will, with stand-ins for the weights."""
+    with quietly(), torch.random.fork_rng(devices=[]):
+        model = skeleton(name, trust_remote_code)
+        processors, lacking, refusals = {}, [], {}
+        for modality in modalities(model, name):
+            try:
+                processors[modality] = processor(name, modality, trust_remote_code)
+            except _NoProcessor as refusal:
+                lacking.append(str(refusal))
+            except UserError as refusal:
+                # SigLIP must not pass for an image model for want of a package.
+                if isinstance(refusal.__cause__, ImportError):
+                    raise
+                refusals[modality] = str(refusal)
+        require(processors, next(iter([*refusals.values(), *lacking]), ""))
+        remote = ", or they are not cached and the Hugging Face Hub cannot be reached"
+        with _loading(name):
+            require(
+                any(transformers.utils.has_file(name, file) for file in _WEIGHT_FILES),
+                f"{name} has no weights that PyTorch reads, such as model.safetensors"
+                f"{'' if os.path.isdir(name) else remote}.",
+            )
+            revision = _revision(name)
+            _fill_with_stand_ins(model)
+        widths = {}
+        for modality, prepare in processors.items():
+            try:
+                widths[modality] = trials.widths(
+                    name, towers.tower(model, modality), prepare, modality
+                )
+            except UserError as refusal:
+                refusals[modality] = str(refusal)
+    require(widths, next(iter(refusals.values()), ""))
+    return ModelInfo(tuple(widths), revision, max(widths.values(), key=sum), refusals)

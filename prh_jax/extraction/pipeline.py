@@ -1,0 +1,190 @@
+"""From a model and its inputs to features: load, batch, run and pool."""
+
+import gc
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from tqdm import tqdm
+
+from prh_jax.backend import memory, torch_device
+from prh_jax.errors import UserError, require
+from prh_jax.extraction import inputs as kinds
+from prh_jax.extraction import media_batches, readers, text_batches, towers, trials
+from prh_jax.extraction.records import Batch, Extracted, Options
+from prh_jax.extraction.untrained import twin
+from prh_jax.io import media
+
+
+class _Model(NamedTuple):
+    """`modality` and `processor` are None for a module that is given tensors.
+
+    `module` is the part that runs, and `prefix` is its path in the whole model.
+    """
+
+    name: str
+    module: Any
+    modality: str | None = None
+    processor: Any = None
+    prefix: str = ""
+
+
+def _by_name(name: str, inputs: Any, options: Options) -> _Model:
+    from prh_jax.extraction import hub
+
+    require(options.transform is None, f"{name} has its own processor; leave out the transform.")
+    with hub.quietly():
+        whole = hub.skeleton(name, options.trust_remote_code)
+        modality = kinds.modality(inputs, hub.modalities(whole, name), options.modality, name)
+        prefix = towers.path_to(towers.tower(whole, modality), whole)
+        if modality != "text":
+            media_batches.check_files(inputs)
+        processor = hub.processor(name, modality, options.trust_remote_code)
+        if modality == "image":
+            # A processor that tiles its photos is refused here, before any weights are fetched.
+            trials.example(whole, processor, modality)
+        tower = hub.load_tower(name, modality, options)
+    # timm's layers go by timm's own names, and not by those of the wrapper around them.
+    return _Model(name, tower, modality, processor, "" if towers.is_timm(tower) else prefix)
+
+
+def _timm_processor(module: Any) -> Callable[..., dict]:
+    import timm
+
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    return lambda images, **_: {"pixel_values": torch.stack([transform(x) for x in images])}
+
+
+def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
+    """Arrays go into a module as they are. Other inputs go through its processor, if it has one."""
+    name = type(module).__name__
+    require(
+        isinstance(module, torch.nn.Module),
+        f"The model is of type {name}; give a Hugging Face name, a folder or a torch module.",
+    )
+    origin = getattr(module, "name_or_path", "")
+    if options.untrained:
+        module = twin(module, options.seed)
+    is_raw = media.is_file_name(inputs[0]) or isinstance(inputs[0], Image) or options.modality
+    if options.transform is None and is_raw and towers.is_timm(module):
+        modality = kinds.modality(inputs, ("image",), options.modality, name)
+        return _Model(name, module, modality, _timm_processor(module))
+    if options.transform is None and is_raw and origin:
+        from prh_jax.extraction import hub
+
+        modality = kinds.modality(inputs, hub.modalities(module, name), options.modality, name)
+        with hub.quietly():
+            processor = hub.processor(origin, modality, options.trust_remote_code)
+        tower = towers.tower(module, modality)
+        # A classifier's head can be named too, so the whole of such a model runs.
+        if options.layers and options.layers[0] in dict(module.named_modules()):
+            tower = module if tower is module.base_model else tower
+        return _Model(name, tower, modality, processor, towers.path_to(tower, module))
+    return _Model(name, module)
+
+
+def _gather(
+    read: readers.Reader, batches: Iterable[Batch], n: int, label: str
+) -> dict[str, np.ndarray]:
+    features: dict[str, np.ndarray] = {}
+    with tqdm(desc=label, total=n, unit="input", mininterval=1, disable=None) as bar:
+        for batch in batches:
+            pooled = {name: torch_device.to_numpy(x) for name, x in read(batch).items()}
+            if not features:
+                needed = 4 * n * sum(x.shape[1] for x in pooled.values())
+                memory.check(f"Extraction from {label}", needed, "take fewer inputs or layers")
+                features = {k: np.empty((n, x.shape[1]), np.float32) for k, x in pooled.items()}
+            rows = np.concatenate(batch.rows)
+            repeats = [len(each) for each in batch.rows]
+            for name, values in pooled.items():
+                require(
+                    values.shape[1] == features[name].shape[1],
+                    f"The width of {name} depends on the input's size; choose the pooling mean.",
+                )
+                is_finite = np.isfinite(values).all(axis=1)
+                require(
+                    is_finite.all(),
+                    f"{label} gives values that are not finite at {name}, for input "
+                    f"{batch.rows[is_finite.argmin()][0]}; check that input and the weights.",
+                )
+                features[name][rows] = values.repeat(repeats, axis=0)
+            bar.update(len(rows))
+    return features
+
+
+def _features(
+    model: _Model, inputs: Any, read: readers.Reader, options: Options
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    n, label = len(inputs), model.name + " (untrained)" * options.untrained
+    size = options.batch_size or torch_device.batch_size(model.modality or "image")
+    size = size if read.may_batch else 1
+    if model.modality == "text":
+        texts = text_batches.Texts(model.module, model.processor, options.max_tokens)
+        rows, cut = texts.tokenise(inputs)
+        lone = sum(len(each) for tokens, each in rows.items() if len(tokens) == 1)
+        notes = {
+            f"{cut} of {n} texts were cut to {texts.limit} tokens for {model.name}.": cut,
+            f"{lone} of {n} texts are one token for {model.name}, so its attention sink could not "
+            "be left out of theirs.": lone and read.pooling == "mean_after_first",
+        }
+        features = _gather(read, texts.batches(rows, size, read), n, label)
+        return features, [note for note, applies in notes.items() if applies]
+    if model.modality == "audio":
+        sounds = media_batches.Sounds(model.processor, options.sampling_rate)
+        features = _gather(read, media_batches.batches(inputs, sounds, size), n, label)
+        seconds = sounds.limit / model.processor.sampling_rate
+        note = f"{sounds.cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
+        return features, [note] * bool(sounds.cut)
+    if model.modality == "image":
+        prepare = media_batches.photos(model.processor)
+    else:
+        prepare = media_batches.tensors(options.transform)
+    return _gather(read, media_batches.batches(inputs, prepare, size), n, label), []
+
+
+def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
+    choices = model.prefix, options.layers, options.pooling
+    if model.modality:
+        return trials.tried(model.name, model.module, model.processor, model.modality, *choices)
+    prepare = media_batches.tensors(options.transform)
+    trial = trials.of_tensors(model.module, inputs, prepare, options.batch_size)
+    return readers.reader(model.module, trial, towers.modality_of(model.module), *choices)
+
+
+def _extract(model: _Model, inputs: Any, options: Options) -> Extracted:
+    require(
+        options.pooling != "flatten" or model.modality not in ("text", "audio"),
+        "Texts and sounds differ in length, so they cannot be flattened; choose the pooling mean.",
+    )
+    with torch_device.placed(model.module), towers.evaluating(model.module):
+        read = _reader(model, inputs, options)
+        layers, notes = _features(model, inputs, read, options)
+    parameters = sum(weight.numel() for weight in model.module.parameters())
+    return Extracted(layers, parameters, read.pooling, tuple(notes))
+
+
+def extract(source: Any, inputs: Any, options: Options) -> Extracted:
+    """Leaves PyTorch's random state as it was, and no model in memory."""
+    inputs, is_name = kinds.as_sequence(inputs), media.is_file_name(source)
+    with torch.random.fork_rng(devices=[]):
+        if is_name:
+            model = _by_name(os.path.expanduser(source), inputs, options)
+        else:
+            model = _of_module(source, inputs, options)
+        try:
+            extracted = _extract(model, inputs, options)
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "The accelerator ran out of memory; lower batch_size, or choose dtype bfloat16."
+            ) from None
+    module = weakref.ref(model.module)
+    del model
+    # Only a model that refers to itself needs the collector, which takes half a second.
+    if (is_name or options.untrained) and module() is not None:
+        gc.collect()
+    torch_device.release()
+    return extracted

@@ -1,0 +1,140 @@
+"""Texts as batches of tokens, sorted by length and padded on the right."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from prh_jax.errors import require
+from prh_jax.extraction.readers import Reader
+from prh_jax.extraction.records import Batch
+
+# Batches of texts longer than this have fewer rows, so that memory does not grow with length.
+_TOKENS_A_ROW = 64
+_TEXTS_AT_ONCE = 1024
+
+# Each token's id and type. XLNet and Funnel give their class token a type of its own.
+Tokens = tuple[tuple[int, int], ...]
+
+
+def _model_limit(module: Any, tokenizer: Any) -> int:
+    limits = [tokenizer.model_max_length]
+    positions = getattr(getattr(module, "config", None), "max_position_embeddings", None)
+    if isinstance(positions, int) and positions > 0:
+        # RoBERTa and its kin number their positions from just after the padding token's id.
+        table = getattr(getattr(module, "embeddings", None), "position_embeddings", None)
+        skipped = getattr(table, "padding_idx", None)
+        limits.append(positions - (0 if skipped is None else skipped + 1))
+    return int(min(limits))
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    """Prepares texts as the module was given them in training."""
+
+    module: Any
+    tokenizer: Any
+    max_tokens: int
+
+    @property
+    def limit(self) -> int:
+        return min(self.max_tokens, _model_limit(self.module, self.tokenizer))
+
+    @property
+    def _family(self) -> str:
+        return getattr(getattr(self.module, "config", None), "model_type", "")
+
+    @property
+    def window(self) -> int | None:
+        """The length to which every text was padded in training, if no mask hid that padding."""
+        is_unmasked = self._family.startswith("siglip") or (
+            self._family == "fnet" and "attention_mask" not in self.tokenizer.model_input_names
+        )
+        return _model_limit(self.module, self.tokenizer) if is_unmasked else None
+
+    def _encode(self, texts: list[str], limit: int) -> list[Tokens]:
+        # SigLIP was trained on lower case, which the tokeniser saved with SigLIP 2 does not make.
+        if self._family.startswith("siglip"):
+            texts = [text.lower() for text in texts]
+        encoded = self.tokenizer(texts, truncation=True, max_length=limit)
+        types = encoded.get("token_type_ids") or [[0] * len(ids) for ids in encoded["input_ids"]]
+        return [tuple(zip(*x, strict=True)) for x in zip(encoded["input_ids"], types, strict=True)]
+
+    def tokenise(self, texts: Sequence[Any]) -> tuple[dict[Tokens, list], int]:
+        """The rows that have each sequence of tokens, and how many texts were cut.
+
+        Equal texts are run once. That saves time, and rounding cannot then tell them apart.
+        """
+        for row, text in enumerate(texts):
+            require(
+                isinstance(text, str), f"Input {row} is {text!r:.40} and not a text; leave it out."
+            )
+        limit = self.limit
+        require(
+            limit > self.tokenizer.num_special_tokens_to_add(),
+            f"A limit of {limit} tokens leaves room for no word; raise max_tokens.",
+        )
+        rows: dict[Tokens, list[int]] = {}
+        cut = 0
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            chunk = [str(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
+            encoded = self._encode(chunk, limit + 1)
+            for row, (text, tokens) in enumerate(zip(chunk, encoded, strict=True), start):
+                require(tokens, f"Input {row}, {text!r:.40}, has no tokens; leave it out.")
+                if len(tokens) > limit:
+                    (tokens,) = self._encode([text], limit)
+                    cut += 1
+                rows.setdefault(tokens, []).append(row)
+        return rows, cut
+
+    def _padded(self, sequences: Sequence[Tokens], rows: list[list[int]], length: int) -> Batch:
+        """Padding on the right leaves each token's position as it is alone, whatever the model."""
+        length, pad = self.window or length, ((self.tokenizer.pad_token_id or 0, 0),)
+        ids, types = torch.tensor([x + pad * (length - len(x)) for x in sequences]).unbind(dim=2)
+        arguments = {"input_ids": ids.contiguous()}
+        # GPT-2 would add the embedding of token 0 for a type of 0.
+        if types.any():
+            arguments["token_type_ids"] = types.contiguous()
+        mask = torch.arange(length) < torch.tensor([len(x) for x in sequences])[:, None]
+        if not self.window:
+            arguments["attention_mask"] = mask.long()
+        return Batch(rows, arguments, mask)
+
+    def example(self) -> Batch:
+        limit = min(_model_limit(self.module, self.tokenizer), 32)
+        (tokens,) = self._encode([" ".join("abcdefghij")], limit)
+        # A tokeniser of another script may drop these letters.
+        tokens += ((0, 0),) * (2 - len(tokens))
+        return self._padded([tokens], [[0]], len(tokens))
+
+    def _ignores_padding(self, read: Reader, tokens: Tokens, length: int) -> bool:
+        """Some models mix padding into real tokens despite the mask, as ConvBERT does."""
+        alone, padded = (read(self._padded([tokens], [[0]], n)) for n in (len(tokens), length))
+        return all(
+            alone[name].shape == padded[name].shape
+            and (alone[name] - padded[name]).norm() <= 1e-5 * alone[name].norm()
+            for name in alone
+        )
+
+    def batches(self, rows: dict[Tokens, list], size: int, read: Reader) -> Iterator[Batch]:
+        """The longest come first, so that a batch that is too large for memory fails at once."""
+        ordered = sorted(rows, key=len, reverse=True)
+        shortest, longest = len(ordered[-1]), len(ordered[0])
+        may_pad = (
+            size > 1
+            and shortest < longest
+            # Which tokens BigBird attends to depends on the padded length, but only in long texts.
+            and not hasattr(self.module, "set_attention_type")
+            and self._ignores_padding(read, ordered[-1], min(longest, shortest + 7))
+        )
+        start = 0
+        while start < len(ordered):
+            length = len(ordered[start])
+            count = max(1, min(size, size * _TOKENS_A_ROW // (self.window or length)))
+            least = 0.75 * length if may_pad else length
+            chosen = [tokens for tokens in ordered[start : start + count] if len(tokens) >= least]
+            batch = self._padded(chosen, [rows[tokens] for tokens in chosen], length)
+            # SigLIP sums a text up at the last position of its window, padding or not.
+            yield batch._replace(mask=None) if self.window and read.pooling == "last" else batch
+            start += len(chosen)

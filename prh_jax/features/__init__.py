@@ -1,1 +1,0 @@
-"""Feature files and label tables. Loads no JAX."""

@@ -1,0 +1,1 @@
+"""Reads users' files: features, tables, labels and media. Loads no JAX."""

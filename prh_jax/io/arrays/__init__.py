@@ -1,0 +1,1 @@
+"""Files of arrays. Each format has a module, which `feature_formats` lists by its suffix."""

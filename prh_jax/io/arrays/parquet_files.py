@@ -1,0 +1,131 @@
+"""The columns of a Parquet file. A column that holds a list of numbers in each row is a layer."""
+
+import contextlib
+import functools
+import math
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from prh_jax.backend import memory
+from prh_jax.errors import UserError, require
+from prh_jax.io.arrays.stored_arrays import Key, Stored, import_reader
+from prh_jax.io.row_ids import is_id_name
+from prh_jax.io.tables.delimited import is_unnamed
+
+
+def _storage(column: Any) -> Any:
+    """One array, without any extension type such as a tensor."""
+    column = column.combine_chunks() if hasattr(column, "chunks") else column
+    return getattr(column, "storage", column)
+
+
+def _is_list(kind: Any) -> bool:
+    import pyarrow as pa
+
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _item_type(kind: Any) -> Any:
+    kind = getattr(kind, "storage_type", kind)
+    return _item_type(kind.value_type) if _is_list(kind) else kind
+
+
+def _holds_vectors(kind: Any) -> bool:
+    import pyarrow as pa
+
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+    return _is_list(getattr(kind, "storage_type", kind)) and any(x(_item_type(kind)) for x in tests)
+
+
+def _metadata_lists(schema: Any, lists: list[str]) -> set[str]:
+    """Beside real-valued features, lists of integers over 8 bits are ids, tokens or sizes."""
+    import pyarrow as pa
+
+    items = {field.name: _item_type(field.type) for field in schema}
+    floats = {name for name, item in items.items() if pa.types.is_floating(item)}
+    if floats.isdisjoint(lists) and len(floats) <= max(3, len(schema) / 2):
+        return set()
+    return {name for name in lists if name not in floats and items[name].bit_width > 8}
+
+
+def _vectors(column: Any, where: str) -> np.ndarray:
+    """[rows, width], or [rows, layers, width] for a list of lists. A missing number is NaN."""
+    kind, column = column.type, _storage(column)
+    shape = [len(column)]
+    while _is_list(column.type):
+        lengths = column.value_lengths().fill_null(0).to_numpy()
+        odd = np.flatnonzero((lengths != lengths[0]) | (lengths == 0))
+        if len(odd):
+            row, length = odd[0] // math.prod(shape[1:]), lengths[odd[0]]
+            found = f"{length} values, not the {lengths[0]} of row 0," if length else "no values"
+            raise UserError(
+                f"{where} has {found} in row {row}, counting from 0; give every row a list of one "
+                "length, or leave the column out."
+            )
+        shape.append(int(lengths[0]))
+        column = column.flatten()
+    values = column.to_numpy(zero_copy_only=False)
+    if values.dtype.hasobject:  # Booleans with a null.
+        values = values.astype(np.float32)
+    values = values.reshape(shape[0], *(getattr(kind, "shape", None) or shape[1:]))
+    # A tensor's `shape` is in the order of storage.
+    permutation = getattr(kind, "permutation", None)
+    return values.transpose(0, *np.add(permutation, 1)) if permutation else values
+
+
+def _scalars(column: Any) -> np.ndarray:
+    if column.null_count and column.type == "bool":
+        column = column.cast("float32")
+    values = column.to_pandas()
+    if values.dtype.kind in "biuf":
+        return values.to_numpy()
+    return np.array(["" if value is None else str(value) for value in column.to_pylist()])
+
+
+def _index_of_ids(schema: Any) -> str | None:
+    """The index that pandas stored, unless it may be row numbers, or a column is named `id`."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    if len(index) != 1 or not isinstance(index[0], str) or any(map(is_id_name, schema.names)):
+        return None
+    is_numbers = "int" in str(schema.field(index[0]).type)
+    return None if is_numbers and index[0].startswith("__index_level_") else index[0]
+
+
+def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Key, Stored]:
+    parquet = import_reader("pyarrow.parquet", "parquet", where)
+    options = {"page_checksum_verification": True}
+    with parquet.ParquetFile(path, **options) as file:
+        schema, count = file.schema_arrow, file.metadata.num_rows
+        require(count, f"{where} has no rows; save it again.")
+        require(
+            len(set(schema.names)) == len(schema), f"{where} repeats a column's name; rename it."
+        )
+        lists = [field.name for field in schema if _holds_vectors(field.type)]
+        first = next(file.iter_batches(batch_size=1, columns=lists)) if lists else None
+        if not lists:  # Every column is wanted, and there may be thousands.
+            memory.check(f"Reading {where}", 16 * count * len(schema), "save fewer rows")
+        whole = None if lists else file.read()
+
+    def read(name: str, described: str) -> np.ndarray:
+        if whole is not None:
+            return _scalars(whole[name])
+        with parquet.ParquetFile(path, **options) as file:
+            column = file.read(columns=[name])[name]
+        return _vectors(column, described) if name in lists else _scalars(column)
+
+    arrays: dict[Key, Stored] = {}
+    index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
+    for name in schema.names:
+        described = f"{where}, column {name!r},"
+        width: tuple[int, ...] = ()
+        if first and name in metadata:
+            width = (len(first[name][0].as_py() or ()),)
+        elif first and name in lists:
+            width = _vectors(first[name], described).shape[1:]
+        key = "ids" if name == index else name
+        if not (key.startswith("__index_level_") or (lists and is_unnamed(key))):
+            load = functools.partial(read, name, described)
+            arrays[key,] = Stored(described, (count, *width), load, name in metadata)
+    return arrays

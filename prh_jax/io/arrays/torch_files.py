@@ -1,0 +1,102 @@
+"""The tensors in a .pt or .pth file, loaded without running any code that the file names."""
+
+import contextlib
+import functools
+import pathlib
+import pickle
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from prh_jax.errors import UserError, require
+from prh_jax.io.arrays.stored_arrays import Key, Stored, array_name, first_line, memory_named
+
+# A crafted file can run code in spite of `weights_only`: before 2.6 by CVE-2025-32434, and before
+# 2.10 by CVE-2026-24747.
+_OLDEST_SAFE = (2, 10)
+
+
+def _import_torch(where: str) -> Any:
+    try:
+        with memory_named(where):
+            import torch
+    except (ImportError, OSError) as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "torch"
+        remedy = "pip install torch" if absent else f"repair it ({first_line(error)})"
+        raise UserError(f"{where} needs PyTorch; {remedy}, or save it as .npz.") from None
+    version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    oldest = ".".join(map(str, _OLDEST_SAFE))
+    require(
+        version >= _OLDEST_SAFE,
+        f"{where} is not loaded, because a crafted file can run code in PyTorch "
+        f"{torch.__version__} (CVE-2025-32434, CVE-2026-24747); pip install 'torch>={oldest}', or "
+        "save it as .npz.",
+    )
+    return torch
+
+
+def _refusal(error: pickle.UnpicklingError, where: str) -> str:
+    named = re.search(r"GLOBAL (\S+)", str(error))
+    if not named:
+        return (
+            f"{where} is damaged, or was not written by torch.save with its default pickle "
+            "protocol; save or copy it again."
+        )
+    # Allowing NumPy's constructors would let a file build an array of arbitrary pointers.
+    if named[1].startswith("numpy"):
+        return (
+            f"{where} holds NumPy arrays or numbers, which PyTorch stores as pickled objects and "
+            "cannot load safely; convert them with torch.as_tensor, or use np.savez."
+        )
+    return (
+        f"{where} holds pickled objects ({named[1]}), which are never unpickled; save only "
+        "tensors, in plain lists and dicts."
+    )
+
+
+def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Walks dicts and lists. A list of single numbers or texts is one array."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, (*key, str(name)))
+    elif isinstance(value, list | tuple) and any(map(_holds_many, value)):
+        for index, item in enumerate(value):
+            yield from _leaves(item, (*key, index))
+    elif value is not None:
+        yield key, value
+
+
+def _holds_many(value: Any) -> bool:
+    return isinstance(value, dict | list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _to_numpy(torch: Any, value: Any) -> np.ndarray:
+    if isinstance(value, list | tuple):
+        items = [item.item() if torch.is_tensor(item) else item for item in value]
+        return np.asarray([np.nan if item is None else item for item in items])
+    if not torch.is_tensor(value):
+        return np.asarray(value)
+    value = value.dequantize() if value.is_quantized else value.to_dense()
+    # NumPy has neither bfloat16 nor float8.
+    if value.is_floating_point() and value.dtype not in (torch.float16, torch.float64):
+        value = value.float()
+    return value.numpy(force=True)
+
+
+def open_torch(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Key, Stored]:
+    torch = _import_torch(where)
+    try:
+        with memory_named(where):
+            mmap = zipfile.is_zipfile(path)
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+    except pickle.UnpicklingError as error:
+        raise UserError(_refusal(error, where)) from None
+    arrays = {}
+    for key, value in _leaves(content):
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        read = functools.partial(_to_numpy, torch, value)
+        arrays[key] = Stored(array_name(where, key), tuple(shape), read)
+    return arrays

@@ -1,0 +1,116 @@
+"""A text table of labels as named columns, with or without a header."""
+
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from prh_jax.errors import require
+from prh_jax.io.row_ids import find, is_id_name, normalise
+from prh_jax.io.tables import delimited
+from prh_jax.io.tables.delimited import MISSING, NUMBER, is_unnamed
+
+
+class Column(NamedTuple):
+    """`is_index` marks a column that pandas or R wrote to name the rows."""
+
+    name: str
+    values: np.ndarray
+    is_index: bool = False
+
+
+class Table(NamedTuple):
+    """Columns of one length. The other fields let a message point into a text file.
+
+    Attributes:
+      lines: each row's line number.
+      header: the first line, if it was taken for the columns' names.
+      empty_lines: the numbers of the lines that were skipped, after the first that was not.
+    """
+
+    columns: list[Column]
+    notes: tuple[str, ...] = ()
+    lines: tuple[int, ...] = ()
+    header: str = ""
+    empty_lines: tuple[int, ...] = ()
+
+
+def numbered(name: str, columns: np.ndarray) -> list[Column]:
+    if len(columns) == 1:
+        return [Column(name, columns[0])]
+    return [Column(f"{name}{i}", column) for i, column in enumerate(columns)]
+
+
+def _is_numbered(first: list[str]) -> bool:
+    """Whether a line is 0, 1, 2..., as pandas names columns that were given no names."""
+    return first == [str(i) for i in range(len(first))]
+
+
+def _has_header(cells: np.ndarray, num_rows: int, ids: np.ndarray | None) -> bool:
+    """A header is a first line whose words are not found again in their columns.
+
+    The number of lines alone cannot tell: with one row missing, the header would become a label
+    and every other label would move down a row.
+    """
+    others = (cells != cells[0]).any(axis=1)
+    if cells.shape[1] > 1 and not others[1:].all() and others.sum() == num_rows:
+        cells = np.vstack([cells[:1], cells[others]])  # tables joined end to end
+    plain = [list(map(normalise, column)) for column in cells.T.tolist()]
+    first = [column[0] for column in plain]
+    recurs = [column[0] in column[1:] for column in plain]
+    is_value = [
+        again or cell in MISSING or bool(NUMBER.fullmatch(cell))
+        for cell, again in zip(first, recurs, strict=True)
+    ]
+    names_rows = len(first) > 1 and is_unnamed(first[0])
+    if names_rows or any(is_id_name(c) and not r for c, r in zip(first, recurs, strict=True)):
+        return True
+    if _is_numbered(cells[0].tolist()) and (len(cells) == num_rows + 1 or not any(recurs)):
+        return True
+    words = cells[0, np.logical_not(is_value)]
+    if ids is not None and (find(words, ids) >= 0).any():
+        return False
+    return not all(is_value) and not (len(cells) == num_rows and any(recurs))
+
+
+def _named(name: str, values: np.ndarray, position: int, path: epath.Path) -> Column:
+    is_index = is_unnamed(name) and (position == 0 or bool(name) or len(set(values)) == len(values))
+    return Column(name if name or is_index else path.stem, values, is_index)
+
+
+def _check_one_column(cells: np.ndarray, path: epath.Path) -> list[str]:
+    """In a .txt, "cat big" may be one label or two. Returns a note, or refuses."""
+    if cells.shape[1] > 1 or path.suffix.lower() == ".csv":
+        return []
+    words = [label.split() for label in set(np.char.strip(cells[1:, 0]).tolist())]
+    if len(set(map(len, words))) != 1 or len(words[0]) < 2:
+        return []
+    found = f"Each line of {path} holds a space, such as {cells.item(-1)!r}"
+    # Only where no word settles the others do the two readings give other classes.
+    require(
+        any(len(set(column)) == len(words) for column in zip(*words, strict=True)),
+        f"{found}, so it may be one label or several; save it as a comma-separated .csv.",
+    )
+    return [f"{found}, and was read as one label; separate columns by tabs."]
+
+
+def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table:
+    """Reads the table that labels features with `num_rows` rows, which `ids` may name."""
+    grid = delimited.read(path, str(path))
+    cells, lines, empty = grid.cells.astype(str), tuple(grid.lines.tolist()), grid.empty_lines
+    first, notes = ",".join(cells[0]), _check_one_column(cells, path)
+    is_numbered = _is_numbered(cells[0].tolist())
+    # With one empty line inside it, pandas's header and a missing value make the same count.
+    has_gap = is_numbered and len(cells) == num_rows and sum(e < lines[-1] for e in empty) == 1
+    if not has_gap and not _has_header(cells, num_rows, ids):
+        return Table(numbered(path.stem, cells.T), tuple(notes), lines, "", empty)
+    if is_numbered:  # A row that equals such a header is a row all the same.
+        notes.append(
+            f"Took the first line of {path}, {first!r}, for the header that pandas writes."
+        )
+        require(len(cells) > 1, f"{path} has only the line {first!r}; give one line for each row.")
+        return Table(numbered(path.stem, cells[1:].T), tuple(notes), lines[1:], first, empty)
+    body = grid.under_header(str(path))
+    named = enumerate(zip(map(normalise, cells[0]), body.cells.astype(str).T, strict=True))
+    columns = [_named(name, values, i, path) for i, (name, values) in named]
+    return Table(columns, tuple(notes), tuple(body.lines.tolist()), first, empty)

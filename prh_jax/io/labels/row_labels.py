@@ -1,0 +1,268 @@
+"""Labels, groups and blocks: a class for each row of the features, from an array or a table."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from prh_jax.errors import UserError, require
+from prh_jax.io import row_ids
+from prh_jax.io.arrays.feature_formats import FORMATS
+from prh_jax.io.arrays.stored_arrays import memory_named
+from prh_jax.io.feature_files import Features
+from prh_jax.io.labels import continuous_targets
+from prh_jax.io.labels.label_arrays import read_arrays
+from prh_jax.io.labels.label_tables import Column, Table, read_table
+from prh_jax.io.tables.delimited import MARKERS, MISSING
+
+_TABLES = (".csv", ".tsv", ".txt")
+# Real classes in some data sets, and missing values in others.
+_PERHAPS_MISSING = ("None", "null", "NULL", "?", "-", ".", "inf", "-inf", "Inf", "Infinity")
+
+
+class RowLabels(NamedTuple):
+    """`codes` is [n, targets]; each column numbers its classes from 0, in order of appearance.
+
+    `quantities` are the continuous targets, which have no column in `codes`.
+    """
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    quantities: tuple[Column, ...] = ()
+
+    @property
+    def joint(self) -> np.ndarray:
+        """[n]: one code for each combination of the columns, as groups and blocks need."""
+        return np.unique(self.codes, axis=0, return_inverse=True)[1].ravel()
+
+
+def _describe(column: Column, path: epath.Path) -> str:
+    return f"{path}, column {column.name!r}," if column.name else f"{path}, in its unnamed column,"
+
+
+def _names_rows(column: Column) -> bool:
+    """A column in which no value repeats cannot hold classes."""
+    is_unique = len(np.unique(column.values)) == len(column.values)
+    return column.is_index or row_ids.is_id_name(column.name) or is_unique
+
+
+def _counts_rows(values: list[str]) -> bool:
+    """Whether values count up from 0, as in pandas, or from 1, as in R."""
+    return any(values == [str(i + start) for i in range(len(values))] for start in (0, 1))
+
+
+def _plain(column: Column) -> list[str]:
+    return list(map(row_ids.normalise, row_ids.as_text(column.values).tolist()))
+
+
+def _look_up(column: Column, features: Features, path: epath.Path) -> np.ndarray:
+    if features.ids is None:
+        raise UserError(
+            f"{path} has an id column but {features.path} has no ids; save an ids array there, "
+            "or remove the column to pair rows by position."
+        )
+    ids = row_ids.as_ids(column.values, _describe(column, path))
+    rows = row_ids.find(features.ids, ids)
+    absent = features.ids[rows < 0].tolist()
+    if absent:
+        raise UserError(
+            f"{path} lacks {len(absent)} of the ids in {features.path}, such as {absent[0]!r} (its "
+            f"own start with {ids.item(0)!r}); add their rows, or spell the ids alike."
+        )
+    return rows
+
+
+def _id_column(keys: list[Column], features: Features, path: epath.Path) -> Column | None:
+    """The column named `id`, or else one that holds the features' ids."""
+    named = [column for column in keys if row_ids.is_id_name(column.name)]
+    if named or features.ids is None:
+        return named[0] if named else None
+    found = [
+        (column, row_ids.find(features.ids, row_ids.as_text(column.values))) for column in keys
+    ]
+    # Row numbers come last, since they can equal the ids by chance.
+    found.sort(key=lambda each: (_counts_rows(_plain(each[0])), (each[1] < 0).sum()))
+    for column, rows in found:
+        values = _plain(column)
+        if not (_counts_rows(values) and len(values) == features.num_stored):
+            # An index of words is meant as ids, even if it is spelled unlike the features'.
+            if (rows >= 0).any() or (column.is_index and not all(map(str.isdecimal, values))):
+                return column
+        elif (rows >= 0).all():
+            require(
+                np.array_equal(rows, features.rows),
+                f"{_describe(column, path)} may hold row numbers or the ids of {features.path}, "
+                "which pair the rows differently; name it 'id' (index_label='id' in pandas), or "
+                "remove it (index=False).",
+            )
+    return None
+
+
+def _check_count(table: Table, features: Features, path: epath.Path) -> None:
+    count, wanted = len(table.columns[0].values), features.num_stored
+    if count == wanted:
+        return
+    if count < wanted <= count + len(table.empty_lines):
+        line = table.empty_lines[0]
+        raise UserError(
+            f"{path} has no value in row {sum(each < line for each in table.lines)}, counting from "
+            f"0 (line {line} is empty), which leaves {count} rows for {wanted}; fill it in."
+        )
+    if table.header and count == wanted - 1:
+        raise UserError(
+            f"{path} starts with {table.header!r}, which looks like a header, leaving {count} rows "
+            f"for {wanted}; add the missing row, or a header if that is a label."
+        )
+    header = f" under the header {table.header!r}" if table.header else ""
+    header = header or (" and no header" if table.lines else "")
+    raise UserError(
+        f"{path} has {count} rows{header} but {features.path} has {wanted}; give one for each, "
+        "with no titles or totals, or add an id column."
+    )
+
+
+def _position_notes(keys: list[Column], features: Features, path: epath.Path) -> list[str]:
+    """Refuses to pair by position where a column suggests another order."""
+    notes = []
+    for column in keys:
+        values, where = _plain(column), _describe(column, path)
+        if _counts_rows(values):
+            continue
+        require(
+            column.is_index,
+            f"{where} differs in every row, so it holds no classes, and it does not hold ids of "
+            f"{features.path}; remove it, save it there as 'ids', or name it in "
+            "--config.continuous if it is a quantity to probe.",
+        )
+        require(
+            not _counts_rows(sorted(values, key=lambda value: (len(value), value))),
+            f"{where} holds row numbers out of order, so the features may follow the lines or the "
+            "numbers; sort the table by it (sort_index), or remove it (index=False).",
+        )
+        notes.append(f"{where} holds no ids of {features.path}, so rows pair by position.")
+    return notes
+
+
+def _pair_rows(
+    table: Table, keys: list[Column], features: Features, path: epath.Path
+) -> tuple[np.ndarray, list[str]]:
+    """The table's row for each row of the features, and notes."""
+    id_column = _id_column(keys, features, path)
+    if id_column is None:
+        _check_count(table, features, path)
+        return features.rows, _position_notes(keys, features, path)
+    notes = [
+        f"{_describe(column, path)} pairs the rows, as it holds the ids of {features.path}."
+        if column is id_column
+        else f"{_describe(column, path)} differs in every row, so it was left out."
+        for column in keys
+        if not column.is_index and not row_ids.is_id_name(column.name)
+    ]
+    return _look_up(id_column, features, path), notes
+
+
+def _spelling_notes(classes: list[str], where: str) -> list[str]:
+    notes = [
+        f"{where} has {value!r}, which was read as a class, not as a missing value."
+        for value in classes
+        if value in _PERHAPS_MISSING
+    ]
+    seen: dict[str, str] = {}
+    for value in classes:
+        folded = row_ids.normalise(unicodedata.normalize("NFKC", value)).casefold().rstrip(".")
+        other = seen.setdefault(folded, value)
+        if other != value:
+            return [*notes, f"{where} has {other!r} and {value!r}, which were read as two classes."]
+    return notes
+
+
+def _encode(
+    column: Column, rows: np.ndarray, lines: tuple[int, ...], where: str
+) -> tuple[list[int], list[str]]:
+    """Returns each row's code, and the classes."""
+    chosen = column._replace(values=column.values[rows])
+    text = _plain(chosen) if lines else row_ids.as_text(chosen.values).tolist()
+    for row, value in sorted(zip(rows.tolist(), text, strict=True)):
+        if value in MISSING:
+            line = f" (line {lines[row]})" if lines else ""
+            remedy = f", or rename {value!r} if it is a class" if value not in MARKERS else ""
+            raise UserError(
+                f"{where} has no value in row {row}, counting from 0{line}; fill it in{remedy}."
+            )
+    classes = {value: code for code, value in enumerate(dict.fromkeys(text))}
+    require(
+        len(classes) < len(text),
+        f"{where} differs in every row, so it holds no classes; give classes, such as ranges, or "
+        "name it in --config.continuous if it is a quantity to probe.",
+    )
+    return [classes[value] for value in text], list(classes)
+
+
+def _targets(
+    table: Table, features: Features, path: epath.Path, continuous: Sequence[str]
+) -> RowLabels:
+    measured = continuous_targets.choose(table.columns, continuous, features.ids, str(path))
+    keys: list[Column] = []
+    targets: list[Column] = []
+    for column in table.columns:
+        if not any(column is each for each in measured):
+            (keys if _names_rows(column) else targets).append(column)
+    others = [c for c in keys if not c.is_index and not row_ids.is_id_name(c.name)]
+    require(targets or others or measured, f"{path} holds no labels; add a column of them.")
+    # With no column of classes, the last is the one that was meant as such: `_encode` says why not.
+    if not targets and not measured:
+        targets = others[-1:]
+        keys = [column for column in keys if column is not targets[0]]
+    rows, notes = _pair_rows(table, keys, features, path)
+
+    encoded = [_encode(column, rows, table.lines, _describe(column, path)) for column in targets]
+    quantities = tuple(
+        continuous_targets.as_numbers(column, rows, table.lines, _describe(column, path))
+        for column in measured
+    )
+    any_varies = measured or any(len(classes) > 1 for _, classes in encoded)
+    kept = {}
+    for column, (codes, classes) in zip(targets, encoded, strict=True):
+        if any_varies and len(classes) == 1:
+            notes.append(f"{_describe(column, path)} is the same in every row, so it was left out.")
+        else:
+            kept[column.name] = codes
+            notes += _spelling_notes(classes, _describe(column, path))
+            if tuple(continuous) == ("auto",):
+                notes += continuous_targets.doubts(column, _describe(column, path))
+    matrix = np.array([*kept.values()], np.int32).reshape(-1, len(rows)).T
+    return RowLabels(matrix, tuple(kept), (*table.notes, *notes), quantities)
+
+
+def read_row_labels(
+    path: epath.PathLike,
+    features: Features,
+    role: str = "labels",
+    continuous: Sequence[str] = ("none",),
+) -> RowLabels:
+    """Reads a class for each row of `features`: by their ids, or else in their file's order.
+
+    Args:
+      path: a table, or a file of arrays.
+      features: the rows to label.
+      role: the array to take from a file that also holds features.
+      continuous: the columns that are quantities and not classes, or "auto", "all" or "none".
+    """
+    path = epath.Path(path)
+    suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TABLES))
+    require(path.exists(), f"{path} does not exist; check the path.")
+    require(suffix in known, f"{path} is no file of labels; use {', '.join(known)}.")
+    with memory_named(str(path)):
+        is_own = str(path) == features.path
+        if suffix in _TABLES and not is_own:
+            table = read_table(path, features.num_stored, features.ids)
+        else:
+            table = read_arrays(path, features.num_stored, role, is_own)
+    try:
+        return _targets(table, features, path, continuous)
+    except UserError as error:
+        # How the table was split is often the cause.
+        raise UserError(" ".join([str(error), *table.notes])) from None

@@ -1,0 +1,74 @@
+"""Ids, which name the rows of features and labels, and when two spellings are the same id."""
+
+import collections
+import re
+import unicodedata
+
+import numpy as np
+
+from prh_jax.errors import UserError, require
+from prh_jax.io.tables.delimited import MARKERS
+
+_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_NAMES_IDS = re.compile(
+    r".*[a-z]I[dD]s?|(?i:(.*[\W_]|sent|sentence|img|image|cap|caption|ann|coco|doc|token|word|user)ids?)"
+)
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d")
+
+
+def is_id_name(name: str) -> bool:
+    return name.lower() in ("id", "ids")
+
+
+def names_ids(name: str) -> bool:
+    """Whether a name is like image_id, userId or sentids, and not like centroids."""
+    return bool(_NAMES_IDS.fullmatch(name))
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", errors="backslashreplace")
+    if values.dtype.kind == "f":
+        return np.array([np.format_float_positional(x, trim="-") for x in values], str)
+    return np.asarray(values, str)
+
+
+def normalise(text: str) -> str:
+    """Undoes what saving does to a value.
+
+    macOS splits accents from their letters, pandas writes 7 as 7.0 once a column has had a gap,
+    and NumPy and R write it as 7.0e+00.
+    """
+    text = unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
+    if _EXPONENT.fullmatch(text):
+        return np.format_float_positional(float(text), trim="-")
+    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def as_ids(values: np.ndarray, where: str) -> np.ndarray:
+    """Returns ids as text, so that 7, 7.0 and "7" name the same row."""
+    require(values.ndim == 1, f"{where} has shape {list(values.shape)}; give one id a row.")
+    ids = as_text(values)
+    # Two rows that each lack an id are not one sample.
+    missing = (
+        np.isnan(values) if values.dtype.kind == "f" else np.isin(np.char.strip(ids), [*MARKERS])
+    )
+    for row in np.flatnonzero(missing)[:1]:
+        raise UserError(f"{where} has no id in row {row}, counting from 0; give every row one.")
+    for value, count in collections.Counter(ids.tolist()).most_common(1):
+        require(count == 1, f"{where} has the id {value!r} {count} times; make the ids unique.")
+    return ids
+
+
+def find(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The position in `ids` of each of `wanted`, or -1.
+
+    Both are normalised, unless that would merge two ids of one file, such as "a" and "a ".
+    """
+    exact = [wanted.tolist(), ids.tolist()]
+    plain = [list(map(normalise, side)) for side in exact]
+    merges = any(len(set(new)) < len(set(old)) for new, old in zip(plain, exact, strict=True))
+    keys, known = exact if merges else plain
+    position = {key: i for i, key in enumerate(known)}
+    return np.array([position.get(key, -1) for key in keys], int)

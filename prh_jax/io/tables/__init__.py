@@ -1,0 +1,1 @@
+"""Tables of text: the one parser, and a survey's table of samples."""

@@ -1,0 +1,288 @@
+"""A table of paired texts, photos and sounds, read as samples."""
+
+import ast
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prh_jax.errors import UserError, require
+from prh_jax.io.media import modality_of_file
+from prh_jax.io.row_ids import is_id_name, normalise
+from prh_jax.io.tables import delimited
+from prh_jax.io.tables.delimited import MARKERS, MISSING, is_unnamed
+
+MAX_ROWS = 1_000_000
+MAX_BYTES = 2**29
+
+_TEXT_NAME = re.compile(r"(caption|text|sentence|transcript|transcription|description)s?", re.I)
+# A number, a date, an address, or a code such as spk_07.
+_CODE = re.compile(r"[-+\d\s.,:/%TZeE]*\d[-+\d\s.,:/%TZeE]*|[!-~]*\d[!-~]*|\w+://\S+")
+# A list as JSON, Python, NumPy (with no commas), R or PostgreSQL writes one.
+_ITEM = r"""\"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_LIST = re.compile(
+    rf"""(?:[\[{{]|c\(|\((?=.*["'],))\s*(?:(?:{_ITEM}|null|None|nan|NA)[\s,]*)*[\])}}]"""
+)
+# A list that was cut short or holds other things, or a record.
+_NESTED = re.compile(rf"""[\[{{]+\s*(?:{_ITEM})\s*[,:]\s*["'\[{{\d]|\[\s*[\[{{]\s*["']""")
+
+# What one row or sample has in one column.
+Entries = tuple[str, ...]
+
+
+class Column(NamedTuple):
+    """One column, with an entry for each sample.
+
+    Attributes:
+      modality: "text", "image", "audio", or "other" for numbers, ids, codes and labels.
+      values: a tuple of texts, a file's path, or a string. An empty cell gives () or None.
+      cells: the first few strings of each sample's cells that are not empty.
+    """
+
+    modality: str
+    values: tuple[Any, ...]
+    cells: tuple[tuple[str, ...], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Samples:
+    """Samples in the order in which the table first has them. `ids` are unique."""
+
+    ids: tuple[str, ...]
+    columns: dict[str, Column]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def texts(self, name: str) -> tuple[tuple[str, ...], ...]:
+        """Any column as a text model reads it: up to `texts_per_sample` strings for each sample."""
+        return self.columns[name].cells
+
+    def take(self, rows: Iterable[int]) -> "Samples":
+        """The samples at these positions."""
+        chosen = list(rows)
+
+        def pick(values: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(values[row] for row in chosen)
+
+        columns = {
+            name: Column(column.modality, pick(column.values), pick(column.cells))
+            for name, column in self.columns.items()
+        }
+        return Samples(pick(self.ids), columns, self.notes)
+
+
+def _clean(cell: str) -> str:
+    """Undoes what saving does unseen, since a tokeniser would see it."""
+    return unicodedata.normalize("NFC", cell.replace("\r\n", "\n").strip().strip("\0"))
+
+
+def _item(literal: str) -> str:
+    """One quoted text of a list, with the escapes of JSON or else of Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return _clean(parse(literal))
+    return _clean(literal[1:-1])
+
+
+def _entries(cell: str) -> Entries:
+    """A cell's text, or each text of a list that was written out in it."""
+    found = map(_item, re.findall(_ITEM, cell)) if _LIST.fullmatch(cell) else (cell,)
+    return tuple(x.replace("\N{NO-BREAK SPACE}", " ") for x in found if x not in MARKERS)
+
+
+def read_columns(path: Path, row_names: str = "id") -> tuple[dict[str, list[str]], list[int]]:
+    """The named columns, and each row's line. An index of words is called `row_names`."""
+    require(path.is_file(), f"There is no table {path}; check its path.")
+    require(
+        path.stat().st_size <= MAX_BYTES,
+        f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; take a sample of its rows.",
+    )
+    grid = delimited.read(path, str(path), has_header=True)
+    header, body = list(map(_clean, grid.cells[0])), grid.under_header(str(path))
+    require(len(body.cells) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows; take a sample.")
+    columns: dict[str, list[str]] = {}
+    for position, (name, column) in enumerate(zip(header, body.cells.T, strict=True)):
+        cells = list(map(_clean, column))
+        # pandas and R write their index under no name.
+        if is_unnamed(name) and all(cell.isdigit() for cell in cells if cell):
+            continue
+        if is_unnamed(name) and position == 0 and len(header) > 1:
+            name = "index" if row_names in map(str.lower, header) else row_names
+        require(
+            not is_unnamed(name) and name not in columns and not modality_of_file(name),
+            f"Line {grid.lines[0]} of {path}, {','.join(header)!r:.80}, does not name each column "
+            "once; start the table with a header such as image,caption, and no title above it.",
+        )
+        columns[name] = cells
+    return columns, body.lines.tolist()
+
+
+def _mostly(test: Callable[[str], Any], cells: list[str]) -> bool:
+    return 2 * sum(map(bool, map(test, cells))) > len(cells)
+
+
+def _is_code(cell: str) -> bool:
+    return bool(_CODE.fullmatch(cell[:200]))
+
+
+def _is_phrase(cell: str) -> bool:
+    """Chinese, Japanese and Thai put no spaces between their words."""
+    return len(cell.split(maxsplit=1)) > 1 or any(
+        unicodedata.category(letter) == "Lo" for letter in cell[:8]
+    )
+
+
+def _kind(name: str, cells: list[str]) -> str:
+    """A modality, or "words" for single words, which may be a model's inputs or only labels."""
+    present = [cell for cell in cells if cell not in MISSING]
+    present = present[:: len(present) // 1000 + 1]
+    files = [modality_of_file(cell) for cell in present if "://" not in cell]
+    for modality in ("image", "audio"):
+        if 2 * files.count(modality) > len(present):
+            return modality
+    if _TEXT_NAME.fullmatch(name):
+        return "text"
+    if (
+        is_id_name(name)
+        or not present
+        or _mostly(_is_code, present)
+        or _mostly(_NESTED.match, present)
+    ):
+        return "other"
+    return "text" if _mostly(_is_phrase, present) else "words"
+
+
+def _modalities(columns: dict[str, list[str]]) -> dict[str, str]:
+    """Single words are texts only where the table has no sentences: beside those, they label."""
+    kinds = {name: _kind(name, cells) for name, cells in columns.items()}
+    words = "other" if "text" in kinds.values() else "text"
+    return {name: words if kind == "words" else kind for name, kind in kinds.items()}
+
+
+def _locate(folder: Path, name: str) -> Path:
+    """macOS splits the accents in a file's name from their letters, and Linux tells them apart."""
+    path = Path(os.path.normpath(folder / os.path.expanduser(name)))
+    if not name.isascii() and not os.path.exists(path):
+        split = folder / unicodedata.normalize("NFD", name)
+        return split if os.path.exists(split) else path
+    return path
+
+
+def _group(files: list[list[str]], count: int) -> list[list[int]]:
+    """The rows of each sample. A row joins the first sample that has one of its files."""
+    samples: list[list[int]] = []
+    owner: dict[tuple[int, str], int] = {}
+    for row in range(count):
+        keys = [(i, os.path.normpath(names[row])) for i, names in enumerate(files) if names[row]]
+        sample = min((owner[key] for key in keys if key in owner), default=len(samples))
+        if sample == len(samples):
+            samples.append([])
+        samples[sample].append(row)
+        for key in keys:
+            owner.setdefault(key, sample)
+    return samples
+
+
+def _ids(
+    names: list[str] | None, files: list[list[str]], samples: list[list[int]]
+) -> tuple[str, ...]:
+    sources = files if names is None else [list(map(normalise, names))]
+    return tuple(
+        next(
+            (source[row] for source in sources for row in rows if source[row]),
+            str(rows[0]) if names is None else "",
+        )
+        for rows in samples
+    )
+
+
+def _check_ids(ids: tuple[str, ...], lines: list[int], path: Path) -> None:
+    seen: dict[str, int] = {}
+    for name, line in zip(ids, lines, strict=True):
+        require(name, f"Line {line} of {path} has no id; give every row one.")
+        if seen.setdefault(name, line) != line:
+            raise UserError(
+                f"Lines {seen[name]} and {line} of {path} have the id {name!r} and share no file; "
+                "make the ids unique."
+            )
+
+
+def _tidied(modality: str, rows: list[Entries]) -> list[Entries]:
+    if modality in ("image", "audio"):
+        return [tuple(x.replace("\\", "/") for x in row if x not in MISSING) for row in rows]
+    if modality == "other":  # As a label, a list is one class.
+        return [(", ".join(row),) if row else () for row in rows]
+    # Among sentences, "nan" is what str() made of a gap. Among words, it may be one.
+    if _mostly(_is_phrase, [row[0] for row in rows if row][:1000]):
+        return [tuple(x for x in row if x not in MISSING or x == "NA") for row in rows]
+    return rows
+
+
+def _check_lists(name: str, cells: list[str], lines: list[int], path: Path) -> None:
+    """Refuses a list or a record that was not read as texts, where a model would read it."""
+    for cell, line in zip(cells, lines, strict=True):
+        if _NESTED.match(cell) and not _LIST.fullmatch(cell):
+            raise UserError(
+                f"Line {line} of {path} has {cell!r:.60} for {name}, which is neither a text nor "
+                "a list of quoted texts; give each text a row of its own."
+            )
+
+
+def _column(modality: str, entries: list[Entries], most: int, folder: Path) -> Column:
+    kept = tuple(each[:most] for each in entries)
+    if modality == "text":
+        return Column(modality, kept, kept)
+    first = [each[0] if each else None for each in kept]
+    if modality == "other":
+        return Column(modality, tuple(first), kept)
+    return Column(modality, tuple(name and _locate(folder, name) for name in first), kept)
+
+
+def _notes(name: str, modality: str, entries: list[Entries], most: int) -> list[str]:
+    if modality == "text":
+        more = sum(len(each) > most for each in entries)
+        first = "the first is" if most == 1 else f"the first {most} are"
+        note = f"{more} samples have more texts in {name!r} than texts_per_sample; {first} used."
+    else:
+        files = (set(map(os.path.normpath, each)) for each in entries)
+        more = 0 if modality == "other" else sum(len(each) > 1 for each in files)
+        note = f"{more} samples have several files in {name!r}; the first is used."
+    return [note] if more else []
+
+
+def read_samples(path: str | os.PathLike[str], texts_per_sample: int = 1) -> Samples:
+    """Reads a CSV or TSV file with a header. Rows that share a file are one sample.
+
+    A sample's id is in the column `id` if there is one, or else is its file's path as the table
+    has it, or else is its row's number, from 0. Paths are relative to the table.
+    """
+    require(texts_per_sample >= 1, f"texts_per_sample is {texts_per_sample}; give at least 1.")
+    table = Path(path).expanduser()
+    cells, lines = read_columns(table)
+    entries = {name: list(map(_entries, column)) for name, column in cells.items()}
+    modalities = _modalities({name: [x for row in entries[name] for x in row] for name in cells})
+    entries = {name: _tidied(modalities[name], rows) for name, rows in entries.items()}
+    firsts = {name: [row[0] if row else "" for row in rows] for name, rows in entries.items()}
+    files = [firsts[name] for name in cells if modalities[name] in ("image", "audio")]
+    samples = _group(files, len(lines))
+    ids = _ids(next((firsts[name] for name in cells if is_id_name(name)), None), files, samples)
+    _check_ids(ids, [lines[rows[0]] for rows in samples], table)
+    folder = table.absolute().parent.resolve()
+    columns, notes = {}, []
+    if any(len(name.split()) > 3 for name in cells):
+        notes.append(f"Took the first line of {table}, {','.join(cells)!r:.80}, for its header.")
+    for name, modality in modalities.items():
+        if modality == "text":
+            _check_lists(name, cells[name], lines, table)
+        by_sample = [tuple(x for row in rows for x in entries[name][row]) for rows in samples]
+        columns[name] = _column(modality, by_sample, texts_per_sample, folder)
+        notes += _notes(name, modality, by_sample, texts_per_sample)
+    return Samples(ids, columns, tuple(notes))

@@ -1,0 +1,106 @@
+"""HSIC from its terms, and the stored form of a kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from prh_jax.backend import devices
+from prh_jax.metrics.core import EPS, Job, Order, Plan
+from prh_jax.metrics.hsic import panels
+from prh_jax.metrics.inputs import Matrix
+
+# The entries of all layers' matrices together: 2 GiB, and two layers of 16,384 rows.
+MAX_ENTRIES = 2**29
+
+
+def unbiased_hsic(trace: Array, product: Array, sum_k: Array, sum_l: Array, n: int) -> Array:
+    """n (n - 3) times the estimator of Song et al. (2012), for kernels with zero diagonals.
+
+    The terms are tr(KL), the sum of KL's entries, and the sums of K and of L.
+    """
+    return trace + (sum_k / (n - 1)) * (sum_l / (n - 2)) - 2 * product / (n - 2)
+
+
+def centre_block(block: Array, own: Array, row_terms: Array, terms: Array, unbiased: bool) -> Array:
+    """Centres rows of a kernel, given `centring_terms`; `own` marks the diagonal."""
+    block = block - row_terms[:, None] - terms
+    return jnp.where(own, 0, block) if unbiased else block
+
+
+def centring_terms(sums: Array, unbiased: bool) -> Array:
+    """t such that K[i, j] - t[i] - t[j] is centred, or U-centred (Székely and Rizzo, 2014).
+
+    `sums` are those of K's rows, without the diagonal if `unbiased`. Either form of HSIC is then
+    the plain inner product of two centred kernels.
+    """
+    n = len(sums)
+    if unbiased:
+        return (sums - sums.sum() / (2 * (n - 1))) / (n - 2)
+    return (sums - sums.mean() / 2) / n
+
+
+def above_rounding(norm: Array, terms: Array) -> Array:
+    """A centred kernel's norm, or NaN if centring left only rounding, as of equidistant rows."""
+    return jnp.where(norm > 32 * EPS * len(terms) ** 0.5 * jnp.linalg.norm(terms), norm, jnp.nan)
+
+
+class Gram(NamedTuple):
+    """An n x n matrix, scaled so that the inner product of two is their score."""
+
+    matrix: Float[Array, "n n"]
+
+    def permuted(self, order: Order) -> "Gram":
+        return Gram(self.matrix[order][:, order])
+
+
+def _norm(matrix: Array) -> Array:
+    return jnp.sqrt(jnp.square(matrix).sum(axis=1).sum())
+
+
+def unit_gram(matrix: Array) -> Gram:
+    return Gram(matrix / _norm(matrix))
+
+
+def centred_gram(kernel: Array, unbiased: bool) -> Gram:
+    own = jnp.eye(len(kernel), dtype=bool)
+    # A massive row's own entry would swamp its sum, so it is left out, not subtracted afterwards.
+    terms = centring_terms(jnp.where(own & unbiased, 0, kernel).sum(axis=1), unbiased)
+    matrix = centre_block(kernel, own, terms, terms, unbiased)
+    return Gram(matrix / above_rounding(_norm(matrix), terms))
+
+
+def row_blocks(n: int) -> tuple[int, int]:
+    """The number of blocks of an n x n kernel and their rows: about 16 MB each."""
+    count = max(math.ceil(n / max(2**22 // n, 64)), devices.device_count())
+    return count, -(-n // count)
+
+
+def _compare_grams(a: Gram, b: Gram) -> Array:
+    return (a.matrix * b.matrix).sum(axis=1).sum()
+
+
+def _stored_rows(gram: Gram, rows: Array) -> Float[Array, "rows n"]:
+    return gram.matrix[rows]
+
+
+def gram_plan(prepare: Callable[[Matrix, int], Any], symmetric: bool = True) -> Plan:
+    return Plan(prepare, _compare_grams, panels.Null(_stored_rows, symmetric))
+
+
+def require_room(name: str, job: Job) -> None:
+    """Refuses a job that is too large for a metric that must keep a matrix of each layer."""
+    layers = len(job.widths_a + job.widths_b)
+    limit = int((MAX_ENTRIES / layers) ** 0.5)
+    if not 3 <= job.n <= limit:
+        raise ValueError(
+            f"{name} is quadratic in rows: with {layers} layers it takes from 3 to {limit:,} rows, "
+            f"not {job.n:,}. Use fewer rows or layers, or another metric."
+        )
+
+
+def grams_fit(n: int, layers: int) -> bool:
+    """Whether every layer's n x n kernel can be kept, in 1 GiB, for use over many permutations."""
+    return layers * n * n <= 2**28

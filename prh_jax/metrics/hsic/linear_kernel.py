@@ -1,0 +1,278 @@
+"""The arithmetic of linear CKA, from d x d products of the centred features."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from prh_jax.backend import choices, devices, host
+from prh_jax.metrics import inputs
+from prh_jax.metrics.core import EPS, Job, Order, Plan, dot
+from prh_jax.metrics.hsic import host_moments, kernels, panels
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.centring import Centring
+
+# The most entries of a d x d product: 1 GiB, and two layers of width 16,384.
+MAX_PRODUCT = 2**28
+_QUICK_GRID = 2**37  # operations
+
+
+class Factor(NamedTuple):
+    """Centred features F that stand for the kernel F Fᵀ."""
+
+    rows: Float[Array, "n d"]
+    sums: Float[Array, " n"] | None  # for the unbiased estimator: Σ K[i, j] over j ≠ i
+    norm: Float[Array, ""]
+
+    def permuted(self, order: Order) -> "Factor":
+        return Factor(self.rows[order], None if self.sums is None else self.sums[order], self.norm)
+
+
+class Moments(NamedTuple):
+    """The sums over rows that HSIC needs of two centred matrices."""
+
+    cross: Float[Array, "da db"]
+    terms: Float[Array, " 4"] | None  # those of `kernels.unbiased_hsic`
+
+
+def cross_product(a: Array, b: Array) -> Array:
+    """aᵀb, with the rows divided over the devices."""
+    padding = ((0, -len(a) % devices.device_count()), (0, 0))
+    a, b = devices.shard_rows((jnp.pad(a, padding), jnp.pad(b, padding)))
+    return devices.replicate(dot(a.T, b))
+
+
+def _halves(x: Array) -> list[Array]:
+    return jnp.array_split(x, 2 if x.shape[1] >= 128 else 1, axis=1)
+
+
+def _product_by_halves(a: Array, b: Array) -> Array:
+    """aᵀb. If a is b it is symmetric, and one of its four blocks need not be computed."""
+    blocks = [[cross_product(x, y) for y in _halves(b)] for x in _halves(a)]
+    if a is b and len(blocks) == 2:
+        blocks[1][0] = blocks[0][1].T
+    return jnp.block(blocks)
+
+
+def as_factor(rows: Array, total: Array | None) -> Factor:
+    """`total` is the sum of all rows, these and any others, for the unbiased estimator."""
+    sums = None if total is None else (rows * (total - rows)).sum(axis=1)
+    return Factor(rows, sums, jnp.float32(1))
+
+
+def _centred(x: Array, unbiased: bool) -> Array:
+    centre = centring.fit_traced(x)
+    return (centring.trimmed(centre, centring.sample(x)) if unbiased else centre)(x)
+
+
+def merge(first: Moments, second: Moments) -> Moments:
+    """The moments of two sets of rows together."""
+    if first.terms is None or second.terms is None:
+        return Moments(first.cross + second.cross, None)
+    between = 2 * (first.cross * second.cross).sum()
+    return Moments(first.cross + second.cross, (first.terms + second.terms).at[0].add(between))
+
+
+def _terms(trace: Array, sums_a: Array, sums_b: Any) -> Array:
+    return jnp.stack([trace, (sums_a * sums_b).sum(), sums_a.sum(), sums_b.sum()])
+
+
+def _unbiased_moments(a: Factor, b: Factor) -> Moments:
+    """Adds up K[i, j] L[i, j] over i ≠ j: within blocks of rows directly, between them by `merge`.
+
+    Subtracting the diagonal from ‖AᵀB‖² would be quicker, but with one massive value the diagonal
+    is all that float32 keeps of that sum.
+    """
+    size, shares = (
+        min(max(min(a.rows.shape[1], b.rows.shape[1]) // 2, 32), 256),
+        devices.device_count(),
+    )
+    same = a is b
+
+    def blocks(x: Any) -> Array:
+        padding = [(0, -len(x) % (size * shares))] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(shares, -1, size, *x.shape[1:])
+
+    def add_block(total: Moments, block: tuple[Array, ...]) -> tuple[Moments, None]:
+        x, sums_x, y, sums_y = block[:2] * 2 if same else block
+        trace = jnp.where(jnp.eye(size, dtype=bool), 0, dot(x, x.T) * dot(y, y.T)).sum()
+        return merge(total, Moments(dot(x.T, y), _terms(trace, sums_x, sums_y))), None
+
+    def share(device: Array, *parts: Array) -> Moments:
+        cross = jnp.zeros((parts[0].shape[-1], parts[2].shape[-1]), jnp.float32)
+        start = Moments(cross, jnp.zeros(4, jnp.float32))
+        return jax.lax.scan(add_block, start, tuple(part[device] for part in parts))[0]
+
+    cross, terms = devices.split_map(share, shares, *map(blocks, (*a[:2], *b[:2])))
+    return functools.reduce(merge, map(Moments, cross, terms))
+
+
+def moments_of(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Moments:
+    return Moments(product(a.rows, b.rows), None) if a.sums is None else _unbiased_moments(a, b)
+
+
+def _trace_by_rows(a: Factor, b: Factor) -> Array:
+    """Σ K[i, j] L[i, j] from blocks of the kernels' rows, with no d x d or n x n matrix."""
+    n, same = len(a.rows), a is b
+    count, size = kernels.row_blocks(n)
+
+    def block(i: Array, a: Factor, b: Factor) -> Array:
+        places = i * size + jnp.arange(size)
+        rows = jnp.minimum(places, n - 1)
+        kernel = dot(a.rows, a.rows[rows].T)
+        products = kernel * (kernel if same else dot(b.rows, b.rows[rows].T))
+        own = (jnp.arange(n)[:, None] == rows) & (a.sums is not None)
+        return jnp.where(own | (places >= n), 0, products).sum(axis=0).sum()
+
+    return devices.split_map(block, count, a, b).sum()
+
+
+def terms_of(moments: Moments) -> Array:
+    """All that HSIC needs: the trace alone, or the four terms of the unbiased estimator."""
+    return jnp.square(moments.cross).sum()[None] if moments.terms is None else moments.terms
+
+
+def _pair_terms(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Array:
+    (n, width_a), width_b = a.rows.shape, b.rows.shape[1]
+    if width_a * width_b <= min(MAX_PRODUCT, n * (width_a + width_b) // 2):
+        return terms_of(moments_of(a, b, product))
+    trace = _trace_by_rows(a, b)
+    return trace[None] if a.sums is None else _terms(trace, a.sums, b.sums)
+
+
+def hsic_of(terms: Array, n: Any) -> Array:
+    trace, *others = terms
+    return kernels.unbiased_hsic(trace, others[0], others[1], others[2], n) if others else trace
+
+
+def norm_of(own: Array, n: Any) -> Array:
+    hsic = hsic_of(own, n)
+    # The unbiased estimate is a difference, which may be nothing but rounding.
+    return jnp.where(hsic > 32 * EPS * own[0], jnp.sqrt(hsic), jnp.nan)
+
+
+@jax.jit(static_argnums=1)
+def _prepare_factor(x: Array, unbiased: bool) -> Factor:
+    rows = _centred(x, unbiased)
+    factor = as_factor(rows, rows.sum(axis=0) if unbiased else None)
+    return factor._replace(norm=norm_of(_pair_terms(factor, factor), len(x)))
+
+
+def _compare_factors(a: Factor, b: Factor) -> Array:
+    return hsic_of(_pair_terms(a, b, cross_product), len(a.rows)) / a.norm / b.norm
+
+
+@jax.jit(static_argnums=1)
+def _prepare_gram(x: Array, unbiased: bool) -> kernels.Gram:
+    rows = _centred(x, unbiased)
+    return kernels.centred_gram(cross_product(rows.T, rows.T), unbiased)
+
+
+def _kernel_rows(factor: Factor, rows: Array) -> Float[Array, "rows n"]:
+    block = dot(factor.rows[rows], factor.rows.T)
+    if factor.sums is not None:
+        terms = kernels.centring_terms(factor.sums, unbiased=True)
+        own = rows[:, None] == jnp.arange(len(terms))
+        block = kernels.centre_block(block, own, terms[rows], terms, unbiased=True)
+    return block / factor.norm
+
+
+def _kernels_are_cheaper(job: Job, passes_over_b: int) -> bool:
+    """Whether a grid or its null costs less from the kernels' entries than from the factors."""
+    widths_a, widths_b = job.widths_a, job.widths_b
+    # A permutation costs 2 n da db operations on factors. A kernel's entry costs about 8 for each
+    # pair of layers, and moving it about 50 for each layer.
+    entry = 8 * len(widths_a) * len(widths_b) + 50 * len(widths_a + widths_b)
+    computing = 2 * (sum(widths_a) + passes_over_b * sum(widths_b)) / job.repeats
+    by_factors = 2 * sum(widths_a) * sum(widths_b)
+    # A lone grid that takes under a second would not repay the kernels' further programs.
+    costly = job.repeats > 1 or job.n * by_factors > _QUICK_GRID
+    return costly and job.n * (entry + computing) < by_factors
+
+
+def wants_grams(job: Job) -> bool:
+    """Whether to keep n x n kernels, the cheaper form for wide features or many permutations.
+
+    Together they take at most 1 GiB, or else no more than the features that they stand for.
+    """
+    widths = job.widths_a + job.widths_b
+    if not kernels.grams_fit(job.n, len(widths)):
+        return job.n * len(widths) <= sum(widths)
+    if job.n <= min(max(job.widths_a), max(job.widths_b)) or job.n * 2 <= max(widths):
+        return True
+    return _kernels_are_cheaper(job, 1)
+
+
+def can_stream(job: Job) -> bool:
+    """Whether `streamed_cka`, which holds three d x d products, suits a pair."""
+    return not wants_grams(job) and max(job.widths_a + job.widths_b) ** 2 <= MAX_PRODUCT
+
+
+def plan(job: Job, unbiased: bool) -> Plan:
+    if wants_grams(job):
+        return kernels.gram_plan(lambda x, _: _prepare_gram(centring.whole(x), unbiased))
+
+    def prepare(x: Matrix, side: int) -> Factor:
+        return _prepare_factor(centring.whole(centring.widened(x)), unbiased)
+
+    if _kernels_are_cheaper(job, panels.count(job)):
+        return Plan(prepare, _compare_factors, panels.Null(_kernel_rows), recomputes=True)
+    return Plan(prepare, _compare_factors)
+
+
+@jax.jit(static_argnums=3)
+def origin_of(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tuple[Centring, Any]:
+    """How to centre chunks, and for the unbiased estimator what all the rows then sum to."""
+    if not unbiased:
+        return centre, None
+    moved = centring.trimmed(centre, sample)
+    return moved, n * (centre.offset - moved.offset) * centre.gain
+
+
+@jax.jit
+def _add_moments(pair: Any, before: Any, origins: list[tuple[Centring, Any]]) -> Any:
+    a, b = (as_factor(centre(x), total) for (centre, total), x in zip(origins, pair, strict=True))
+    moments = (moments_of(a, b), moments_of(a, a), moments_of(b, b))
+    return tuple(map(merge, before, moments)) if before else moments
+
+
+@jax.jit
+def _ratio(moments: tuple[Moments, ...], n: Array) -> Array:
+    both, own_a, own_b = map(terms_of, moments)
+    return hsic_of(both, n) / norm_of(own_a, n) / norm_of(own_b, n)
+
+
+@jax.jit(static_argnums=2)
+def _whole_cka(a: Array, b: Array, unbiased: bool) -> Array:
+    # All three products take the same halves, so a centred matrix is never written whole.
+    first, second = _prepare_factor(a, unbiased), _prepare_factor(b, unbiased)
+    return hsic_of(_pair_terms(first, second), len(a)) / first.norm / second.norm
+
+
+def _on_host(a: Matrix, b: Matrix) -> Array | None:
+    if not host.can_take(a, b) or any(x.dtype not in (np.float32, np.float64) for x in (a, b)):
+        return None
+    if (traces := host_moments.traces(np.asarray(a), np.asarray(b))) is None:
+        return None
+    both, own_a, own_b = traces
+    return jax.device_put(np.float32(both / np.sqrt(own_a * own_b)))
+
+
+def streamed_cka(a: Matrix, b: Matrix, unbiased: bool) -> Array:
+    """CKA of one pair, holding no more than a chunk of either."""
+    if not unbiased and (score := _on_host(a, b)) is not None:
+        return score
+    if len(a) <= 2 * choices.rows_per_chunk() or inputs.is_traced(a, b):
+        return _whole_cka(centring.whole(a), centring.whole(b), unbiased)
+    n = np.float32(len(a))
+    origins = [origin_of(centring.fit(x), centring.sample(x), n, unbiased) for x in (a, b)]
+    moments = centring.accumulate(
+        lambda pair, total: _add_moments(pair, total, origins),
+        zip(centring.chunks(a), centring.chunks(b), strict=True),
+    )
+    return _ratio(moments, n)

@@ -1,0 +1,68 @@
+"""The Gaussian kernel of CKA, and its default width."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from prh_jax.metrics.core import EPS, Job, Plan
+from prh_jax.metrics.hsic import distance_kernel
+from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.distances import root, squared_distances
+
+_MEDIAN_ROWS = 1024
+
+
+@jax.custom_jvp
+def _middle_two(values: Array) -> Array:
+    """The middle two positive values. Bisection on their bits is far quicker than a sort."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.int32)
+    zeros = (bits == 0).sum()
+    count = bits.size - zeros
+    ranks = zeros + jnp.stack([(count - 1) // 2, count // 2])
+
+    def refine(bit: Array, low: Array) -> Array:
+        trial = low | 1 << (30 - bit).astype(jnp.int32)
+        return jnp.where((bits < trial[:, None]).sum(axis=1) <= ranks, trial, low)
+
+    middle = jax.lax.fori_loop(0, 31, refine, jnp.zeros(2, jnp.int32))
+    return jax.lax.bitcast_convert_type(middle, jnp.float32)
+
+
+@_middle_two.defjvp
+def _slope(values: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    """Bits have no derivative. With a fixed median, a loss would reward a change of scale."""
+    middle = _middle_two(*values)
+    # Not equality: the compiler may compute the values twice, and round them differently.
+    gaps = jnp.abs(values[0] - middle[:, None])
+    there = gaps <= gaps.min(axis=1, keepdims=True) + 2 * EPS * middle[:, None]
+    return middle, jnp.where(there, changes[0], 0).sum(axis=1) / there.sum(axis=1, dtype="f")
+
+
+def in_sigmas(x: Array, sigma: Array | None, n: int | None = None) -> Array:
+    """The rows in units of sigma. Where `n` is given, those after it are padding."""
+    centre = centring.trimmed(centring.fit_traced(x, n), centring.sample(x, n))
+    points = centre(x)
+    if sigma is not None:
+        return points / (jnp.float32(sigma) * centre.gain.max())
+    sample = points[np.random.default_rng(0).permutation(n or len(x))[:_MEDIAN_ROWS]]
+    # Rows within a few roundings of the input are copies, and no measure of the spread.
+    copies = jnp.square(4 * EPS * centre.first * centre.gain).sum()
+    squares = squared_distances(sample, sample, jnp.eye(len(sample), dtype=bool), copies)
+    return points / _middle_two(root(squares, copies).ravel()).mean()
+
+
+def _less_one(squares: Array) -> Array:
+    """The kernel less one, which centring ignores and which stays accurate for a wide sigma."""
+    return jnp.expm1(-squares / 2)
+
+
+GAUSSIAN = distance_kernel.Kernel(in_sigmas, _less_one, floor=1)
+
+
+def plan(job: Job, unbiased: bool, sigma: float | None) -> Plan:
+    if sigma is not None and not isinstance(sigma, jax.core.Tracer) and not 0 < sigma < math.inf:
+        raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
+    return distance_kernel.plan(job, GAUSSIAN, unbiased, sigma)

@@ -1,0 +1,179 @@
+"""CKA where each device holds only its share of the rows.
+
+A permutation sends b's rows to the devices that hold their new partners, a block at a time.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from prh_jax.backend import devices, sharded
+from prh_jax.backend.devices import AXIS
+from prh_jax.backend.sharded import Share
+from prh_jax.metrics.hsic import kernels, linear_kernel, rbf_kernel
+from prh_jax.metrics.hsic.distance_kernel import Implicit
+from prh_jax.metrics.hsic.linear_kernel import Moments
+from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.distances import squared_distances
+
+# Of all the rows, padding included. A real row's partner is real.
+Order = Int[Array, " padded"] | None
+
+
+class Linear(NamedTuple):
+    """Features, which are centred block by block so that they are never copied."""
+
+    rows: Float[Array, "padded d"]
+    origin: Any  # from `linear_kernel.origin_of`
+    norm: Float[Array, ""]
+
+
+def _over_devices(own: Moments) -> Moments:
+    """`merge` of every device's moments."""
+    total = jax.lax.psum(own, AXIS)
+    if total.terms is None:
+        return total
+    count = jax.lax.axis_size(AXIS)
+
+    # Each product of two devices is taken directly: one massive value would swamp a difference.
+    def pass_on(cross: Array, _: None) -> tuple[Array, Array]:
+        cross = jax.lax.ppermute(cross, AXIS, [(i, (i + 1) % count) for i in range(count)])
+        return cross, (cross * own.cross).sum()
+
+    between = jax.lax.scan(pass_on, own.cross, length=count - 1)[1].sum()
+    return Moments(total.cross, total.terms.at[0].add(jax.lax.psum(between, AXIS)))
+
+
+def _linear_terms(a: Linear, b: Linear, order: Order, n: int) -> Array:
+    def on_device(shares: tuple[Share, Share], origins: tuple, order: Order) -> Array:
+        first, second = shares
+        turns = sharded.exchanges(second, sharded.all_rows(second, 1) if order is None else order)
+        count, _, size = turns.shape
+
+        def block(i: Array) -> Moments:
+            x, y, rows = (
+                jax.lax.dynamic_slice_in_dim(each, i * size, size)
+                for each in (first, second, sharded.own_rows(first))
+            )
+            y = y if order is None else sharded.exchange(second, turns[i])
+            left, right = (
+                linear_kernel.as_factor(jnp.where(rows[:, None] < n, centre(part), 0), total)
+                for part, (centre, total) in zip((x, y), origins, strict=True)
+            )
+            return linear_kernel.moments_of(left, right)
+
+        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
+        own = jax.lax.fori_loop(0, count, lambda i, x: linear_kernel.merge(x, block(i)), start)
+        return linear_kernel.terms_of(_over_devices(own))
+
+    return sharded.on_shares(on_device, (a.rows, b.rows), (a.origin, b.origin), order)
+
+
+@jax.jit(static_argnums=(1, 2))
+def _fit_linear(x: Array, n: int, unbiased: bool) -> tuple[Any, Array]:
+    centre, sample = centring.fit_traced(x, n), centring.sample(x, n)
+    layer = Linear(x, linear_kernel.origin_of(centre, sample, n, unbiased), jnp.float32(1))
+    norm = linear_kernel.norm_of(_linear_terms(layer, layer, None, n), np.float32(n))
+    return devices.replicate((layer.origin, norm))
+
+
+@jax.jit(static_argnums=3)
+def _compare_linear(a: Linear, b: Linear, order: Order, n: int) -> Array:
+    return linear_kernel.hsic_of(_linear_terms(a, b, order, n), np.float32(n)) / a.norm / b.norm
+
+
+def _gaussian(share: Share, rows: Array, n: int) -> Float[Array, "rows share"]:
+    """The kernel between these rows and the device's own, and 0 for padding."""
+    own, kernel = sharded.own_rows(share), rbf_kernel.GAUSSIAN
+    real = (rows[:, None] < n) & (own < n)
+    spared = (rows[:, None] == own) | ~real
+    squares = squared_distances(
+        sharded.fetch(share, rows), share, spared, jnp.float32(kernel.floor)
+    )
+    return kernel.of_squares(squares)
+
+
+def _kernel_blocks(share: Share) -> Int[Array, "blocks block"]:
+    return sharded.all_rows(
+        share, sharded.block_size(share, min(max(share.shape[1] // 16, 8), 512))
+    )
+
+
+def _inner_product(a: Implicit, b: Implicit, order: Order, n: int) -> Array:
+    def on_device(shares: list[Share], terms: list[Array], diagonal: Array, order: Order) -> Array:
+        first, second = shares
+        if order is not None:
+            turns = sharded.exchanges(second, order)
+            moved = jax.lax.map(lambda rows: sharded.exchange(second, rows), turns)
+            shares, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][order]]
+        own = sharded.own_rows(first)
+
+        def block(rows: Array) -> Array:
+            x, y = (
+                _gaussian(share, rows, n) - t[rows, None] - t[own]
+                for share, t in zip(shares, terms, strict=True)
+            )
+            weight = jnp.where(rows[:, None] == own, diagonal, 1) * (rows[:, None] < n) * (own < n)
+            return (weight * x * y).sum(axis=1).sum()
+
+        return jax.lax.psum(jax.lax.map(block, _kernel_blocks(first)).sum(), AXIS)
+
+    return sharded.on_shares(on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, order)
+
+
+@jax.jit(static_argnums=(1, 2))
+def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> Implicit:
+    def row_sums(share: Share) -> Array:
+        sums = jax.lax.map(lambda rows: _gaussian(share, rows, n).sum(1), _kernel_blocks(share))
+        return jax.lax.psum(sums.ravel(), AXIS)
+
+    points = devices.shard_rows(rbf_kernel.in_sigmas(x, sigma, n))
+    terms = kernels.centring_terms(sharded.on_shares(row_sums, points)[:n], unbiased)
+    padded = devices.replicate(jnp.pad(terms, (0, len(x) - n)))
+    layer = Implicit(points, padded, jnp.float32(not unbiased), jnp.float32(1))
+    norm = kernels.above_rounding(jnp.sqrt(_inner_product(layer, layer, None, n)), terms)
+    return layer._replace(norm=jnp.where(jnp.isfinite(points).all(), norm, jnp.nan))
+
+
+@jax.jit(static_argnums=3)
+def _compare_gaussian(a: Implicit, b: Implicit, order: Order, n: int) -> Array:
+    return _inner_product(a, b, order, n) / a.norm / b.norm
+
+
+def scores(
+    a: Sequence[Any],
+    b: Sequence[Any],
+    orders: Int[np.ndarray, "K n"] | None,
+    *,
+    kernel: str = "linear",
+    unbiased: bool = False,
+    sigma: float | None = None,
+) -> Float[np.ndarray, "K La Lb"]:
+    """The grid for each order of b's rows, or once. A layer that is not yet divided is made so."""
+    n, widest = len(a[0]), max(x.shape[1] for x in (*a, *b))
+    if kernel == "linear" and widest**2 > linear_kernel.MAX_PRODUCT:
+        raise ValueError(
+            f"Linear CKA of divided rows keeps a d x d product on each device, so it takes widths "
+            f"up to {int(linear_kernel.MAX_PRODUCT**0.5):,}, not {widest:,}."
+        )
+
+    def prepare(layer: Any) -> Any:
+        x = sharded.divide_rows(layer).rows
+        if kernel == "linear":
+            return Linear(x, *_fit_linear(x, n, bool(unbiased)))
+        return _prepare_gaussian(x, n, bool(unbiased), sigma)
+
+    compare: Any = _compare_linear if kernel == "linear" else _compare_gaussian
+    first, second = ([prepare(x) for x in layers] for layers in (a, b))
+    padding = np.arange(n, len(first[0][0]), dtype=np.int32)
+    # One program at a time: each is as large as the features, and Ctrl-C can come between them.
+    grids = [
+        [float(compare(x, y, order, n)) for x, y in itertools.product(first, second)]
+        for order in ([None] if orders is None else (np.append(x, padding) for x in orders))
+    ]
+    return np.array(grids, np.float32).reshape(-1, len(a), len(b))

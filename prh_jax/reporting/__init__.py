@@ -1,0 +1,1 @@
+"""Tables to figures to `report.html`: the parts that the studies' reports share."""

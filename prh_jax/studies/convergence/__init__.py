@@ -1,0 +1,1 @@
+"""The `convergence` study: alignment against width and training."""

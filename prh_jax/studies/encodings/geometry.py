@@ -1,0 +1,94 @@
+"""How alike two networks' geometries are, and the rule that calls them converged.
+
+The rule is fixed in advance of any run. The measure is the first metric, calibrated against the
+null within game length, at the token where each network decides the next move. The pair of points
+is chosen on half of the games and scored on the others. A seed's gain is that value for the trained
+pair less that for the untrained pair. The networks converge if Student's 95% interval of the gain
+over seeds lies above zero, and do not if it lies below; otherwise the run is inconclusive.
+
+The rule is trusted only if it calls the positive control converged, and the negative one not.
+"""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from prh_jax import metrics
+from prh_jax.analysis import alignment
+from prh_jax.analysis.alignment import Null, Side
+from prh_jax.analysis.statistics import over_seeds
+from prh_jax.studies.encodings.config import EncodingsConfig
+from prh_jax.studies.encodings.reading import Reader, Reading
+from prh_jax.studies.game_rules.tictactoe import WORLD
+from prh_jax.studies.game_rules.world import Games, one_hot
+
+_COMPARISON = ["model_a", "model_b", "readout", "metric"]
+# By what was taken out, and whether the rest was whitened.
+Views = dict[tuple[str, bool], Side]
+
+
+def best_pair(a: Side, b: Side, games: Games, config: EncodingsConfig) -> pd.DataFrame:
+    null = Null("length", groups=WORLD.lengths(games))
+    return pd.DataFrame(
+        alignment.headline(a, b, metric, null, config, interval=False).row
+        for metric in config.metrics
+    )
+
+
+def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfig) -> Views:
+    """The deciding token's stream, less what is linear in the inputs, in the outputs, or in both.
+
+    The inputs are the tokens seen so far, the moves that they spell and the game's length, all
+    one-hot. The outputs are the network's own logits and probabilities.
+    """
+    seen = np.arange(reader.tokens.shape[1]) <= reader.decision[:, None]
+    codes = np.where(seen, reader.tokens, -1), games[:, : config.move], WORLD.lengths(games)
+    inputs = np.hstack([one_hot(x, x.max() + 1) for x in codes])
+    outputs = np.hstack([reading.logits, scipy.special.softmax(reading.logits, axis=1)])
+    confounds = {"inputs": inputs, "outputs": outputs, "both": np.hstack([inputs, outputs])}
+    side = reading.sides["decision"]
+    left = {"nothing": side.layers} | {
+        name: metrics.residualize(side.layers, x, seed=config.seed) for name, x in confounds.items()
+    }
+    return {
+        (removed, whitened): Side(
+            side.model,
+            side.state,
+            side.seed,
+            alignment.preprocessed(left[removed], "whiten" if whitened else "none", side.model),
+        )
+        for removed, whitened in itertools.product(left, (False, True))
+    }
+
+
+def by_layer(a: Views, b: Views, games: Games, config: EncodingsConfig) -> pd.DataFrame:
+    """Each point against the other network's at the same depth, in each view."""
+    null, parts = Null("length", groups=WORLD.lengths(games)), []
+    for view, metric in itertools.product(a, config.metrics):
+        found = alignment.against_chance(a[view], b[view], metric, null, config)
+        grids = {"score": found.grid, "chance": found.grid_chance}
+        table = alignment.tidy(a[view], b[view], metric, config.analysis, **grids)
+        parts.append(table.query("point_a == point_b").assign(removed=view[0], whitened=view[1]))
+    return pd.concat(parts)
+
+
+def gains(calibration: pd.DataFrame) -> pd.DataFrame:
+    """Each seed's calibrated score at the end of training, less that before it."""
+    values = calibration.set_index(["step", *_COMPARISON, "seed_a"])["calibrated"]
+    return (values.xs(calibration["step"].max()) - values.xs(0)).rename("gain").reset_index()
+
+
+def judge(calibration: pd.DataFrame) -> pd.DataFrame:
+    """The gain and the verdict for each pair of encodings, readout and metric."""
+    found = over_seeds(gains(calibration), _COMPARISON, "gain")
+    verdict = np.select(
+        [found["low"] > 0, found["high"] < 0], ["converges", "does not converge"], "inconclusive"
+    )
+    names = {"mean": "gain", "low": "gain_low", "high": "gain_high"}
+    return found.rename(columns=names).assign(verdict=verdict)
+
+
+def controls_pass(positive: str, negative: str) -> bool:
+    return positive == "converges" and negative != "converges"

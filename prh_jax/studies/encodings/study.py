@@ -1,0 +1,169 @@
+"""Where, on a ladder of encodings of the same games, do networks converge, and where is it lost?"""
+
+import functools
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from prh_jax.analysis import alignment
+from prh_jax.studies.encodings import geometry, reading, report, sizes, use
+from prh_jax.studies.encodings.config import EncodingsConfig
+from prh_jax.studies.encodings.reading import Reader
+from prh_jax.studies.game_models import data, networks
+from prh_jax.studies.game_models.data import Dataset
+from prh_jax.studies.game_models.networks import Network
+from prh_jax.studies.game_rules import checks, rungs
+from prh_jax.studies.game_rules.encoding import Encoding
+from prh_jax.studies.game_rules.world import Games
+from prh_jax.studies.runs import Run, open_run
+from prh_jax.training import loop
+from prh_jax.workdir import tables
+from prh_jax.workdir.tables import Tables
+
+# One seed's networks, each with its reader, by the name of their encoding.
+Ladder = dict[str, tuple[Network, Reader]]
+
+_CHECKS = 8
+
+
+@checks.blaming()
+def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
+    """Trains a network on each rung for each seed, and compares it with that of `one_token`."""
+    at_once = sizes.check(config)  # these first, so that a refused run leaves no workdir behind
+    batch = config.train.batch_size
+    ours = data.divide(config.encodings(), config.data, batch, config.num_games)
+    other = data.divide([rungs.NEGATIVE], config.data, batch, config.num_games)
+    games = reading.undecided_games(ours.held_out, config.move, config.num_games)
+    trained_on = [(each, dataset) for dataset in (ours, other) for each in dataset.encodings]
+    with open_run(config, workdir) as run:
+        run.note(*ours.notes)
+        if not ours.is_built_in:
+            run.use_own_code()
+        parts: list[Tables] = []
+        ladders: dict[int, Ladder] = {seed: {} for seed in config.seeds}
+        for encoding, dataset in trained_on:
+            reader = Reader(encoding, games, config.move)
+            for network in _train(run, config, dataset, encoding, at_once):
+                ladders[network.seed][encoding.name] = network, reader
+                parts.append(_competence(network, dataset.least_loss, config))
+        for seed, ladder in ladders.items():
+            parts += [
+                run.stage(f"alignment seed{seed}", _align, ladder, games, config),
+                run.stage(f"layers seed{seed}", _layers, ladder, games, config),
+                run.stage(f"use seed{seed}", _use, ladder, games, config),
+            ]
+        made = tables.concat(parts)
+        made["alignment"] = made["calibration"].drop(
+            columns=["null", *alignment.STATISTICS], errors="ignore"
+        )
+        made["verdict"] = geometry.judge(made["calibration"])
+        run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
+
+
+def measured_steps(config: EncodingsConfig) -> list[int]:
+    """Step 0, then log-spaced steps from a hundredth of the longest training to its end."""
+    steps = config.train.steps
+    spaced = np.geomspace(steps, steps / 100, config.num_checkpoints - 1)
+    return sorted({0, *spaced.round().astype(int).tolist()})
+
+
+def _excess(trained: loop.Trained, optimum: float) -> float:
+    return float(trained.history["eval_loss"].iloc[-1]) - optimum
+
+
+def _train(
+    run: Run, config: EncodingsConfig, dataset: Dataset, encoding: Encoding, at_once: int
+) -> list[Network]:
+    def competent(trained: loop.Trained) -> bool:
+        return _excess(trained, dataset.least_loss) <= config.target_excess
+
+    looks = {-(-config.train.steps * i // _CHECKS) for i in range(1, _CHECKS)}
+    trained = []
+    for start in range(0, config.num_seeds, at_once):
+        seeds = config.seeds[start : start + at_once]
+        tasks = networks.tasks_of(
+            run,
+            config.model,
+            config.train.batch_size,
+            dataset,
+            encoding,
+            seeds,
+            measured_steps(config),
+            {},
+        )
+        with run.timed(f"train {', '.join(task.name for task in tasks)}"):
+            trained += loop.fit_until(competent, looks, tasks, config.train, run.path)
+    return [Network(each, encoding) for each in trained]
+
+
+def _competence(network: Network, optimum: float, config: EncodingsConfig) -> Tables:
+    trained, excess = network.trained, _excess(network.trained, optimum)
+    row = {"steps": trained.steps, "excess_loss": excess, "reached": excess <= config.target_excess}
+    return {
+        "training": trained.history.assign(excess_loss=trained.history["eval_loss"] - optimum),
+        "competence": pd.DataFrame([{**trained.keys, **row}]),
+    }
+
+
+def _pairs(ladder: Ladder, config: EncodingsConfig) -> list[tuple[str, ...]]:
+    anchor, *others = ladder
+    return [(anchor, name) for name in others] + [config.pair] * bool(config.pair)
+
+
+def _align(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
+    """At the deciding token all along training, and by the other readouts before and after it."""
+    parts = []
+    for step in measured_steps(config):
+        read = {
+            name: reader.read(network, step).sides for name, (network, reader) in ladder.items()
+        }
+        readouts = reading.READOUTS if step in (0, config.train.steps) else reading.READOUTS[:1]
+        parts += [
+            geometry.best_pair(read[a][x], read[b][x], games, config).assign(readout=x, step=step)
+            for x in readouts
+            for a, b in _pairs(ladder, config)
+        ]
+    return {"calibration": pd.concat(parts)}
+
+
+def _layers(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
+    @functools.cache
+    def views(name: str, step: int) -> geometry.Views:
+        network, reader = ladder[name]
+        return geometry.views(reader.read(network, step), reader, games, config)
+
+    parts = [
+        geometry.by_layer(views(a, step), views(b, step), games, config)
+        for step in (config.train.steps, 0)
+        for a, b in _pairs(ladder, config)
+    ]
+    return {"layers": pd.concat(parts)}
+
+
+def _use(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
+    """Every network as the source, and so `one_token` too: the network with itself."""
+    end, (anchor, reader) = config.train.steps, ladder[rungs.ANCHOR.name]
+    host = use.Host(anchor, reader.read(anchor, end), games, config.move)
+    parts = [
+        host.test(name, reader.read(network, end), reader.read(network, 0))
+        for name, (network, reader) in ladder.items()
+    ]
+    return {"use": pd.concat(parts)}
+
+
+def _summarise(made: Tables, config: EncodingsConfig) -> Tables:
+    rows = [
+        (f"{x.model} excess loss", x.seed, x.excess_loss) for x in made["competence"].itertuples()
+    ]
+    table = made["calibration"]
+    ends = table["step"].isin([0, config.train.steps]) & (table["readout"] == "decision")
+    rows += [
+        (
+            f"calibrated {x.metric}, {x.model_a} with {x.model_b}, {x.state_a}",
+            x.seed_a,
+            x.calibrated,
+        )
+        for x in table[ends & (table["metric"] == config.metrics[0])].itertuples()
+    ]
+    return {"summary": pd.DataFrame(rows, columns=["quantity", "seed", "value"])}

@@ -1,0 +1,94 @@
+"""Can one network use another's activations? Both tests put them into the `one_token` network.
+
+That network has one token for each decision, so every activation that it would have computed can be
+replaced. The map is by ridge, fitted on half of the games and tested on the others.
+"""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, PyTree
+
+from prh_jax import maps
+from prh_jax.models import readout
+from prh_jax.studies.encodings.reading import Reading
+from prh_jax.studies.game_models.legality import legal_after
+from prh_jax.studies.game_models.networks import Network
+from prh_jax.studies.game_rules import rungs
+from prh_jax.studies.game_rules.tictactoe import WORLD
+from prh_jax.studies.game_rules.world import Games
+
+Stream = Float[np.ndarray, "n turns d"]
+
+
+def _next_token(model: nn.Module, params: PyTree, tokens: Array, pushes: PyTree) -> Array:
+    return jax.nn.softmax(model.apply(params, tokens, pushes)[0][:, -1])
+
+
+def translate(source: Stream, target: Stream, shuffle: np.random.Generator | None = None) -> Stream:
+    """The second half of `source` in the space of `target`, by a map fitted on the first half.
+
+    One matrix serves all turns, and each turn has its own offset. `shuffle` pairs the rows that it
+    is fitted on at random.
+    """
+    half = len(source) // 2
+    source = source - source[:half].mean(axis=0)
+    offsets = target[:half].mean(axis=0)
+    wanted = target[:half] - offsets
+    wanted = wanted if shuffle is None else shuffle.permutation(wanted)
+    fitted = maps.fit(np.concatenate(source[:half]), np.concatenate(wanted))
+    mapped = fitted.transform(np.concatenate(source[half:]))
+    return offsets + np.reshape(mapped, target[half:].shape)
+
+
+class Host:
+    """The trained `one_token` network, ready to have its activations replaced in the test games."""
+
+    def __init__(self, network: Network, own: Reading, games: Games, move: int) -> None:
+        self._model, self._params = network.trained.model, network.trained.params()
+        self._own, self._half, self._seed = own.by_turn, len(games) // 2, network.seed
+        tested = games[self._half :]
+        self._tokens = rungs.ANCHOR.encode(tested)[:, : move + 1]
+        self._legal = legal_after(WORLD, tested, np.full(len(tested), move))
+
+    def _moves(self, point: str, stream: Stream) -> Float[np.ndarray, "n 9"]:
+        """The probability of each next move, where `stream` replaces the last turns' at `point`."""
+        pushes = {name: np.zeros_like(x[self._half :]) for name, x in self._own.items()}
+        turns = stream.shape[1]
+        pushes[point][:, -turns:] = stream - self._own[point][self._half :, -turns:]
+        found = readout.in_batches(_next_token, self._model, self._params, self._tokens, pushes)
+        return found[:, -WORLD.num_moves :]
+
+    def stitched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
+        """The probability of a legal move, when all that the upper layers see is `source`."""
+        moves = self._moves(point, translate(source, self._own[point], shuffle))
+        return float((moves * self._legal).sum(axis=1).mean())
+
+    def patched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
+        """How far play follows another game, whose activation replaces the deciding token's alone.
+
+        Of the probability on cells that are free in just one of the two games, this is the share
+        on the other game's. It is 0 if the patch is ignored, and 0.5 if it says nothing.
+        """
+        mapped = translate(source[:, -1:], self._own[point][:, -1:], shuffle)
+        moves, donor = self._moves(point, np.roll(mapped, 1, axis=0)), np.roll(self._legal, 1, 0)
+        return float(moves[donor & ~self._legal].sum() / moves[donor != self._legal].sum())
+
+    def test(self, name: str, trained: Reading, untrained: Reading) -> pd.DataFrame:
+        """Both tests at every point, with the encoding `name` as the source, and its controls."""
+        rng = np.random.default_rng(self._seed)
+        sources = {
+            "trained": (trained, None),
+            "untrained": (untrained, None),
+            "shuffled": (trained, rng),
+        }
+        return pd.DataFrame(
+            {
+                **{"model": name, "seed": self._seed, "source": state, "point": point},
+                "stitched_legal": self.stitched(point, reading.by_turn[point], shuffle),
+                "patch_followed": self.patched(point, reading.by_turn[point], shuffle),
+            }
+            for state, (reading, shuffle) in sources.items()
+            for point in self._own
+        )

@@ -1,0 +1,1 @@
+"""Transformers trained on games, which `games`, `convergence` and `encodings` all study."""

@@ -1,0 +1,65 @@
+"""What a model's `model.json` says of its world and encoding, and how a change of them is found.
+
+Names alone would not do: a user can edit a world or an encoding and leave its name as it was.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from prh_jax.errors import require
+from prh_jax.studies.game_models.data import digest
+from prh_jax.studies.game_rules import registry
+from prh_jax.studies.game_rules.encoding import Encoding, Tokens, tokenise
+from prh_jax.studies.game_rules.world import Games
+from prh_jax.workdir import files
+
+# Cards from before there were other worlds name none.
+_FIRST_WORLD = "tictactoe"
+_EXAMPLE_GAMES = 16
+
+
+def _digest(encoding: Encoding, tokens: Tokens) -> str:
+    return digest(np.array(len(encoding.vocabulary), np.int64), tokens)
+
+
+def entries(folder: epath.Path, encoding: Encoding, games: Games, tokens: Tokens) -> dict[str, Any]:
+    """The card's entries for a model of these games. Refuses a folder that began with others."""
+    new = {
+        "world": encoding.world.name,
+        "encoding": encoding.name,
+        "training_digest": _digest(encoding, tokens),
+        "example_games": games[:_EXAMPLE_GAMES].tolist(),
+        "example_digest": _digest(encoding, tokens[:_EXAMPLE_GAMES]),
+    }
+    file = folder / "model.json"
+    old = files.parse_record(file.read_bytes() if file.exists() else None, ["keys"])
+    if old is None:
+        return new
+    if "world" not in old:
+        return {}  # the card stays as it is; the settings alone fix the built-in games
+    require(
+        old.get("training_digest") == new["training_digest"],
+        f"{folder} was trained on other tokens than the world {new['world']} and the encoding "
+        f"{new['encoding']} give now. Undo the change to them, or choose another --workdir.",
+    )
+    return new
+
+
+def encoding_of(card: Mapping[str, Any], with_result: bool) -> Encoding:
+    """The encoding that a card's model was trained on, as it is registered in this process."""
+    world, name = card.get("world", _FIRST_WORLD), card.get("encoding", card["keys"]["model"])
+    remedy = "before load_model, import the config file that registers it, or runpy.run_path it"
+    encoding = registry.find(world, name, with_result, remedy)
+    if "example_games" in card:
+        games = np.array(card["example_games"])
+        require(
+            games.shape[1] == encoding.world.max_length
+            and games.max() < encoding.world.num_moves
+            and _digest(encoding, tokenise(encoding, games)) == card["example_digest"],
+            f"The encoding {name} of {world} gives other tokens than when this model was "
+            "trained; register it as it was then.",
+        )
+    return encoding

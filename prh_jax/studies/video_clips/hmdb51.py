@@ -1,0 +1,120 @@
+"""HMDB51 (Kuehne et al., 2011) as `<class>/<clip>.avi`, whole or in part."""
+
+import os
+import re
+import shlex
+
+import numpy as np
+from etils import epath
+
+from prh_jax.errors import UserError, require
+from prh_jax.studies.video_clips import clips, storage, video_files, video_store
+from prh_jax.studies.video_clips.config import VideoData
+
+TOTAL = 6766
+_UNUSED, _TRAIN, _TEST = "0", "1", "2"
+
+
+def load(data: VideoData) -> clips.Clips:
+    paths = _find_clips(data.path)
+    flags = read_split(data.splits, data.split) if data.splits else None
+    store = video_store.load(paths, data.data_dir)
+    if flags is not None:
+        return store.split(lambda videos: _official(videos, flags, set(paths), data))
+    return store.split(lambda videos: _by_source(videos, len(paths), data))
+
+
+def _by_source(store: video_store.Store, present: int, data: VideoData) -> clips.Clips:
+    sources = np.array([source(video.name) for video in store.videos])
+    held_out = clips.hold_out(sources, data.held_out_fraction, data.split_seed)
+    notes = [
+        f"No split lists were given: {held_out.sum():,} of {len(held_out):,} clips are held out "
+        "by source video, so no source is on both sides."
+    ]
+    if present < TOTAL:
+        notes.append(f"This copy is partial: {TOTAL - present:,} of {TOTAL:,} clips are missing.")
+    return store.select(store.videos, held_out, notes)
+
+
+def source(name: str) -> str:
+    """The video that a clip was cut from: its file name up to the class and the five tags."""
+    label, _, file = name.rpartition("/")
+    return re.sub(rf"_{re.escape(label)}_[a-z]_[cn]m_np\d+_[a-z]+_[a-z]+_\d+\.\w+$", "", file)
+
+
+def read_split(folder: str, split: int) -> dict[str, str]:
+    """Each listed `<class>/<clip>.avi` and its flag."""
+    paths, ending = storage.list_files(folder, "data.splits"), f"_test_split{split}.txt"
+    lists = [path for path in paths if path.name.endswith(ending)]
+    if not lists:
+        _refuse_archives([path for path in paths if path.suffix.lower() == ".rar"], folder)
+    require(lists, f"{folder} holds no <class>{ending}; give data.splits the official lists.")
+    flags = {}
+    for path in lists:
+        lines = path.read_bytes().decode("utf-8-sig", errors="replace").splitlines()
+        for line in filter(str.strip, lines):
+            entry = re.fullmatch(r"(.*\S)\s+([012])\s*", line)
+            if not entry:
+                raise UserError(
+                    f"{path} has the line {line[:80]!r}, not '<clip>.avi <0, 1 or 2>'; "
+                    "unpack the official lists again."
+                )
+            flags[f"{path.name.removesuffix(ending)}/{entry[1]}"] = entry[2]
+    return flags
+
+
+def _official(
+    store: video_store.Store, flags: dict[str, str], present: set[str], data: VideoData
+) -> clips.Clips:
+    videos = [video for video in store.videos if flags.get(video.name) in (_TRAIN, _TEST)]
+    held_out = np.array([flags[video.name] == _TEST for video in videos], bool)
+    counts = f"{(~held_out).sum():,} training and {held_out.sum():,} held-out clips"
+    require(
+        min(held_out.sum(), (~held_out).sum()) >= 2,
+        f"Official split {data.split} leaves {counts} of the {len(present):,} in {data.path}, and "
+        "each side needs 2; add clips as <class>/<clip>.avi, or leave out data.splits.",
+    )
+    unused = sum(flags.get(name) == _UNUSED for name in present)
+    notes = [f"Official split {data.split} gives {counts}, and marks {unused:,} more as unused."]
+    if missing := flags.keys() - present:
+        notes.append(
+            f"This copy is partial: {len(missing):,} of {len(flags):,} listed clips are missing."
+        )
+    if unlisted := present - flags.keys():
+        notes.append(f"{len(unlisted):,} clip(s) are in no split list, and were left out.")
+    sources = np.array([source(video.name) for video in videos])
+    if shared := np.isin(sources[held_out], sources[~held_out]).sum():
+        notes.append(
+            f"{shared:,} held-out clip(s) were cut from a video that also gave a training clip; "
+            "without data.splits, clips are held out by source."
+        )
+    return store.select(videos, held_out, notes)
+
+
+def _find_clips(folder: str) -> dict[str, epath.Path]:
+    found = storage.list_files(folder, "data.path")
+    videos = list(filter(video_files.is_video, found))
+    classes = {path.parent.name for path in videos}
+    archives = [p for p in found if p.suffix.lower() == ".rar" and "split" not in p.stem]
+    outer = [path for path in archives if path.stem.startswith("hmdb51")]
+    inner = [path for path in archives if path not in outer and path.stem not in classes]
+    _refuse_archives(inner if inner or videos else outer, folder)
+    require(videos, f"{folder} holds no <class>/<clip>.avi; give data.path the unpacked HMDB51.")
+    paths: dict[str, epath.Path] = {}
+    for path in videos:
+        first = paths.setdefault(f"{path.parent.name}/{path.name}", path)
+        require(first == path, f"{first} and {path} are one clip; give data.path a single copy.")
+    return paths
+
+
+def _refuse_archives(archives: list[epath.Path], folder: str) -> None:
+    if not archives:
+        return
+    root = shlex.quote(os.fspath(storage.absolute(folder)))
+    command = f"find {root} -iname '*.rar' -execdir unrar x -o- {{}} ';'"
+    if archives[0].stem.startswith("hmdb51"):  # An archive of archives needs two passes.
+        command = f"{command} && {command}"
+    raise UserError(
+        f"{folder} holds {len(archives)} RAR archive(s) still packed, such as {archives[0].name}; "
+        f"unpack them with: {command}"
+    )

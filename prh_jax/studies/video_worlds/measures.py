@@ -1,0 +1,102 @@
+"""What is measured in each world, and the rule that reads the trend.
+
+The rule is fixed in advance of any run. The measure is the first metric's raw score, as published,
+between the autoencoder and the contrastive encoder, each at its plateau. A seed's slope is the
+least-squares slope of that score against log2 Δt. Alignment rises in a world if Student's 95%
+interval of the slope over seeds lies above zero, and falls if it lies below; otherwise the run is
+inconclusive. A change to a world reverses the trend if alignment falls in its parent and rises in
+it. The gallery of other clips decides; the gallery of all frames is given beside it.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from prh_jax import maps
+from prh_jax.analysis import alignment
+from prh_jax.analysis.alignment import Side
+from prh_jax.analysis.statistics import over_seeds
+from prh_jax.metrics.registry import find as find_metric
+from prh_jax.models import readout
+from prh_jax.studies.video_models.gallery import Gallery
+from prh_jax.studies.video_worlds.config import VideoWorldsConfig
+from prh_jax.studies.video_worlds.filming import Film
+from prh_jax.studies.video_worlds.scenes import LENGTH, SCENES
+from prh_jax.training.loop import Trained
+from prh_jax.workdir.tables import Tables
+
+_CURVE = ["world", "metric", "gallery", "stop"]
+_PROBED_CLIPS = 2000
+
+
+def align(
+    reference: Trained, others: Sequence[Trained], gallery: Gallery, config: VideoWorldsConfig
+) -> Tables:
+    """The autoencoder against each window's encoder and against the pixels, and both untrained."""
+    pixels = Side("pixels", "untrained", reference.keys["seed"], {"input": gallery.pixels()})
+    # The encoders of one seed start from the same weights at every Δt.
+    pairs = [(gallery.encode(reference, 0), gallery.encode(others[0], 0), "untrained", np.nan)]
+    for stop, step in (("plateau", None), ("equal_steps", config.equal_steps)):
+        a = gallery.encode(reference, step)
+        pairs += [(a, gallery.encode(b, step), stop, b.keys["dt"]) for b in others]
+        pairs.append((a, pixels, stop, np.nan))
+    rows = [
+        alignment.calibrated(a, b, metric, null, config, interval=False).row
+        | {"world": reference.keys["world"], "gallery": name, "stop": stop, "dt": dt}
+        for metric, (name, null) in itertools.product(config.metrics, gallery.nulls().items())
+        if null.exclude is None or find_metric(metric).neighbours
+        for a, b, stop, dt in pairs
+    ]
+    return {"calibration": pd.DataFrame(rows).assign(readout="latent")}
+
+
+def probe(models: Sequence[Trained], film: Film, config: VideoWorldsConfig) -> Tables:
+    """The held-out R² of a ridge map from the latent to each fact, on one frame of each clip.
+
+    An encoder sees one frame, which holds no motion. So velocity is read from the change in the
+    latent between that frame and the next.
+    """
+    clip = np.flatnonzero(film.clips.held_out)[:_PROBED_CLIPS]
+    time = np.random.default_rng(config.data.split_seed).integers(LENGTH - 1, size=len(clip))
+    rows, facts = film.clips.starts[clip] + time, film.facts(clip, time)
+    frames = film.clips.frames[np.concatenate([rows, rows + 1])]
+
+    def scores(model: Trained, state: str) -> list[dict]:
+        params = model.params(None if state == "trained" else 0)
+        now, then = np.split(readout.read_frames(model.model, params, frames)["latent"], 2)
+        keys = {**model.keys, "state": state} | ({} if state == "trained" else {"dt": np.nan})
+        return [
+            keys
+            | {"fact": name}
+            | {"r2": maps.cross_validate(then - now if name == "velocity" else now, fact).r2.mean()}
+            for name, fact in facts.items()
+        ]
+
+    # The last is a contrastive encoder, which starts from the same weights at every Δt.
+    states = [*((model, "trained") for model in models), (models[-1], "untrained")]
+    return {"probes": pd.DataFrame([row for each in states for row in scores(*each)])}
+
+
+def slopes(calibration: pd.DataFrame) -> pd.DataFrame:
+    """Each seed's change of the score for a doubling of Δt."""
+    curves = calibration.dropna(subset="dt").groupby([*_CURVE, "seed_a"], sort=False)
+    rows = [(*key, np.polyfit(np.log2(x["dt"]), x["score"], 1)[0]) for key, x in curves]
+    return pd.DataFrame(rows, columns=[*_CURVE, "seed", "slope"])
+
+
+def judge(by_seed: pd.DataFrame) -> pd.DataFrame:
+    """Each world's slope and trend, and its slope less that of its parent, paired by seed."""
+    parents = by_seed.rename(columns={"world": "parent", "slope": "parent_slope"})
+    paired = by_seed.assign(parent=[SCENES[name].parent for name in by_seed["world"]])
+    paired = paired.merge(parents, how="left")
+    paired["change"] = paired["slope"] - paired["parent_slope"]
+    slope, change = (
+        over_seeds(paired, [*_CURVE, "parent"], x).rename(
+            columns={"mean": x, "low": f"{x}_low", "high": f"{x}_high"}
+        )
+        for x in ("slope", "change")
+    )
+    clear = [slope["slope_low"] > 0, slope["slope_high"] < 0]
+    return slope.assign(trend=np.select(clear, ["rises", "falls"], "inconclusive")).merge(change)

@@ -1,0 +1,75 @@
+"""Does alignment fall or rise with Δt, and what in a world decides which?"""
+
+import io
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from prh_jax.analysis import alignment
+from prh_jax.studies.runs import Run, open_run
+from prh_jax.studies.video_clips import batches, clips
+from prh_jax.studies.video_models.gallery import Gallery
+from prh_jax.studies.video_worlds import filming, measures, report, sizes
+from prh_jax.studies.video_worlds.config import VideoWorldsConfig
+from prh_jax.studies.video_worlds.filming import Film
+from prh_jax.studies.video_worlds.plateau import Trainer
+from prh_jax.studies.video_worlds.scenes import LENGTH, SCENES
+from prh_jax.workdir import tables
+from prh_jax.workdir.tables import Tables
+
+
+def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
+    """Trains an autoencoder, and a contrastive encoder for each Δt, in each world and seed."""
+    at_once = sizes.check(config)  # these first, so that a refused run leaves no workdir behind
+    images, classes = filming.read_digits(config.data)
+    with open_run(config, workdir) as run:
+        run.use_data(clips.fingerprint(images, classes))
+        origin = "MNIST digits" if config.data.path else "of scikit-learn's digits, as stand-ins"
+        run.note(f"The clips were generated from {len(images):,} {origin}.")
+        parts, examples = [], {}
+        for world in config.worlds:
+            with run.timed(f"data {world}"):
+                film = filming.shoot(SCENES[world], images, classes, config.data)
+            examples[world] = film.clips.frames[np.arange(LENGTH)]
+            parts += _study(run, config, world, film, at_once)
+            del film  # before the next world's frames are made
+
+        made = tables.concat(parts)
+        made["alignment"] = made["calibration"].drop(
+            columns=["null", *alignment.STATISTICS], errors="ignore"
+        )
+        made["slopes"] = measures.slopes(made["calibration"])
+        made["trends"] = measures.judge(made["slopes"])
+        file = io.BytesIO()
+        np.savez_compressed(file, allow_pickle=False, **examples)
+        run.attach("examples.npz", file.getvalue())
+        run.finish([made, _summarise(made["slopes"])], report.build)
+
+
+def _study(
+    run: Run, config: VideoWorldsConfig, world: str, film: Film, at_once: int
+) -> list[Tables]:
+    trainer = Trainer(world, film.clips, config, run)
+    models = trainer.train("autoencoder", [None], at_once)
+    models += trainer.train("contrastive", list(config.dts), at_once)
+    rows = batches.gallery(film.clips, config.gallery_clips, LENGTH, config.data.split_seed)
+    gallery = Gallery(rows, film.clips.frames[rows.ravel()])
+    parts = [{"plateaus": pd.DataFrame(map(trainer.outcome, models))}]
+    parts += [{"training": model.history} for model in models]
+    for seed in config.seeds:
+        own, name = [x for x in models if x.keys["seed"] == seed], f"{world} seed{seed}"
+        parts += [
+            run.stage(f"alignment {name}", measures.align, own[0], own[1:], gallery, config),
+            run.stage(f"probes {name}", measures.probe, own, film, config),
+        ]
+        gallery.forget()
+    return parts
+
+
+def _summarise(slopes: pd.DataFrame) -> Tables:
+    rows = [
+        (f"{x.world}: slope of {x.metric}, {x.gallery}", x.seed, x.slope)
+        for x in slopes[slopes["stop"] == "plateau"].itertuples()
+    ]
+    return {"summary": pd.DataFrame(rows, columns=["quantity", "seed", "value"])}
