@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
 from prh_jax.io.tables import delimited
 from prh_jax.io.tables.sample_table import read_samples

@@ -18,7 +18,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
 from prh_jax.probes import RidgeProbe, SVMProbe
 

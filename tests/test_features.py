@@ -11,7 +11,7 @@ import scipy.sparse
 from prh_jax.backend import memory
 from prh_jax.config import SurveyConfig
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
 from prh_jax.studies.survey import inputs as survey_inputs
 from prh_jax.studies.survey import library
@@ -345,7 +345,7 @@ def test_an_unsafe_pytorch_loads_nothing(version, monkeypatch):
 UNDER_A_LIMIT = """
 import resource, sys, psutil
 from prh_jax.backend import memory
-from prh_jax.features import feature_files as features
+from prh_jax.io.features import feature_files as features
 from prh_jax.errors import UserError
 if sys.argv[1].endswith(".pt"):
     import torch

@@ -15,9 +15,10 @@ import scipy.sparse
 from etils import epath
 
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
-from prh_jax.io.arrays import feature_formats
+from prh_jax.io.arrays import csv_files, formats
+from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
+from prh_jax.io.tables import delimited
 
 # Eighths, which text and every float type hold exactly.
 X = np.random.default_rng(0).integers(-99, 99, (6, 5)) / 8
@@ -412,7 +413,7 @@ def test_a_tensor_column_is_read_as_pyarrow_reads_it(axes):
     column = pa.FixedShapeTensorArray.from_numpy_ndarray(stored)
     arrow("a.parquet", x=column)
     with contextlib.ExitStack() as stack:
-        found = feature_formats.open_arrays(epath.Path("a.parquet"), stack)["x",].load()
+        found = formats.open_arrays(epath.Path("a.parquet"), stack)["x",].load()
     np.testing.assert_array_equal(found, column.to_numpy_ndarray())
     np.testing.assert_array_equal(found, stored)
 
@@ -424,3 +425,38 @@ def test_a_few_vectors_may_be_samples_or_features(save, shape):
     vectors = {name: NOISE[:60, i].reshape(shape) for i, name in enumerate(["rt", "age", "x", "y"])}
     with pytest.raises(UserError, match="4 vectors of 60 values, each of which may be a sample"):
         read("features.mat", lambda p: save(p, vectors) if save else new_mat(p, **vectors))
+
+
+NAMED = TALL.set_axis([f"img {i}" for i in range(300)])
+LONG_TABLES = {
+    "ids and labels": (NAMED.assign(label="cat", seen=True).to_csv(), True),
+    "no header": (TALL.to_csv(header=False, index=False), True),
+    "Excel": ("\ufeff" + NAMED.to_csv(sep=";", decimal=",", lineterminator="\r\n"), True),
+    "R": (NAMED.to_csv(quoting=2, index_label=False), True),
+    "spaces and empty lines": (TALL.to_csv(sep=" ", index=False, lineterminator="\n\n"), True),
+    "joined": (2 * pd.DataFrame(NOISE).to_csv(index=False), False),
+    "a late quote": (NAMED.rename({"img 250": '"a" b'}).to_csv(sep="\t", quoting=3), False),
+    "a late gap": (NAMED.to_csv() + "last,1,2,3,4,5,\n", False),
+    "a late NA": (NAMED.to_csv(quoting=2) + "NA,1,2,3,4,5,6\n", False),
+    "a late word": (NAMED.to_csv() + "last,1,2,3,4,5,six\n", False),
+    "a short row": (NAMED.assign(label="cat").to_csv() + "last,1,2,3,4,5,6\n", False),
+    "a long row": (NAMED.to_csv() + "last,1,2,3,4,5,6,7\n", False),
+}
+
+
+@pytest.mark.parametrize("way", LONG_TABLES)
+def test_pandas_parses_a_long_table_only_if_that_changes_nothing(way, monkeypatch):
+    content, is_regular = LONG_TABLES[way]
+    (path := pathlib.Path("a.csv")).write_bytes(content.encode())
+
+    def outcome():
+        try:
+            columns = formats.open_arrays(epath.Path(path), contextlib.ExitStack())
+        except UserError as error:
+            return str(error)
+        return {key: repr(column.load().tolist()) for key, column in columns.items()}
+
+    assert bool(csv_files._read_regular(path, delimited.read_lines(path, ""))) == is_regular
+    found = outcome()
+    monkeypatch.setattr(csv_files, "_read_regular", lambda *_: None)
+    assert found == outcome()

@@ -8,7 +8,7 @@ import pytest
 
 from prh_jax.config import CompareConfig
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
 from prh_jax.studies.compare import inputs as compare_inputs
 

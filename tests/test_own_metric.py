@@ -17,7 +17,7 @@ from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
-from prh_jax import cli, metrics, report, studies, sweep
+from prh_jax import cli, metrics, studies, sweep
 from prh_jax.config import CompareConfig
 from prh_jax.errors import UserError
 from prh_jax.metrics import intervals
@@ -196,7 +196,10 @@ def files(tmp_path):
 
 
 def test_a_refitted_pca_gives_a_new_score_and_a_rerun_adds_no_file(files, tmp_path, monkeypatch):
-    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: ownership.write(path, {"report.html": "x"}))
+    monkeypatch.setattr(
+        "prh_jax.reporting.drawing.draw",
+        lambda path, build: ownership.write(path, {"report.html": "x"}),
+    )
     (a, b), pca, workdir = map(np.load, files.values()), PCA(1), tmp_path / "run"
     metrics.register("projected", lambda a, b: numpy_cka(pca.transform(a), b))
     config = cli.read_request("compare", {"metrics": "projected", **files}).config

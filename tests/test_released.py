@@ -15,7 +15,7 @@ from test_video_upgrade import released_key
 from tiers import slow_but
 
 from prh_jax import cli, report, studies
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 
 RELEASES = {
     path.parent.name: path.parent for path in sorted(programs.TESTS.glob("released/*/runs.json"))

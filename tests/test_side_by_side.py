@@ -1,6 +1,5 @@
 """Models that train in one program, against the same models trained alone."""
 
-import dataclasses
 import shutil
 
 import numpy as np

@@ -19,7 +19,7 @@ from scipy import stats
 from prh_jax import extraction, metrics, report
 from prh_jax.analysis import alignment
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.studies.survey import pairs
 from prh_jax.workdir import tables
 

@@ -12,7 +12,7 @@ from etils import epath
 from programs import table
 
 import prh_jax
-from prh_jax import cli, metrics, report
+from prh_jax import cli, metrics
 from prh_jax.analysis import probing
 from prh_jax.errors import UserError
 from prh_jax.studies import runs

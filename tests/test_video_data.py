@@ -161,7 +161,7 @@ def test_folders_that_cannot_serve(data, folder):
 LOAD = """
 import os, socket, sys
 from prh_jax.config import VideoData
-from prh_jax.studies.video.data import hmdb51, moving_mnist, video_folder
+from prh_jax.studies.video_clips import hmdb51, moving_mnist, video_folder
 assert not {"av", "jax", "tensorflow_datasets"} & set(sys.modules)
 
 def guard(event, args):

@@ -1,4 +1,4 @@
-"""Photos and sounds, from files or arrays to RGB pixels and mono samples. Loads no PyTorch."""
+"""Reads photos and sounds, from files or arrays, as RGB and mono samples. Loads no PyTorch."""
 
 import math
 import os
@@ -17,7 +17,7 @@ _SUFFIXES = {
     "audio": ".wav .flac .ogg .oga .opus .mp3 .m4a .aac .aif .aiff .au .wma .sph .caf .amr",
 }
 _MODALITY = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-# Attention takes time in the square of the length, and no speech model is trained on more.
+# Attention's cost is quadratic in the length, and no speech model is trained on longer sounds.
 MAX_SECONDS = 60
 # Speech models read windows of 25 ms, so a shorter sound gives them no frame at all.
 MIN_SECONDS = 0.025
@@ -29,11 +29,11 @@ LENIENT_METADATA: dict = (
 
 
 class Unreadable(Exception):
-    """Its message completes "The file ..." or "Input 3 ..."."""
+    """Why an input cannot be used. The message completes "The file ..." or "Input 3 ..."."""
 
 
 def modality_of_file(name: str | os.PathLike[str]) -> str | None:
-    """Whether a file's name is that of an image, of a sound, or of neither."""
+    """ "image", "audio" or None, by the suffix of a file's name."""
     return _MODALITY.get(os.path.splitext(name)[1].lower())
 
 
@@ -49,7 +49,7 @@ def _check_file(path: Path) -> None:
 
 
 def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    """Floats run from 0 to 1, or to 255 if any is above 1. Integers have 8 bits or 16."""
+    """Pixels as uint8. White is 65535 in uint16, 1 in floats that never exceed 1, or else 255."""
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind in "fb":
@@ -100,8 +100,8 @@ def read_image(item: Any) -> Image.Image:
         raise Unreadable(f"cannot be read as an image ({error})") from None
 
 
-def _lacks_its_end(path: Path, missing_seconds: float) -> bool:
-    """FFmpeg plays what there is of half a file without a word, so ask the file's own framing."""
+def _is_truncated(path: Path, missing_seconds: float) -> bool:
+    """Whether a sound file is shorter than its header says. FFmpeg would raise no error."""
     size = path.stat().st_size
     with open(path, "rb") as file:
         head = file.read(_OGG_PAGE)
@@ -119,7 +119,7 @@ def _lacks_its_end(path: Path, missing_seconds: float) -> bool:
 
 
 def _decode(path: Path, rate: int) -> np.ndarray:
-    """Decodes no more than a little over `MAX_SECONDS`, however long the file is."""
+    """A file's mono samples at `rate`. Decoding stops just after `MAX_SECONDS`."""
     _check_file(path)
     parts, seconds = [], 0.0
     try:
@@ -137,7 +137,7 @@ def _decode(path: Path, rate: int) -> np.ndarray:
     except (av.FFmpegError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise Unreadable(f"cannot be read as a sound ({reason})") from None
-    if _lacks_its_end(path, expected - seconds):
+    if _is_truncated(path, expected - seconds):
         raise Unreadable("is truncated")
     # FFmpeg's own mix to mono is louder than the mean of the channels.
     mono = [part.to_ndarray().reshape(part.samples, -1).mean(axis=1) for part in parts]

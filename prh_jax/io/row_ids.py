@@ -9,11 +9,11 @@ import numpy as np
 from prh_jax.errors import UserError, require
 from prh_jax.io.tables.delimited import MARKERS
 
-_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+", re.ASCII)
 _NAMES_IDS = re.compile(
     r".*[a-z]I[dD]s?|(?i:(.*[\W_]|sent|sentence|img|image|cap|caption|ann|coco|doc|token|word|user)ids?)"
 )
-_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)
 
 
 def is_id_name(name: str) -> bool:
@@ -25,6 +25,15 @@ def names_ids(name: str) -> bool:
     return bool(_NAMES_IDS.fullmatch(name))
 
 
+def is_unique(values: np.ndarray) -> bool:
+    return len(np.unique(values)) == len(values)
+
+
+def counts_rows(values: list[str]) -> bool:
+    """Whether values are row numbers: 0, 1, 2... as in pandas, or 1, 2, 3... as in R."""
+    return any(values == [str(i + start) for i in range(len(values))] for start in (0, 1))
+
+
 def as_text(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "S":
         return np.char.decode(values, "utf-8", errors="backslashreplace")
@@ -34,10 +43,10 @@ def as_text(values: np.ndarray) -> np.ndarray:
 
 
 def normalise(text: str) -> str:
-    """Undoes what saving does to a value.
+    """The one spelling of a value that saving may have respelled.
 
-    macOS splits accents from their letters, pandas writes 7 as 7.0 once a column has had a gap,
-    and NumPy and R write it as 7.0e+00.
+    macOS splits accents from their letters, pandas writes 7 as 7.0 once a column has had a gap, and
+    NumPy and R write it as 7.0e+00.
     """
     text = unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
     if _EXPONENT.fullmatch(text):
@@ -50,7 +59,7 @@ def as_ids(values: np.ndarray, where: str) -> np.ndarray:
     """Returns ids as text, so that 7, 7.0 and "7" name the same row."""
     require(values.ndim == 1, f"{where} has shape {list(values.shape)}; give one id a row.")
     ids = as_text(values)
-    # Two rows that each lack an id are not one sample.
+    # Otherwise the rows that lack an id in two files would be paired with each other.
     missing = (
         np.isnan(values) if values.dtype.kind == "f" else np.isin(np.char.strip(ids), [*MARKERS])
     )

@@ -1,1 +1,1 @@
-"""Files of arrays. Each format has a module, which `feature_formats` lists by its suffix."""
+"""Opens files of arrays. To add a format, write a module here and list it in `formats.FORMATS`."""

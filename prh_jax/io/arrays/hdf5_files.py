@@ -4,23 +4,24 @@ import contextlib
 import functools
 import math
 import pathlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays.stored_arrays import Key, Stored, array_name, import_reader
+from prh_jax.io.arrays.stored_arrays import Arrays, Key, StoredArray, array_name, import_reader
 
 # The attributes by which netCDF and xarray name the value that stands for a missing one.
 _FILL_ATTRIBUTES = ("_FillValue", "missing_value")
 
 
-def import_h5py(where: str) -> Any:
-    return import_reader("h5py", "hdf5", where)
+def import_h5py(where: str) -> ModuleType:
+    return import_reader("h5py", "h5py", "'prh_jax[hdf5]'", where)
 
 
 def _check_no_fill(dataset: Any, array: np.ndarray, where: str) -> None:
-    """HDF5 gives its fill value for whatever part of a chunk or a dataset was never written."""
+    """Refuses a dataset that holds its fill value, which HDF5 returns for unwritten parts."""
     fills = [x for name in _FILL_ATTRIBUTES for x in np.ravel(dataset.attrs.get(name, []))]
     fills += [dataset.fillvalue] if dataset.fillvalue else []
     for fill in np.array(fills).astype(array.dtype):
@@ -32,7 +33,11 @@ def _check_no_fill(dataset: Any, array: np.ndarray, where: str) -> None:
 
 
 def _check_no_blank_rows(array: np.ndarray, where: str) -> None:
-    """The default fill value is 0, which only shows as a run of zero rows among dense ones."""
+    """Refuses a run of zero rows among dense ones: 0 is the default fill value of unwritten rows.
+
+    The run is the last two rows, or any eight. Sparse features, whose rows are all zero by chance
+    more than once in a thousand, are let through.
+    """
     blank = np.atleast_1d(~array.any(axis=tuple(range(1, array.ndim))))
     in_a_run = np.convolve(blank, np.ones(8), "same") == 8
     if not (blank[-2:].all() or in_a_run.any()) or blank.all():
@@ -45,8 +50,9 @@ def _check_no_blank_rows(array: np.ndarray, where: str) -> None:
     )
 
 
-def values(dataset: Any, where: str) -> np.ndarray:
-    # HDF5 would fill in a source that has gone missing with zeros, and say nothing.
+def read_dataset(dataset: Any, where: str) -> np.ndarray:
+    """A dataset's values, unless HDF5 would silently fill in some that were never written."""
+    # If one of those other files has gone missing, HDF5 reads zeros in its place.
     require(
         not (dataset.external or dataset.is_virtual),
         f"{where} keeps its values in other files; save them in this one.",
@@ -73,13 +79,13 @@ def values(dataset: Any, where: str) -> np.ndarray:
     return array
 
 
-def open_hdf5(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Key, Stored]:
+def open_hdf5(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arrays:
     h5py, arrays = import_h5py(where), {}
 
     # The file is opened anew for each array: a folder may hold more files than can be open at once.
     def read(name: str, described: str) -> np.ndarray:
         with h5py.File(path, "r") as file:
-            array = values(file[name], described)
+            array = read_dataset(file[name], described)
         if array.dtype.kind == "f" and array.ndim > 1 and array.size:
             _check_no_blank_rows(array, described)
         return array
@@ -97,7 +103,7 @@ def open_hdf5(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[K
             key: Key = tuple(name.split("/"))
             described = array_name(where, key)
             load = functools.partial(read, name, described)
-            arrays[key] = Stored(described, item.shape or (), load)
+            arrays[key] = StoredArray(described, item.shape or (), load)
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)

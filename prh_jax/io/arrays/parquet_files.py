@@ -10,13 +10,13 @@ import numpy as np
 
 from prh_jax.backend import memory
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays.stored_arrays import Key, Stored, import_reader
+from prh_jax.io.arrays.stored_arrays import Arrays, StoredArray, import_reader
 from prh_jax.io.row_ids import is_id_name
 from prh_jax.io.tables.delimited import is_unnamed
 
 
 def _storage(column: Any) -> Any:
-    """One array, without any extension type such as a tensor."""
+    """A column as one plain Arrow array, unwrapped from any extension type such as a tensor."""
     column = column.combine_chunks() if hasattr(column, "chunks") else column
     return getattr(column, "storage", column)
 
@@ -28,6 +28,7 @@ def _is_list(kind: Any) -> bool:
 
 
 def _item_type(kind: Any) -> Any:
+    """The Arrow type of the innermost values of a list or a tensor."""
     kind = getattr(kind, "storage_type", kind)
     return _item_type(kind.value_type) if _is_list(kind) else kind
 
@@ -40,7 +41,7 @@ def _holds_vectors(kind: Any) -> bool:
 
 
 def _metadata_lists(schema: Any, lists: list[str]) -> set[str]:
-    """Beside real-valued features, lists of integers over 8 bits are ids, tokens or sizes."""
+    """The list columns that hold ids, tokens or sizes: integers over 8 bits, beside floats."""
     import pyarrow as pa
 
     items = {field.name: _item_type(field.type) for field in schema}
@@ -70,12 +71,13 @@ def _vectors(column: Any, where: str) -> np.ndarray:
     if values.dtype.hasobject:  # Booleans with a null.
         values = values.astype(np.float32)
     values = values.reshape(shape[0], *(getattr(kind, "shape", None) or shape[1:]))
-    # A tensor's `shape` is in the order of storage.
+    # A tensor column's `shape` is as stored, and `permutation` gives the axes' logical order.
     permutation = getattr(kind, "permutation", None)
     return values.transpose(0, *np.add(permutation, 1)) if permutation else values
 
 
 def _scalars(column: Any) -> np.ndarray:
+    """A column of single values, as numbers with NaN for a null, or as text with "" for one."""
     if column.null_count and column.type == "bool":
         column = column.cast("float32")
     values = column.to_pandas()
@@ -85,7 +87,7 @@ def _scalars(column: Any) -> np.ndarray:
 
 
 def _index_of_ids(schema: Any) -> str | None:
-    """The index that pandas stored, unless it may be row numbers, or a column is named `id`."""
+    """The name of pandas' index column, unless it may be row numbers or there is an `id` column."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     if len(index) != 1 or not isinstance(index[0], str) or any(map(is_id_name, schema.names)):
         return None
@@ -93,8 +95,8 @@ def _index_of_ids(schema: Any) -> str | None:
     return None if is_numbers and index[0].startswith("__index_level_") else index[0]
 
 
-def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Key, Stored]:
-    parquet = import_reader("pyarrow.parquet", "parquet", where)
+def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arrays:
+    parquet = import_reader("pyarrow.parquet", "pyarrow", "'prh_jax[parquet]'", where)
     options = {"page_checksum_verification": True}
     with parquet.ParquetFile(path, **options) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
@@ -115,7 +117,7 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dic
             column = file.read(columns=[name])[name]
         return _vectors(column, described) if name in lists else _scalars(column)
 
-    arrays: dict[Key, Stored] = {}
+    arrays: Arrays = {}
     index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
     for name in schema.names:
         described = f"{where}, column {name!r},"
@@ -127,5 +129,5 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dic
         key = "ids" if name == index else name
         if not (key.startswith("__index_level_") or (lists and is_unnamed(key))):
             load = functools.partial(read, name, described)
-            arrays[key,] = Stored(described, (count, *width), load, name in metadata)
+            arrays[key,] = StoredArray(described, (count, *width), load, name in metadata)
     return arrays

@@ -1,4 +1,4 @@
-"""An array that is still in its file, and the one-line errors of reading it."""
+"""`StoredArray`, which every format returns, and the one-line errors of reading a file."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import errno
 import importlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -15,15 +15,19 @@ from prh_jax.errors import UserError
 # The dictionary keys and list indices that lead to an array. A file's only array has the key ().
 Key = tuple[str | int, ...]
 
+# The digits allow for one file to a batch, such as ids_0-64.npy.
+_IDS = re.compile(r"ids?[-_\d]*", re.I)
 # PyTorch, safetensors and the dynamic linker report a lack of memory only in their messages.
 _NO_MEMORY = re.compile(r"allocate memory|out of memory|bad_alloc|failed to map segment", re.I)
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
-    """An array that has not been loaded. `where` names its file and key, for messages.
+class StoredArray:
+    """An array whose shape is known, and whose values are still in its file.
 
-    `is_metadata` if its format shows that it holds no features, whatever its shape.
+    Attributes:
+      where: how a message names the array, such as "a.npz, array 'layer1',".
+      is_metadata: whether the format shows that the array holds no features, whatever its shape.
     """
 
     where: str
@@ -32,42 +36,56 @@ class Stored:
     is_metadata: bool = False
 
     def load(self) -> np.ndarray:
-        with damage_named(self.where):
+        with explaining_damage(self.where):
             return self.read().reshape(self.shape)
 
 
-def in_memory(where: str, values: np.ndarray) -> Stored:
-    """For a format that cannot give a shape without the values."""
-    return Stored(where, values.shape, lambda: values)
+Arrays = dict[Key, StoredArray]
 
 
-def import_reader(module: str, extra: str, where: str) -> Any:
-    """The library for a format, which an extra of this package installs."""
+def in_memory(where: str, values: np.ndarray) -> StoredArray:
+    """Wraps values that are already loaded, for a format whose header gives no shape."""
+    return StoredArray(where, values.shape, lambda: values)
+
+
+def import_reader(module: str, library: str, install: str, where: str) -> ModuleType:
+    """Imports the optional `library` that a format needs, or says what to `pip install`."""
     try:
-        with memory_named(where):
+        with explaining_no_memory(where):
             return importlib.import_module(module)
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         raise UserError(
-            f"{where} needs {module.partition('.')[0]} ({first_line(error)}); pip install "
-            f"'prh_jax[{extra}]', or save it as .npz."
+            f"{where} needs {library} ({_first_line(error)}); pip install {install}, or save it "
+            "as .npz."
         ) from None
 
 
 def key_name(key: Key) -> str:
+    """A key as a layer's name: ("hidden_states", 2) gives "hidden_states/layer2"."""
     return "/".join(f"layer{part}" if isinstance(part, int) else part for part in key)
+
+
+def last_name(key: Key) -> str:
+    """The innermost dictionary key on the way to an array, or "" if there is none."""
+    return next((part for part in reversed(key) if isinstance(part, str)), "")
+
+
+def holds_ids(key: Key, array: StoredArray) -> bool:
+    name = last_name(key)
+    return name == "ids" or (len(array.shape) == 1 and bool(_IDS.fullmatch(name)))
 
 
 def array_name(where: str, key: Key) -> str:
     return f"{where}, array {'/'.join(map(str, key))!r}," if key else where
 
 
-def first_line(error: BaseException) -> str:
+def _first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0][:100] or type(error).__name__
 
 
 @contextlib.contextmanager
-def memory_named(where: str) -> Iterator[None]:
-    """Turns a failed allocation or memory map into one line."""
+def explaining_no_memory(where: str) -> Iterator[None]:
+    """Turns a failed allocation or memory map into a `UserError` that names the file."""
     try:
         yield
     except UserError:
@@ -82,19 +100,19 @@ def memory_named(where: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def damage_named(where: str) -> Iterator[None]:
-    """Blames the file for an error, unless the cause is the memory or the operating system."""
+def explaining_damage(where: str) -> Iterator[None]:
+    """Reports a reader's error as a damaged file, unless memory or the system is the cause."""
     try:
-        with memory_named(where):
+        with explaining_no_memory(where):
             yield
     except (UserError, PermissionError):
         raise
-    # Each library has its own errors for a broken file, and several kinds of them.
+    # Each library raises several exception types of its own for a broken file.
     except Exception as error:
-        # EINVAL is a seek to where a truncated archive says that its contents are.
+        # EINVAL means damage too: a truncated archive points to an offset that does not exist.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise UserError(f"Cannot read {where.rstrip(',')}: {error.strerror}.") from error
         raise UserError(
             f"{where} is truncated, or not in the format that its name says "
-            f"({first_line(error)}); save or copy it again."
+            f"({_first_line(error)}); save or copy it again."
         ) from error

@@ -7,26 +7,29 @@ import pickle
 import re
 import zipfile
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays.stored_arrays import Key, Stored, array_name, first_line, memory_named
+from prh_jax.io.arrays.stored_arrays import (
+    Arrays,
+    Key,
+    StoredArray,
+    array_name,
+    holds_ids,
+    import_reader,
+)
 
 # A crafted file can run code in spite of `weights_only`: before 2.6 by CVE-2025-32434, and before
 # 2.10 by CVE-2026-24747.
 _OLDEST_SAFE = (2, 10)
 
 
-def _import_torch(where: str) -> Any:
-    try:
-        with memory_named(where):
-            import torch
-    except (ImportError, OSError) as error:
-        absent = isinstance(error, ModuleNotFoundError) and error.name == "torch"
-        remedy = "pip install torch" if absent else f"repair it ({first_line(error)})"
-        raise UserError(f"{where} needs PyTorch; {remedy}, or save it as .npz.") from None
+def _import_torch(where: str) -> ModuleType:
+    torch = import_reader("torch", "PyTorch", "torch", where)
     version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     oldest = ".".join(map(str, _OLDEST_SAFE))
     require(
@@ -39,6 +42,7 @@ def _import_torch(where: str) -> Any:
 
 
 def _refusal(error: pickle.UnpicklingError, where: str) -> str:
+    """The message for a file that `weights_only` would not load, with the right remedy."""
     named = re.search(r"GLOBAL (\S+)", str(error))
     if not named:
         return (
@@ -58,22 +62,22 @@ def _refusal(error: pickle.UnpicklingError, where: str) -> str:
 
 
 def _leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Walks dicts and lists. A list of single numbers or texts is one array."""
+    """Each array in nested dicts and lists, with its key. A list of scalars is one array."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _leaves(item, (*key, str(name)))
-    elif isinstance(value, list | tuple) and any(map(_holds_many, value)):
+    elif isinstance(value, list | tuple) and any(map(_is_container, value)):
         for index, item in enumerate(value):
             yield from _leaves(item, (*key, index))
     elif value is not None:
         yield key, value
 
 
-def _holds_many(value: Any) -> bool:
+def _is_container(value: Any) -> bool:
     return isinstance(value, dict | list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _to_numpy(torch: Any, value: Any) -> np.ndarray:
+def _to_numpy(torch: ModuleType, value: Any) -> np.ndarray:
     if isinstance(value, list | tuple):
         items = [item.item() if torch.is_tensor(item) else item for item in value]
         return np.asarray([np.nan if item is None else item for item in items])
@@ -86,17 +90,23 @@ def _to_numpy(torch: Any, value: Any) -> np.ndarray:
     return value.numpy(force=True)
 
 
-def open_torch(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> dict[Key, Stored]:
+def open_torch(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arrays:
     torch = _import_torch(where)
     try:
-        with memory_named(where):
-            mmap = zipfile.is_zipfile(path)
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        mmap = zipfile.is_zipfile(path)  # PyTorch cannot map the format that it wrote before 1.6.
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError as error:
         raise UserError(_refusal(error, where)) from None
     arrays = {}
     for key, value in _leaves(content):
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
         read = functools.partial(_to_numpy, torch, value)
-        arrays[key] = Stored(array_name(where, key), tuple(shape), read)
+        arrays[key] = StoredArray(array_name(where, key), tuple(shape), read)
     return arrays
+
+
+def platonic_rep_features(arrays: Arrays, _: epath.Path) -> Arrays:
+    """Only `feats` and the ids, if there is a `feats`: platonic-rep also saves masks and losses."""
+    feats = {key[1:]: array for key, array in arrays.items() if key[:1] == ("feats",)}
+    ids = {key: array for key, array in arrays.items() if holds_ids(key, array)}
+    return feats | ids if feats else arrays

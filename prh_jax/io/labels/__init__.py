@@ -1,1 +1,1 @@
-"""Labels, groups and blocks for the rows of features, from a table or a file of arrays."""
+"""Labels, groups and blocks for the rows of features. `row_labels` is the entry point."""

@@ -12,7 +12,7 @@ from prh_jax.io.tables.delimited import MISSING, NUMBER, is_unnamed
 
 
 class Column(NamedTuple):
-    """`is_index` marks a column that pandas or R wrote to name the rows."""
+    """A named column. `is_index` if pandas or R wrote it, with no name, to identify the rows."""
 
     name: str
     values: np.ndarray
@@ -25,7 +25,7 @@ class Table(NamedTuple):
     Attributes:
       lines: each row's line number.
       header: the first line, if it was taken for the columns' names.
-      empty_lines: the numbers of the lines that were skipped, after the first that was not.
+      empty_lines: the numbers of the blank lines below the first row.
     """
 
     columns: list[Column]
@@ -36,6 +36,7 @@ class Table(NamedTuple):
 
 
 def numbered(name: str, columns: np.ndarray) -> list[Column]:
+    """Names the [columns, rows] of an array name0, name1..., or just `name` if there is one."""
     if len(columns) == 1:
         return [Column(name, columns[0])]
     return [Column(f"{name}{i}", column) for i, column in enumerate(columns)]
@@ -47,10 +48,10 @@ def _is_numbered(first: list[str]) -> bool:
 
 
 def _has_header(cells: np.ndarray, num_rows: int, ids: np.ndarray | None) -> bool:
-    """A header is a first line whose words are not found again in their columns.
+    """Whether the first row is a header: its words do not occur again in their columns.
 
-    The number of lines alone cannot tell: with one row missing, the header would become a label
-    and every other label would move down a row.
+    The number of lines alone cannot tell: with one row missing, the header would become a label and
+    every other label would move down a row.
     """
     others = (cells != cells[0]).any(axis=1)
     if cells.shape[1] > 1 and not others[1:].all() and others.sum() == num_rows:
@@ -79,14 +80,14 @@ def _named(name: str, values: np.ndarray, position: int, path: epath.Path) -> Co
 
 
 def _check_one_column(cells: np.ndarray, path: epath.Path) -> list[str]:
-    """In a .txt, "cat big" may be one label or two. Returns a note, or refuses."""
+    """In a .txt, "cat big" may be one label or two. Refuses if that matters, or gives a note."""
     if cells.shape[1] > 1 or path.suffix.lower() == ".csv":
         return []
     words = [label.split() for label in set(np.char.strip(cells[1:, 0]).tolist())]
     if len(set(map(len, words))) != 1 or len(words[0]) < 2:
         return []
     found = f"Each line of {path} holds a space, such as {cells.item(-1)!r}"
-    # Only where no word settles the others do the two readings give other classes.
+    # If one of the words alone determines the label, both readings give the same classes.
     require(
         any(len(set(column)) == len(words) for column in zip(*words, strict=True)),
         f"{found}, so it may be one label or several; save it as a comma-separated .csv.",
@@ -100,11 +101,12 @@ def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table
     cells, lines, empty = grid.cells.astype(str), tuple(grid.lines.tolist()), grid.empty_lines
     first, notes = ",".join(cells[0]), _check_one_column(cells, path)
     is_numbered = _is_numbered(cells[0].tolist())
-    # With one empty line inside it, pandas's header and a missing value make the same count.
+    # Under pandas' header 0, one blank line leaves `num_rows` lines. That is a missing value, and
+    # the header must not be read as the label that makes up the count.
     has_gap = is_numbered and len(cells) == num_rows and sum(e < lines[-1] for e in empty) == 1
     if not has_gap and not _has_header(cells, num_rows, ids):
         return Table(numbered(path.stem, cells.T), tuple(notes), lines, "", empty)
-    if is_numbered:  # A row that equals such a header is a row all the same.
+    if is_numbered:  # `under_header` would drop each row of labels that equals this header.
         notes.append(
             f"Took the first line of {path}, {first!r}, for the header that pandas writes."
         )

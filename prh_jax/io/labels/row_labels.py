@@ -9,23 +9,25 @@ from etils import epath
 
 from prh_jax.errors import UserError, require
 from prh_jax.io import row_ids
-from prh_jax.io.arrays.feature_formats import FORMATS
-from prh_jax.io.arrays.stored_arrays import memory_named
-from prh_jax.io.feature_files import Features
-from prh_jax.io.labels import continuous_targets
+from prh_jax.io.arrays.formats import FORMATS
+from prh_jax.io.arrays.stored_arrays import explaining_no_memory
+from prh_jax.io.features.feature_files import Features
+from prh_jax.io.labels import quantities
 from prh_jax.io.labels.label_arrays import read_arrays
 from prh_jax.io.labels.label_tables import Column, Table, read_table
 from prh_jax.io.tables.delimited import MARKERS, MISSING
 
-_TABLES = (".csv", ".tsv", ".txt")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 # Real classes in some data sets, and missing values in others.
 _PERHAPS_MISSING = ("None", "null", "NULL", "?", "-", ".", "inf", "-inf", "Inf", "Infinity")
 
 
 class RowLabels(NamedTuple):
-    """`codes` is [n, targets]; each column numbers its classes from 0, in order of appearance.
+    """The targets of each row of the features.
 
-    `quantities` are the continuous targets, which have no column in `codes`.
+    Attributes:
+      codes: [n, targets]; each column numbers its classes from 0, in order of appearance.
+      quantities: the continuous targets, which have no column in `codes`.
     """
 
     codes: np.ndarray
@@ -44,21 +46,16 @@ def _describe(column: Column, path: epath.Path) -> str:
 
 
 def _names_rows(column: Column) -> bool:
-    """A column in which no value repeats cannot hold classes."""
-    is_unique = len(np.unique(column.values)) == len(column.values)
-    return column.is_index or row_ids.is_id_name(column.name) or is_unique
+    """Whether a column identifies rows. One in which no value repeats cannot hold classes."""
+    return column.is_index or row_ids.is_id_name(column.name) or row_ids.is_unique(column.values)
 
 
-def _counts_rows(values: list[str]) -> bool:
-    """Whether values count up from 0, as in pandas, or from 1, as in R."""
-    return any(values == [str(i + start) for i in range(len(values))] for start in (0, 1))
-
-
-def _plain(column: Column) -> list[str]:
+def _normalised(column: Column) -> list[str]:
     return list(map(row_ids.normalise, row_ids.as_text(column.values).tolist()))
 
 
 def _look_up(column: Column, features: Features, path: epath.Path) -> np.ndarray:
+    """The position in the id `column` of each of the features' ids. All must be there."""
     if features.ids is None:
         raise UserError(
             f"{path} has an id column but {features.path} has no ids; save an ids array there, "
@@ -76,7 +73,7 @@ def _look_up(column: Column, features: Features, path: epath.Path) -> np.ndarray
 
 
 def _id_column(keys: list[Column], features: Features, path: epath.Path) -> Column | None:
-    """The column named `id`, or else one that holds the features' ids."""
+    """The column named `id`, or else the one of `keys` that holds the features' ids, or None."""
     named = [column for column in keys if row_ids.is_id_name(column.name)]
     if named or features.ids is None:
         return named[0] if named else None
@@ -84,10 +81,10 @@ def _id_column(keys: list[Column], features: Features, path: epath.Path) -> Colu
         (column, row_ids.find(features.ids, row_ids.as_text(column.values))) for column in keys
     ]
     # Row numbers come last, since they can equal the ids by chance.
-    found.sort(key=lambda each: (_counts_rows(_plain(each[0])), (each[1] < 0).sum()))
+    found.sort(key=lambda each: (row_ids.counts_rows(_normalised(each[0])), (each[1] < 0).sum()))
     for column, rows in found:
-        values = _plain(column)
-        if not (_counts_rows(values) and len(values) == features.num_stored):
+        values = _normalised(column)
+        if not (row_ids.counts_rows(values) and len(values) == features.num_stored):
             # An index of words is meant as ids, even if it is spelled unlike the features'.
             if (rows >= 0).any() or (column.is_index and not all(map(str.isdecimal, values))):
                 return column
@@ -102,6 +99,7 @@ def _id_column(keys: list[Column], features: Features, path: epath.Path) -> Colu
 
 
 def _check_count(table: Table, features: Features, path: epath.Path) -> None:
+    """Refuses a table with the wrong number of rows, and names the likeliest cause."""
     count, wanted = len(table.columns[0].values), features.num_stored
     if count == wanted:
         return
@@ -125,11 +123,11 @@ def _check_count(table: Table, features: Features, path: epath.Path) -> None:
 
 
 def _position_notes(keys: list[Column], features: Features, path: epath.Path) -> list[str]:
-    """Refuses to pair by position where a column suggests another order."""
+    """Notes on pairing rows by position. Refuses if one of `keys` suggests another order."""
     notes = []
     for column in keys:
-        values, where = _plain(column), _describe(column, path)
-        if _counts_rows(values):
+        values, where = _normalised(column), _describe(column, path)
+        if row_ids.counts_rows(values):
             continue
         require(
             column.is_index,
@@ -138,7 +136,7 @@ def _position_notes(keys: list[Column], features: Features, path: epath.Path) ->
             "--config.continuous if it is a quantity to probe.",
         )
         require(
-            not _counts_rows(sorted(values, key=lambda value: (len(value), value))),
+            not row_ids.counts_rows(sorted(values, key=lambda value: (len(value), value))),
             f"{where} holds row numbers out of order, so the features may follow the lines or the "
             "numbers; sort the table by it (sort_index), or remove it (index=False).",
         )
@@ -149,7 +147,7 @@ def _position_notes(keys: list[Column], features: Features, path: epath.Path) ->
 def _pair_rows(
     table: Table, keys: list[Column], features: Features, path: epath.Path
 ) -> tuple[np.ndarray, list[str]]:
-    """The table's row for each row of the features, and notes."""
+    """The table's row for each row of the features, and notes. `keys` identify the rows."""
     id_column = _id_column(keys, features, path)
     if id_column is None:
         _check_count(table, features, path)
@@ -165,6 +163,7 @@ def _pair_rows(
 
 
 def _spelling_notes(classes: list[str], where: str) -> list[str]:
+    """Notes on classes that may be missing values, or one class spelled twice: "Cat" and "cat"."""
     notes = [
         f"{where} has {value!r}, which was read as a class, not as a missing value."
         for value in classes
@@ -182,9 +181,9 @@ def _spelling_notes(classes: list[str], where: str) -> list[str]:
 def _encode(
     column: Column, rows: np.ndarray, lines: tuple[int, ...], where: str
 ) -> tuple[list[int], list[str]]:
-    """Returns each row's code, and the classes."""
+    """The class code of each of `rows`, and the classes. A missing value is refused."""
     chosen = column._replace(values=column.values[rows])
-    text = _plain(chosen) if lines else row_ids.as_text(chosen.values).tolist()
+    text = _normalised(chosen) if lines else row_ids.as_text(chosen.values).tolist()
     for row, value in sorted(zip(rows.tolist(), text, strict=True)):
         if value in MISSING:
             line = f" (line {lines[row]})" if lines else ""
@@ -204,7 +203,8 @@ def _encode(
 def _targets(
     table: Table, features: Features, path: epath.Path, continuous: Sequence[str]
 ) -> RowLabels:
-    measured = continuous_targets.choose(table.columns, continuous, features.ids, str(path))
+    """Sorts the columns into row ids, classes and quantities, and pairs them with `features`."""
+    measured = quantities.choose(table.columns, continuous, features.ids, str(path))
     keys: list[Column] = []
     targets: list[Column] = []
     for column in table.columns:
@@ -212,15 +212,15 @@ def _targets(
             (keys if _names_rows(column) else targets).append(column)
     others = [c for c in keys if not c.is_index and not row_ids.is_id_name(c.name)]
     require(targets or others or measured, f"{path} holds no labels; add a column of them.")
-    # With no column of classes, the last is the one that was meant as such: `_encode` says why not.
+    # With no column of classes, try the last one, so that `_encode` explains what is wrong with it.
     if not targets and not measured:
         targets = others[-1:]
         keys = [column for column in keys if column is not targets[0]]
     rows, notes = _pair_rows(table, keys, features, path)
 
     encoded = [_encode(column, rows, table.lines, _describe(column, path)) for column in targets]
-    quantities = tuple(
-        continuous_targets.as_numbers(column, rows, table.lines, _describe(column, path))
+    numbers = tuple(
+        quantities.as_numbers(column, rows, table.lines, _describe(column, path))
         for column in measured
     )
     any_varies = measured or any(len(classes) > 1 for _, classes in encoded)
@@ -232,9 +232,9 @@ def _targets(
             kept[column.name] = codes
             notes += _spelling_notes(classes, _describe(column, path))
             if tuple(continuous) == ("auto",):
-                notes += continuous_targets.doubts(column, _describe(column, path))
+                notes += quantities.doubts(column, _describe(column, path))
     matrix = np.array([*kept.values()], np.int32).reshape(-1, len(rows)).T
-    return RowLabels(matrix, tuple(kept), (*table.notes, *notes), quantities)
+    return RowLabels(matrix, tuple(kept), (*table.notes, *notes), numbers)
 
 
 def read_row_labels(
@@ -252,17 +252,17 @@ def read_row_labels(
       continuous: the columns that are quantities and not classes, or "auto", "all" or "none".
     """
     path = epath.Path(path)
-    suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TABLES))
+    suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TEXT_SUFFIXES))
     require(path.exists(), f"{path} does not exist; check the path.")
     require(suffix in known, f"{path} is no file of labels; use {', '.join(known)}.")
-    with memory_named(str(path)):
-        is_own = str(path) == features.path
-        if suffix in _TABLES and not is_own:
+    with explaining_no_memory(str(path)):
+        is_feature_file = str(path) == features.path
+        if suffix in _TEXT_SUFFIXES and not is_feature_file:
             table = read_table(path, features.num_stored, features.ids)
         else:
-            table = read_arrays(path, features.num_stored, role, is_own)
+            table = read_arrays(path, features.num_stored, role, is_feature_file)
     try:
         return _targets(table, features, path, continuous)
     except UserError as error:
-        # How the table was split is often the cause.
+        # The notes say how the header and the columns were read, which is often the cause.
         raise UserError(" ".join([str(error), *table.notes])) from None

@@ -1,1 +1,1 @@
-"""Tables of text: the one parser, and a survey's table of samples."""
+"""Text tables: the parser of delimited text, and a survey's table of samples."""

@@ -1,4 +1,4 @@
-"""The one reader of delimited text. Features, labels, samples and scores all start as its grid."""
+"""Parses delimited text into a grid of cells, for features, labels, samples and scores."""
 
 import csv
 import io
@@ -7,21 +7,24 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 import numpy as np
+import pandas as pd
 from etils import epath
+from numpy.typing import ArrayLike
 
 from prh_jax.errors import UserError, require
 
-# How pandas, NumPy, R and spreadsheets write a value that is not there. The markers are never
-# anything else, but a text or an id can be "NA" or "nan".
+# How pandas, NumPy, R and spreadsheets write a missing value. `MARKERS` can mean nothing else, but
+# the rest of `MISSING` may be a real word or id.
 MARKERS = {"", "<NA>", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 MISSING = MARKERS | {"NA", "nan", "NaN", "n/a", "N/A", "NaT"}
-NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
+# The separator and the decimal mark are chosen from this many lines.
 _SAMPLE = 100
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _QUOTED = re.compile(r'(?:"[^"]*")+')
-# What np.savetxt and R's write.table put between spaces, and which no phrase can be.
+# A cell as np.savetxt and R's write.table write it between spaces. Spaces in prose must not split.
 _VALUE = rf'({NUMBER.pattern}|"[^"]*"|nan|-?inf|NA|TRUE|FALSE)'
 _UNNAMED = re.compile(r"(unnamed: \d+(\.\d+)?)?", re.I)
 
@@ -31,15 +34,16 @@ class Grid(NamedTuple):
 
     Attributes:
       lines: the number of each row's first line.
-      empty_lines: the numbers of the lines that were skipped, after the first that was not.
+      empty_lines: the numbers of the blank lines below the first row.
     """
 
     cells: np.ndarray
     lines: np.ndarray
     empty_lines: tuple[int, ...]
+    separator: str
 
     def under_header(self, where: str) -> "Grid":
-        """The rows after the first, which must name the columns."""
+        """The grid without its header, which must name the columns, and without repeats of it."""
         header = self.cells[0]
         names = [name for name in map(str.strip, header) if name]
         require(
@@ -55,21 +59,27 @@ class Grid(NamedTuple):
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether a header's cell is empty, or is what pandas calls a column whose cell was."""
+    """Whether a column's name is empty, or is the "Unnamed: 0" that pandas gives such a column."""
     return bool(_UNNAMED.fullmatch(name))
 
 
+def to_numbers(cells: ArrayLike) -> np.ndarray:
+    """Text cells as numbers, with NaN for each cell that is not a plain number."""
+    return pd.to_numeric(np.char.strip(np.asarray(cells, str)), errors="coerce")
+
+
 def number_advice(cell: str) -> str:
-    """How to go on, in a message, from a cell that should have been a number."""
+    """The end of an error message about a cell that should have been a number."""
     doubt = ", whose comma may mark decimals or thousands" if _DECIMAL_COMMA.fullmatch(cell) else ""
     return f"{doubt}; write a finite number, such as 1234.5"
 
 
 def _separator(lines: list[str], is_csv: bool, has_header: bool) -> str:
+    """The character between cells. `csv.Sniffer` would split captions and decimal commas."""
     lines = [line.strip(" \r\n") for line in lines if line.strip()]
     if all(re.fullmatch(rf"{_VALUE}( +{_VALUE})+", line) for line in lines[1:] or lines):
         return " "
-    # Only a .csv, or a table that must have a header, has to quote "tench, Tinca tinca".
+    # In a .txt with no header, a comma before a word belongs to the label: "tench, Tinca tinca".
     must_quote = is_csv or has_header
     bare = _QUOTED.sub("", "\n".join(lines))
     bare = bare if must_quote else re.sub(r"[,;] (?=[^\W\d])", "", bare)
@@ -80,12 +90,12 @@ def _separator(lines: list[str], is_csv: bool, has_header: bool) -> str:
     marks = [x for x in ";,|" if x in first and (must_quote or all(x in line for line in rest))]
     if marks:
         return max(marks, key=lambda x: sum(line.count(x) == first.count(x) for line in rest))
-    # Under a title, the message needs the other lines split as they were meant.
+    # The first line has no separator. If it is a title, splitting the other lines reveals that.
     marks = [x for x in "\t;" if len(rest) > 1 and all(x in line for line in rest)]
     return marks[0] if marks else "," if is_csv else "\t"
 
 
-def _parse(lines: list[str], separator: str, quoted: bool, where: str) -> dict[int, list[str]]:
+def _csv_rows(lines: list[str], separator: str, quoted: bool, where: str) -> dict[int, list[str]]:
     """Each row's cells, by the number of its first line."""
     quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
@@ -105,26 +115,28 @@ def _parse(lines: list[str], separator: str, quoted: bool, where: str) -> dict[i
 
 
 def _split(lines: list[str], separator: str, where: str) -> dict[int, list[str]]:
-    """Decides whether quotes enclose cells, as in CSV, or are text, as in Common Voice's TSV.
+    """Each row's cells by line number, with quotes read as CSV's or, in a raw TSV, as text.
 
-    A quote that opens one text and another that ends a later one would swallow the rows between.
+    Common Voice's TSV files escape nothing. Read as CSV, a quote that opens one sentence and
+    another that ends a later one would swallow the rows between.
     """
     filled = [line for line in lines if line.strip()]
     counts = {line.count(separator) for line in filled[1:]}
     is_even = len(counts) == 1 and min(counts) >= filled[0].count(separator)
     if not is_even or _QUOTED.fullmatch(filled[0].split(separator)[0].strip()):
-        return _parse(lines, separator, True, where)
-    # Every line could be a row. Only CSV's own separators promise that quotes are escaped.
+        return _csv_rows(lines, separator, True, where)
+    # Every line has a whole row's separators, so a quote that spans lines is suspect. Writers of
+    # commas and semicolons escape their quotes, but those of tabs and bars often do not.
     cells = (cell.strip() for line in filled if '"' in line for cell in line.split(separator))
-    is_plain = separator in "\t|" and any('"' in x and not _QUOTED.fullmatch(x) for x in cells)
-    if is_plain and "\t" in filled[0]:
-        return _parse(lines, separator, False, where)
+    is_unescaped = separator in "\t|" and any('"' in x and not _QUOTED.fullmatch(x) for x in cells)
+    if is_unescaped and "\t" in filled[0]:
+        return _csv_rows(lines, separator, False, where)
     try:
-        rows = _parse(lines, separator, True, where)
+        rows = _csv_rows(lines, separator, True, where)
     except UserError:
-        return _parse(lines, separator, not is_plain, where)
+        return _csv_rows(lines, separator, not is_unescaped, where)
     for start, end in zip(rows, [*list(rows)[1:], len(lines) + 1], strict=True):
-        if sum(map(bool, map(str.strip, lines[start - 1 : end - 1]))) > (1 if is_plain else 2):
+        if sum(map(bool, map(str.strip, lines[start - 1 : end - 1]))) > (1 if is_unescaped else 2):
             raise UserError(
                 f"{where} has a quote from line {start} to line {end - 1}, which may be one text "
                 "or several rows; save it with every cell between quotes (quoting=1 in pandas)."
@@ -133,7 +145,7 @@ def _split(lines: list[str], separator: str, where: str) -> dict[int, list[str]]
 
 
 def _mark_r_missing(rows: dict[int, list[str]], lines: list[str], separator: str) -> None:
-    """R quotes every text, and so its bare NA is a missing value."""
+    """In a file that quotes all text, as R does, rewrites an unquoted NA as the marker "<NA>"."""
     top = next(iter(rows))
     if not _QUOTED.fullmatch(lines[top - 1].split(separator)[0].strip()):
         return
@@ -145,7 +157,11 @@ def _mark_r_missing(rows: dict[int, list[str]], lines: list[str], separator: str
 
 
 def _as_cells(rows: dict[int, list[str]], is_prose: bool, where: str) -> np.ndarray:
-    """`is_prose` if a space follows some separator, as it would inside an unquoted text."""
+    """The rows as a [rows, columns] array without its empty columns. Ragged rows are refused.
+
+    `is_prose` if a space follows some separator: an extra cell then comes from a comma in an
+    unquoted sentence, and is no row name.
+    """
     (top, first), *others = rows.items()
     body = [row for _, row in others]
     if body and all(len(row) == len(first) + 1 for row in body):
@@ -177,19 +193,27 @@ def _use_decimal_points(cells: np.ndarray) -> None:
             column[:] = [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(x) else x for x in column]
 
 
-def read(path: epath.Path | Path, where: str, has_header: bool = False) -> Grid:
-    """Reads a table in UTF-8. `has_header` if its first line is known to name the columns."""
+def read_lines(path: epath.Path | Path, where: str) -> list[str]:
     try:
-        lines = io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig", newline="").readlines()
+        return io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig", newline="").readlines()
     except UnicodeDecodeError:
         raise UserError(f"{where} is not a table in UTF-8; save it as CSV UTF-8.") from None
+
+
+def read(path: epath.Path | Path, where: str, has_header: bool = False) -> Grid:
+    """Reads a table in UTF-8. `has_header` if its first line is known to name the columns."""
+    return parse(read_lines(path, where), path.suffix, where, has_header)
+
+
+def parse(lines: list[str], suffix: str, where: str, has_header: bool = False) -> Grid:
+    """The grid of a table's lines. The file's `suffix` helps to choose the separator."""
     empty = f"{where} is empty; give one line for each row."
     require(any(map(str.strip, lines)), empty)
     # np.savetxt writes its header as a comment.
     if sum(line.startswith("# ") for line in lines) == 1 or has_header:
-        lines[0] = lines[0].removeprefix("# ")
+        lines = [lines[0].removeprefix("# "), *lines[1:]]
     sample = [line for line in lines if line.strip()][:_SAMPLE]
-    separator = _separator(sample, path.suffix.lower() == ".csv", has_header)
+    separator = _separator(sample, suffix.lower() == ".csv", has_header)
     lines = [line.strip(" \r\n") + "\n" for line in lines] if separator == " " else lines
     parsed = _split(lines, separator, where)
     # In a table of one column, pandas writes a missing value as "".
@@ -204,4 +228,5 @@ def read(path: epath.Path | Path, where: str, has_header: bool = False) -> Grid:
     cells, top = _as_cells(rows, is_prose, where), min(rows)
     if separator != ",":
         _use_decimal_points(cells)
-    return Grid(cells, np.array([*rows]), tuple(x for x in parsed if x > top and x not in rows))
+    empty_lines = tuple(line for line in parsed if line > top and line not in rows)
+    return Grid(cells, np.array([*rows]), empty_lines, separator)

@@ -32,7 +32,7 @@ _LIST = re.compile(
 # A list that was cut short or holds other things, or a record.
 _NESTED = re.compile(rf"""[\[{{]+\s*(?:{_ITEM})\s*[,:]\s*["'\[{{\d]|\[\s*[\[{{]\s*["']""")
 
-# What one row or sample has in one column.
+# The texts or file names that one row, or one sample, has in one column.
 Entries = tuple[str, ...]
 
 
@@ -42,7 +42,7 @@ class Column(NamedTuple):
     Attributes:
       modality: "text", "image", "audio", or "other" for numbers, ids, codes and labels.
       values: a tuple of texts, a file's path, or a string. An empty cell gives () or None.
-      cells: the first few strings of each sample's cells that are not empty.
+      cells: each sample's entries as written, up to `texts_per_sample` of them.
     """
 
     modality: str
@@ -80,12 +80,12 @@ class Samples:
 
 
 def _clean(cell: str) -> str:
-    """Undoes what saving does unseen, since a tokeniser would see it."""
+    """Undoes the invisible changes that saving makes to a text, which would alter its tokens."""
     return unicodedata.normalize("NFC", cell.replace("\r\n", "\n").strip().strip("\0"))
 
 
 def _item(literal: str) -> str:
-    """One quoted text of a list, with the escapes of JSON or else of Python."""
+    """One quoted text of a list, unescaped. Only JSON joins the two escapes of an emoji."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
             return _clean(parse(literal))
@@ -99,7 +99,7 @@ def _entries(cell: str) -> Entries:
 
 
 def read_columns(path: Path, row_names: str = "id") -> tuple[dict[str, list[str]], list[int]]:
-    """The named columns, and each row's line. An index of words is called `row_names`."""
+    """The columns by name, and each row's line. Unnamed row names become the column `row_names`."""
     require(path.is_file(), f"There is no table {path}; check its path.")
     require(
         path.stat().st_size <= MAX_BYTES,
@@ -161,14 +161,14 @@ def _kind(name: str, cells: list[str]) -> str:
 
 
 def _modalities(columns: dict[str, list[str]]) -> dict[str, str]:
-    """Single words are texts only where the table has no sentences: beside those, they label."""
+    """Each column's modality. Single words are labels beside sentences, and otherwise texts."""
     kinds = {name: _kind(name, cells) for name, cells in columns.items()}
     words = "other" if "text" in kinds.values() else "text"
     return {name: words if kind == "words" else kind for name, kind in kinds.items()}
 
 
 def _locate(folder: Path, name: str) -> Path:
-    """macOS splits the accents in a file's name from their letters, and Linux tells them apart."""
+    """The path of a file that the table names, whose accents may be stored decomposed by macOS."""
     path = Path(os.path.normpath(folder / os.path.expanduser(name)))
     if not name.isascii() and not os.path.exists(path):
         split = folder / unicodedata.normalize("NFD", name)
@@ -194,6 +194,7 @@ def _group(files: list[list[str]], count: int) -> list[list[int]]:
 def _ids(
     names: list[str] | None, files: list[list[str]], samples: list[list[int]]
 ) -> tuple[str, ...]:
+    """Each sample's id: from the id column `names`, or else its file, or else its row number."""
     sources = files if names is None else [list(map(normalise, names))]
     return tuple(
         next(
@@ -216,18 +217,19 @@ def _check_ids(ids: tuple[str, ...], lines: list[int], path: Path) -> None:
 
 
 def _tidied(modality: str, rows: list[Entries]) -> list[Entries]:
+    """A column's entries without missing values, with / in paths, and a list of labels joined."""
     if modality in ("image", "audio"):
         return [tuple(x.replace("\\", "/") for x in row if x not in MISSING) for row in rows]
     if modality == "other":  # As a label, a list is one class.
         return [(", ".join(row),) if row else () for row in rows]
-    # Among sentences, "nan" is what str() made of a gap. Among words, it may be one.
+    # Among sentences, "nan" is a missing value that was printed. Among words, it may be a word.
     if _mostly(_is_phrase, [row[0] for row in rows if row][:1000]):
         return [tuple(x for x in row if x not in MISSING or x == "NA") for row in rows]
     return rows
 
 
 def _check_lists(name: str, cells: list[str], lines: list[int], path: Path) -> None:
-    """Refuses a list or a record that was not read as texts, where a model would read it."""
+    """Refuses a nested or cut-off list in a text column: a model would read its brackets."""
     for cell, line in zip(cells, lines, strict=True):
         if _NESTED.match(cell) and not _LIST.fullmatch(cell):
             raise UserError(

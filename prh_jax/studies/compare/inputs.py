@@ -9,8 +9,8 @@ from etils import epath
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
-from prh_jax.io import feature_files
-from prh_jax.io.feature_files import Features
+from prh_jax.io.features import feature_files
+from prh_jax.io.features.feature_files import Features
 from prh_jax.io.labels import row_labels
 from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.metrics import repeats

@@ -14,7 +14,7 @@ from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Null, Rows, Side
 from prh_jax.backend import cluster, memory
 from prh_jax.errors import UserError
-from prh_jax.io import feature_files
+from prh_jax.io.features import feature_files
 from prh_jax.metrics.inputs import is_constant
 from prh_jax.studies.runs import Run
 from prh_jax.studies.survey import baselines

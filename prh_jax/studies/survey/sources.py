@@ -12,8 +12,8 @@ import numpy as np
 
 from prh_jax import extraction
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays.feature_contents import open_contents
-from prh_jax.io.arrays.feature_formats import FORMATS
+from prh_jax.io.arrays.formats import FORMATS
+from prh_jax.io.features.contents import open_contents
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.settings.loading import suggest
 

@@ -3,34 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from prh_jax.errors import UserError, require
 from prh_jax.io import row_ids
 from prh_jax.io.labels.label_tables import Column
-from prh_jax.io.tables.delimited import MISSING, number_advice
+from prh_jax.io.tables.delimited import MISSING, number_advice, to_numbers
 
-# Where nearly every row has a value of its own, no classifier could meet a held-out row's class.
-_ALONE = 0.9
+# If this share of the values occur once, a classifier would not have seen held-out rows' classes.
+_UNIQUE_SHARE = 0.9
 _MANY_CLASSES = 20
 
 
 def _numbers(column: Column) -> np.ndarray:
-    """NaN for a value that is no finite number."""
+    """The column as float64, with NaN for each value that is no finite number in float32."""
     values = column.values
     if values.dtype.kind not in "biuf":
-        values = pd.to_numeric(np.char.strip(row_ids.as_text(values)), errors="coerce")
+        values = to_numbers(row_ids.as_text(values))
     values = np.asarray(values, np.float64)
     return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
 
 
 def _is_measured(column: Column) -> bool:
-    """Whether a column holds fractions that seldom repeat. Whole numbers may be names."""
+    """Whether a column holds fractions that seldom repeat. Whole numbers may be class codes."""
     numbers = _numbers(column)
     numbers = numbers[~np.isnan(numbers)]  # A few gaps are refused later, by their lines.
     _, counts = np.unique(numbers, return_counts=True)
     fractions = 2 * len(numbers) > len(column.values) and bool((numbers % 1).any())
-    return fractions and (counts == 1).sum() >= _ALONE * len(numbers)
+    return fractions and (counts == 1).sum() >= _UNIQUE_SHARE * len(numbers)
 
 
 def _holds_ids(column: Column, ids: np.ndarray | None) -> bool:
@@ -42,7 +41,7 @@ def _holds_ids(column: Column, ids: np.ndarray | None) -> bool:
 def choose(
     columns: list[Column], wanted: Sequence[str], ids: np.ndarray | None, where: str
 ) -> list[Column]:
-    """The columns that `wanted` names, or that its one word "auto", "all" or "none" stands for."""
+    """The columns to probe as quantities. `wanted` is their names, or "auto", "all" or "none"."""
     names = [column.name for column in columns if not column.is_index]
     match list(wanted):
         case ["none"]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from prh_jax.errors import require
-from prh_jax.io.arrays.stored_arrays import Key, Stored
+from prh_jax.io.arrays.stored_arrays import Arrays, Key, StoredArray
 
 _BATCH_NAME = re.compile(r"batch(?!_?norm)|chunk|shard|part|rank|\d-\d", re.I)
 _LAYER_NAME = re.compile(r"layer|block|hidden|stage|conv|mlp|attn|(\b|_)(fc|h|l)[._]?\d", re.I)
@@ -20,7 +20,7 @@ def natural(name: str) -> list[int | str]:
 
 
 def _split(key: Key, in_folder: bool) -> tuple[str, Key]:
-    """Which batch a key belongs to, and its key within that batch.
+    """The name of the batch that an array belongs to, and the array's key within that batch.
 
     A batch is a file of a folder, or else an entry of the outermost list, or else a named array.
     """
@@ -29,8 +29,9 @@ def _split(key: Key, in_folder: bool) -> tuple[str, Key]:
     return "".join(map(str, key[at : at + 1])), key[:at] + key[at + 1 :]
 
 
-def _group(arrays: dict[Key, Stored], in_folder: bool) -> dict[Key, dict[str, Stored]]:
-    groups: dict[Key, dict[str, Stored]] = collections.defaultdict(dict)
+def _group(arrays: Arrays, in_folder: bool) -> dict[Key, dict[str, StoredArray]]:
+    """For each key within a batch, that array of every batch, by batch name in natural order."""
+    groups: dict[Key, dict[str, StoredArray]] = collections.defaultdict(dict)
     for key in sorted(arrays, key=lambda key: natural(_split(key, in_folder)[0])):
         batch, within = _split(key, in_folder)
         groups[within][batch] = arrays[key]
@@ -38,15 +39,15 @@ def _group(arrays: dict[Key, Stored], in_folder: bool) -> dict[Key, dict[str, St
 
 
 def _is_one_series(names: Iterable[str]) -> bool:
-    """Whether names differ only in numbers, each of which is constant or never repeats."""
+    """Whether names count through one series: part1, part2 do, but l0_b0, l0_b1, l1_b0 do not."""
     parts = [natural(name) for name in names]
     if len({tuple(each[::2]) for each in parts}) > 1:
         return False
     return all(len(set(column)) in (1, len(parts)) for column in zip(*parts, strict=True))
 
 
-def look_like_batches(layers: dict[Key, Stored], in_folder: bool) -> bool:
-    """Whether arrays of one width are numbered, and not named as layers. This only adds a note."""
+def look_like_batches(layers: Arrays, in_folder: bool) -> bool:
+    """Whether to suggest `batches`: arrays of one width are numbered, and not named as layers."""
     for within, batches in _group(layers, in_folder).items():
         if len(batches) < 2 or len({each.shape[1:] for each in batches.values()}) > 1:
             continue
@@ -58,7 +59,7 @@ def look_like_batches(layers: dict[Key, Stored], in_folder: bool) -> bool:
     return False
 
 
-def concatenate(batches: list[Stored], where: str) -> Stored:
+def _concatenate(batches: list[StoredArray], where: str) -> StoredArray:
     first = batches[0]
     for batch in batches:
         require(
@@ -70,10 +71,10 @@ def concatenate(batches: list[Stored], where: str) -> Stored:
         return first
     shape = (sum(batch.shape[0] for batch in batches), *first.shape[1:])
     # Copied one by one, since each memory map holds a file open.
-    return Stored(where, shape, lambda: np.concatenate([np.array(b.load()) for b in batches]))
+    return StoredArray(where, shape, lambda: np.concatenate([np.array(b.load()) for b in batches]))
 
 
-def join(arrays: dict[Key, Stored], in_folder: bool, where: str) -> dict[Key, Stored]:
+def join(arrays: Arrays, in_folder: bool, where: str) -> Arrays:
     """Joins each array's batches, in the natural order of their names."""
     joined = {}
     for within, batches in _group(arrays, in_folder).items():
@@ -84,5 +85,5 @@ def join(arrays: dict[Key, Stored], in_folder: bool, where: str) -> dict[Key, St
             f"{where} is not one series of batches: the names from {names[0]!r} to {names[-1]!r} "
             "differ in more than a batch's number; keep all layers of a batch in one file.",
         )
-        joined[within] = concatenate(list(batches.values()), where)
+        joined[within] = _concatenate(list(batches.values()), where)
     return joined

@@ -1,4 +1,4 @@
-"""Anyone's features, from files to checked layers with paired rows. Loads no JAX."""
+"""Reads a user's feature files as checked layers with paired rows. Loads no JAX."""
 
 import contextlib
 import dataclasses
@@ -11,12 +11,13 @@ from etils import epath
 from prh_jax.backend import memory
 from prh_jax.errors import UserError, require
 from prh_jax.io import row_ids
-from prh_jax.io.arrays.feature_contents import MIN_ROWS, Contents, check_same_rows, open_contents
-from prh_jax.io.arrays.stored_arrays import memory_named
+from prh_jax.io.arrays.stored_arrays import explaining_no_memory
+from prh_jax.io.features.contents import MIN_ROWS, Contents, check_same_rows, open_contents
 
 # A value is held once as it was read and once by the analysis, in float32.
 _BYTES_PER_VALUE = 8
-_BLOCK_VALUES = 2**22
+# Values are checked this many at a time, so that a memory-mapped layer is never copied whole.
+_CHUNK_VALUES = 2**22
 # What a masked array's `filled` and netCDF write in place of a missing value.
 _FILL_VALUES = (np.float32(1e20), np.float32(9.96921e36))
 
@@ -51,22 +52,19 @@ def _check_memory(*sides: Contents) -> None:
     memory.check(f"Reading {paths}", values * _BYTES_PER_VALUE, "save fewer rows or layers")
 
 
-def _blocks(num_rows: int, width: int) -> list[slice]:
-    step = max(1, _BLOCK_VALUES // width)
-    return [slice(start, start + step) for start in range(0, num_rows, step)]
-
-
 def _check_finite(layer: np.ndarray, rows: np.ndarray, where: str) -> None:
-    for block in _blocks(*layer.shape):
+    """Refuses NaN, infinity and fill values. `rows` gives each row's number in the file."""
+    step = max(1, _CHUNK_VALUES // layer.shape[1])
+    for start in range(0, len(layer), step):
         with np.errstate(over="ignore"):
-            values = layer[block].astype(np.float32, copy=False)
+            values = layer[start : start + step].astype(np.float32, copy=False)
         finite = np.isfinite(values)
         if values.max() >= min(_FILL_VALUES):
             finite &= ~np.isin(values, _FILL_VALUES)
         if not finite.all():
             row, column = np.argwhere(~finite)[0]
-            value = layer[block][row, column]
-            place = f"{where} has {value} in row {rows[block][row]}, counting from 0"
+            value = layer[start + row, column]
+            place = f"{where} has {value} in row {rows[start + row]}, counting from 0"
             is_fill = values[row, column] in _FILL_VALUES
             require(not is_fill, f"{place}, which marks a missing value; drop such rows.")
             require(not np.isfinite(value), f"{place}, too large for float32; scale it down.")
@@ -96,11 +94,11 @@ def _load(contents: Contents, rows: np.ndarray, ids: np.ndarray | None) -> Featu
 
 
 def read_features(path: epath.PathLike, batches: bool = False) -> Features:
-    """Reads a file in one of `feature_formats.FORMATS`, or a folder of them.
+    """Reads a file in one of `formats.FORMATS`, or a folder of them.
 
     With `batches`, a folder's files or a file's entries are joined, in place of being layers.
     """
-    with contextlib.ExitStack() as stack, memory_named(str(path)):
+    with contextlib.ExitStack() as stack, explaining_no_memory(str(path)):
         contents = open_contents(path, stack, batches, "batches=True")
         _check_memory(contents)
         return _load(contents, np.arange(contents.num_rows), contents.ids)
@@ -114,7 +112,7 @@ def read_pair(
     Where both carry `ids`, the rows that they share are kept, in the order of a's file. Otherwise
     rows pair by position. `batches` names the side that is saved in batches: "a", "b" or "both".
     """
-    with contextlib.ExitStack() as stack, memory_named(f"{path_a} and {path_b}"):
+    with contextlib.ExitStack() as stack, explaining_no_memory(f"{path_a} and {path_b}"):
         a = open_contents(path_a, stack, batches in ("a", "both"), "--config.batches=a (or both)")
         b = open_contents(path_b, stack, batches in ("b", "both"), "--config.batches=b (or both)")
         _check_memory(a, b)

@@ -9,22 +9,14 @@ import numpy as np
 from etils import epath
 
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays import feature_batches, mat_files, wide_tables
-from prh_jax.io.arrays.feature_formats import (
-    FOLDER_KINDS,
-    FORMATS,
-    TABLE_SUFFIXES,
-    TORCH_SUFFIXES,
-    open_arrays,
-)
-from prh_jax.io.arrays.stored_arrays import Key, Stored, key_name
+from prh_jax.io.arrays.formats import FORMATS, format_of, open_arrays
+from prh_jax.io.arrays.stored_arrays import Arrays, Key, StoredArray, holds_ids, key_name, last_name
+from prh_jax.io.features import batch_files, wide_tables
 from prh_jax.io.row_ids import as_ids, is_id_name, names_ids
 
 # Unbiased CKA divides by n - 3.
 MIN_ROWS = 4
 
-# The digits allow for a file a batch, such as ids_0-64.npy.
-_IDS = re.compile(r"ids?[-_\d]*", re.I)
 _NOT_FEATURES = re.compile(
     r"labels?[-_\d]*|targets|((attention|padding|pixel|special_tokens)_)?masks?|offset_mapping|"
     r"b?box(es)?|index|indices|timestamps?",
@@ -34,16 +26,19 @@ _NOT_FEATURES = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
-    """`advice` says how to join the layers if they look like batches, and is otherwise empty."""
+    """The layers of a file or folder, checked but not yet loaded, and the ids of their rows.
+
+    `advice` says how to join the arrays if they look like batches, and is otherwise empty.
+    """
 
     path: str
-    arrays: dict[str, Stored]
+    arrays: dict[str, StoredArray]
     ids: np.ndarray | None
     notes: tuple[str, ...]
     advice: str
 
     @property
-    def first(self) -> Stored:
+    def first(self) -> StoredArray:
         return next(iter(self.arrays.values()))
 
     @property
@@ -51,57 +46,39 @@ class Contents:
         return self.first.shape[0]
 
 
-def _last_name(key: Key) -> str:
-    return next((part for part in reversed(key) if isinstance(part, str)), "")
-
-
-def _is_ids(key: Key, array: Stored) -> bool:
-    name = _last_name(key)
-    return name == "ids" or (len(array.shape) == 1 and bool(_IDS.fullmatch(name)))
-
-
-def is_layer(key: Key, array: Stored) -> bool:
+def is_layer(key: Key, array: StoredArray) -> bool:
     """Whether an array is features, and not the ids, labels or masks saved beside them."""
-    name = _last_name(key)
+    name = last_name(key)
     is_named_otherwise = is_id_name(name) or names_ids(name) or _NOT_FEATURES.fullmatch(name)
     return len(array.shape) > 1 and not (is_named_otherwise or array.is_metadata)
 
 
-def open_features(file: epath.Path, stack: contextlib.ExitStack) -> dict[Key, Stored]:
-    """A file's arrays, with the layouts that only features have put in the usual form."""
+def open_features(file: epath.Path, stack: contextlib.ExitStack) -> Arrays:
+    """A file's arrays, rearranged if need be so that each layer is one array."""
     arrays = open_arrays(file, stack)
-    if file.suffix.lower() in TABLE_SUFFIXES and not any(
-        is_layer(*each) for each in arrays.items()
-    ):
+    if format_of(file).is_table and not any(is_layer(*each) for each in arrays.items()):
         return wide_tables.gather(arrays, str(file))
-    if file.suffix.lower() == ".mat":
-        return mat_files.vectors_as_rows(arrays, file)
-    if file.suffix.lower() not in TORCH_SUFFIXES or all(k[:1] != ("feats",) for k in arrays):
-        return arrays
-    # platonic-rep keeps a mask and losses beside `feats`.
-    feats = {key[1:]: array for key, array in arrays.items() if key[0] == "feats"}
-    return feats | {key: array for key, array in arrays.items() if _is_ids(key, array)}
+    return format_of(file).as_features(arrays, file)
 
 
 def _find_files(root: epath.Path) -> tuple[list[epath.Path], list[str]]:
-    """The files to read, and a note of any others that might have been meant."""
+    """The files to read, and a note that names any feature files that were passed over."""
     require(root.exists(), f"{root} does not exist; check the path.")
     found = [f for f in root.iterdir() if not f.name.startswith(".")] if root.is_dir() else [root]
     found = sorted(file for file in found if file.suffix.lower() in FORMATS)
     require(found, f"{root} is no feature file or folder of them; use {', '.join(FORMATS)}.")
-    kind = next(kind for kind in FOLDER_KINDS if any(f.suffix.lower() in kind for f in found))
-    read = [file for file in found if file.suffix.lower() in kind]
-    unread = [f.name for f in found if f.suffix.lower() not in (*kind, *FOLDER_KINDS[-1])]
+    rank = min(format_of(file).rank for file in found)
+    read = [file for file in found if format_of(file).rank == rank]
+    # A text table beside other features is most likely their labels, and needs no note.
+    unread = [file.name for file in found if rank < format_of(file).rank < FORMATS[".csv"].rank]
     note = f"Read only the {read[0].suffix} files of {root}, and not {', '.join(unread[:3])}."
     return read, [note] if unread else []
 
 
-def _open_all(
-    root: epath.Path, found: list[epath.Path], stack: contextlib.ExitStack
-) -> dict[Key, Stored]:
-    """Every array. In a folder, a key starts with the name of its file."""
+def _open_all(root: epath.Path, found: list[epath.Path], stack: contextlib.ExitStack) -> Arrays:
+    """The arrays of all the files. In a folder, each key starts with the name of its file."""
     in_folder = root.is_dir()
-    arrays: dict[Key, Stored] = {}
+    arrays: Arrays = {}
     for file in found:
         for key, array in open_features(file, stack).items():
             key = (file.stem, *key) if in_folder else key
@@ -112,14 +89,17 @@ def _open_all(
     return arrays
 
 
-def _as_layer(array: Stored, alone: bool) -> Stored:
-    """Checks a layer's shape, less the axes of length 1 that pooling leaves: [n, C, 1, 1]."""
+def _as_layer(array: StoredArray, alone: bool) -> StoredArray:
+    """Checks a layer's shape, and drops the axes of length 1 that pooling leaves: [n, C, 1, 1].
+
+    An array may be [rows, layers, width] only if it is `alone` in its file.
+    """
     described = f"{array.where} has shape {list(array.shape)}"
     require(0 not in array.shape, f"{described}, which is empty; save it again.")
     rows, *rest = array.shape
     if not (alone and len(rest) == 2 and rest[1] > 1):
         rest = [length for length in rest if length > 1] or [1]
-    # Among several arrays, or before a pooled pair, a further axis holds tokens or patches.
+    # Otherwise a third axis holds tokens or patches, which must not be read as layers.
     require(
         len(rest) == 1 or (alone and len(array.shape) == 3),
         f"{described}, but a layer is [rows, width]; pool or flatten its other axes.",
@@ -133,7 +113,8 @@ def _as_layer(array: Stored, alone: bool) -> Stored:
     return dataclasses.replace(array, shape=(rows, *rest))
 
 
-def check_same_rows(a: Stored, b: Stored, remedy: str) -> None:
+def check_same_rows(a: StoredArray, b: StoredArray, remedy: str) -> None:
+    """Refuses arrays with different numbers of rows, and says if one looks transposed."""
     if a.shape[0] == b.shape[0]:
         return
     for one, other in ((a, b), (b, a)):
@@ -142,8 +123,8 @@ def check_same_rows(a: Stored, b: Stored, remedy: str) -> None:
     raise UserError(f"{a.where} has {a.shape[0]} rows but {b.where} has {b.shape[0]}; {remedy}.")
 
 
-def _name_layers(layers: dict[Key, Stored], root: epath.Path, by_file: bool) -> dict[str, Stored]:
-    """Checked layers in natural order. With `by_file`, each key starts with its file's name."""
+def _name_layers(layers: Arrays, root: epath.Path, by_file: bool) -> dict[str, StoredArray]:
+    """The checked layers by name, in natural order. `by_file` if keys start with a file's name."""
     in_file = collections.Counter(key[:by_file] for key in layers)
     named = {}
     for key, array in layers.items():
@@ -151,14 +132,15 @@ def _name_layers(layers: dict[Key, Stored], root: epath.Path, by_file: bool) -> 
         name = key_name(key) or (root.stem if len(layer.shape) == 2 else "")
         require(name not in named, f"{root} has two layers named {name!r}; rename one.")
         named[name] = layer
-    ordered = {name: named[name] for name in sorted(named, key=feature_batches.natural)}
+    ordered = {name: named[name] for name in sorted(named, key=batch_files.natural)}
     first = next(iter(ordered.values()))
     for layer in ordered.values():
         check_same_rows(first, layer, "give every layer one row for each sample")
     return ordered
 
 
-def _read_ids(stored: list[Stored], num_rows: int) -> np.ndarray | None:
+def _read_ids(stored: list[StoredArray], num_rows: int) -> np.ndarray | None:
+    """The rows' ids, or None. Several files of a folder may hold them, and must then agree."""
     ids = [as_ids(each.load(), each.where) for each in stored]
     for each, values in zip(stored, ids, strict=True):
         require(
@@ -173,11 +155,11 @@ def _read_ids(stored: list[Stored], num_rows: int) -> np.ndarray | None:
     return ids[0] if ids else None
 
 
-def _check_unmasked(others: dict[Key, Stored], layers: dict[Key, Stored]) -> None:
-    """No format holds a masked array, so it is saved as its `data` and its `mask`."""
+def _check_unmasked(others: Arrays, layers: Arrays) -> None:
+    """Refuses a masked array that was saved as `data` and `mask`, since no format holds one."""
     shapes = {layer.shape for layer in layers.values()}
     for key, array in others.items():
-        if _last_name(key) == "mask" and array.shape in shapes and key not in layers:
+        if last_name(key) == "mask" and array.shape in shapes and key not in layers:
             mask = array.load()
             require(
                 mask.all() or not mask.any(),
@@ -205,7 +187,7 @@ def open_contents(
     root = epath.Path(path)
     found, notes = _find_files(root)
     arrays, in_folder = _open_all(root, found, stack), root.is_dir()
-    ids = {key: array for key, array in arrays.items() if _is_ids(key, array)}
+    ids = {key: array for key, array in arrays.items() if holds_ids(key, array)}
     others = {key: array for key, array in arrays.items() if key not in ids}
     layers = {key: array for key, array in others.items() if is_layer(key, array)}
     # A name such as "targets" marks labels only beside other arrays.
@@ -213,7 +195,7 @@ def open_contents(
     require(others, f"{root} holds no layers; save one [rows, width] array for each.")
     if not layers:
         first = next(iter(others.values()))
-        first.load()  # Pickled objects have no shape to speak of, and their own message.
+        first.load()  # If it holds pickled objects, this raises the more useful message.
         raise UserError(
             f"{first.where} has shape {list(first.shape)}, but a layer is [rows, width]; stack or "
             "reshape it."
@@ -225,10 +207,10 @@ def open_contents(
     advice = ""
     if batches:
         num_arrays = len(layers)
-        layers = feature_batches.join(layers, in_folder, str(root))
-        ids = feature_batches.join(ids, in_folder, f"{root}, array 'ids',")
+        layers = batch_files.join(layers, in_folder, str(root))
+        ids = batch_files.join(ids, in_folder, f"{root}, array 'ids',")
         notes.append(f"Joined {num_arrays // len(layers)} batches of {root}.")
-    elif feature_batches.look_like_batches(layers, in_folder):
+    elif batch_files.look_like_batches(layers, in_folder):
         advice = (
             f"The {len(layers)} arrays of {root} were read as layers; if they are batches of "
             f"rows, pass {option}."

@@ -1,20 +1,19 @@
-"""A table with a column for each feature, as one layer, its ids and the columns left over."""
+"""Reads a table with a column for each feature as one layer, and sets its other columns aside."""
 
 import collections
 import re
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from prh_jax.errors import UserError, require
-from prh_jax.io.arrays.stored_arrays import Key, Stored, in_memory
-from prh_jax.io.row_ids import is_id_name, names_ids
-from prh_jax.io.tables.delimited import MISSING, is_unnamed, number_advice
+from prh_jax.io.arrays.stored_arrays import Arrays, in_memory
+from prh_jax.io.row_ids import counts_rows, is_id_name, is_unique, names_ids
+from prh_jax.io.tables.delimited import MISSING, is_unnamed, number_advice, to_numbers
 
 _LABELS = re.compile(r"(label|target|group|block)s?|class", re.I)
 _WORD = re.compile(r"[^\W\d_]")
-# Where or when a row was taken, such as frameTime, onset_ms or subject_number.
+# Names of columns that say where or when a row was recorded, such as frameTime or onset_ms.
 _PLACE = (
     "time|stamp|date|frame|index|idx|start|end|stop|onset|offset|duration|row|sample|trial|step|"
     "epoch|fold|split|subject|participant|speaker|session|run"
@@ -22,7 +21,7 @@ _PLACE = (
 _BOOKKEEPING = re.compile(
     rf"(({_PLACE})[\W_]*)+((in[\W_]*)?(m?s|secs?|seconds|no|nr|num|number)\W*)?|t", re.I
 )
-# The stems of an embedding's units, beside which a column with a name of its own is not one.
+# Numbered names of an embedding's dimensions, such as f0 or dim_0, as `_stem` gives them.
 _UNITS = re.compile(
     r"([efhuvxz]|col|pc|.*(dim|emb|feat|hidden|latent|layer|neuron|unit).*)?[\W_]*0\W*", re.I
 )
@@ -30,7 +29,7 @@ _SUMMARY = re.compile(
     r"\W*((grand|sub|column)\W?)?(total|sum|mean|average|avg|median|std|stdev|sd|min|max|count)s?\W*",
     re.I,
 )
-# By chance, this many values are in order in one column of 200 million.
+# Trends are trusted from this many rows: chance sorts 12 values once in 200 million columns.
 _FEWEST_IN_ORDER = 12
 
 
@@ -44,14 +43,14 @@ def _is_text(values: np.ndarray, where: str) -> bool:
         f"{where} holds lists written out as text, which may have lost digits; give each feature "
         "a column, or save the table with to_parquet.",
     )
-    numbers = pd.to_numeric(pd.Series(sample, dtype=str), errors="coerce")
+    numbers = to_numbers(sample)
     words = sum(bool(_WORD.search(x)) and np.isnan(y) for x, y in zip(sample, numbers, strict=True))
     return 2 * words > len(sample)
 
 
 def _numbers(values: np.ndarray, where: str) -> np.ndarray:
     is_text = values.dtype.kind == "U"
-    numbers = pd.to_numeric(np.char.strip(values), errors="coerce") if is_text else values
+    numbers = to_numbers(values) if is_text else values
     for row in np.flatnonzero(np.isnan(numbers))[:1]:
         place = f"in row {row}, counting from 0"
         require(is_text, f"{where} has no value {place}; fill it in, or remove the row.")
@@ -64,16 +63,7 @@ def _is_whole(values: np.ndarray) -> bool:
     return values.dtype.kind in "iu"
 
 
-def _is_unique(values: np.ndarray) -> bool:
-    return len(np.unique(values)) == len(values)
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    """From 0, as in pandas, or from 1, as in R."""
-    return _is_whole(values) and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-
-
-def _is_clock(values: np.ndarray) -> bool:
+def _looks_like_time(values: np.ndarray) -> bool:
     """Whether a column always rises, or mostly by one step, as a time does within each clip."""
     if values.dtype.kind not in "iuf" or len(values) < _FEWEST_IN_ORDER:
         return False
@@ -84,11 +74,12 @@ def _is_clock(values: np.ndarray) -> bool:
 
 
 def _stem(name: str) -> str:
+    """A name with each number replaced by 0, so that f1 and f27 count as one series."""
     return re.sub(r"\d+", "0", name)
 
 
 def _check_last_name(columns: Iterable[np.ndarray], where: str) -> None:
-    """A row of totals is so far from the rest that it alone makes any two tables alike."""
+    """Refuses a last row named like "Total": that one outlier makes any two tables look alike."""
     for column in (x for x in columns if x.dtype.kind == "U"):
         name = column.item(-1)
         require(
@@ -99,7 +90,7 @@ def _check_last_name(columns: Iterable[np.ndarray], where: str) -> None:
 
 
 def _check_no_total(features: np.ndarray, where: str) -> None:
-    """Finds a row of totals that has no name, or one in another language."""
+    """Refuses a first or last row that is the sum of the others, whatever it is named."""
     if len(features) < _FEWEST_IN_ORDER or not np.isfinite(features).all():
         return
     total = features.sum(axis=0, dtype=float)
@@ -110,8 +101,12 @@ def _check_no_total(features: np.ndarray, where: str) -> None:
         )
 
 
-def gather(columns: dict[Key, Stored], where: str) -> dict[Key, Stored]:
-    """The features go under the key (), and the ids under "ids". The rest keep their names."""
+def gather(columns: Arrays, where: str) -> Arrays:
+    """Stacks the feature columns under the key (). The ids go under "ids", the rest by name.
+
+    A time or a counter that was taken for a feature would make unrelated tables look alike, so such
+    columns are set aside. docs/feature-files.md lists the rules.
+    """
     stored = {str(key[0]): column for key, column in columns.items() if len(column.shape) == 1}
     others = {key: column for key, column in columns.items() if len(column.shape) > 1}
     values = {name: column.load() for name, column in stored.items()}
@@ -120,31 +115,31 @@ def gather(columns: dict[Key, Stored], where: str) -> dict[Key, Stored]:
     series = next((stem for stem, count in stems.items() if 2 * count > len(values)), None)
     fractional = 2 * sum(x.dtype.kind == "f" for x in values.values()) > len(values)
     has_ids = any(map(is_id_name, values))
-    clocks = {name for name, x in values.items() if _is_clock(x)}
-    clocks = clocks if 2 * len(clocks) <= len(values) else set()
+    times = {name for name, x in values.items() if _looks_like_time(x)}
+    times = times if 2 * len(times) <= len(values) else set()
     features: list[np.ndarray] = []
     for position, (name, x) in enumerate(values.items()):
         described = stored[name].where
         has_own_name = stems[_stem(name)] == 1
-        # Such as `subject` beside f0, f1, f2...
+        # A lone name among numbered ones, such as `subject` beside f0, f1, f2...
         stands_out = has_own_name and series is not None and stems[series] > 1
-        leads = position == 0 and not has_ids and _is_unique(x)
+        may_be_ids = position == 0 and not has_ids and is_unique(x)
         if is_id_name(name) or _LABELS.fullmatch(name):
             others[name,] = stored[name]
         elif _is_text(x, described):
-            others["ids" if leads else name,] = stored[name]
-        elif leads and _is_whole(x) and names_ids(name):
+            others["ids" if may_be_ids else name,] = stored[name]
+        elif may_be_ids and _is_whole(x) and names_ids(name):
             others["ids",] = stored[name]
-        elif is_unnamed(name) or (leads and _is_whole(x) and (fractional or stands_out)):
+        elif is_unnamed(name) or (may_be_ids and _is_whole(x) and (fractional or stands_out)):
             require(
-                has_ids or _counts_rows(x),
+                has_ids or counts_rows(x.astype(str).tolist()),
                 f"{described} may hold ids, old row numbers or a feature; name it 'id' "
                 "(index_label='id' in pandas), remove it (index=False), or give it a later place.",
             )
         elif (
             (stands_out and (_is_whole(x) or _UNITS.fullmatch(series or "")))
             or (has_own_name and (names_ids(name) or _BOOKKEEPING.fullmatch(name)))
-            or (name in clocks and (has_own_name or name.isdecimal()))
+            or (name in times and (has_own_name or name.isdecimal()))
         ):
             others[name,] = stored[name]
         else:
