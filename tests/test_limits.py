@@ -15,12 +15,9 @@ from prh_jax.analysis import limits
 from prh_jax.backend import memory
 from prh_jax.errors import UserError
 from prh_jax.settings import common, grid, loading
+from prh_jax.studies import catalogue
 from prh_jax.studies.compare import sizes as compare_sizes
-from prh_jax.studies.encodings import sizes as ladder_sizes
-from prh_jax.studies.game_models import sizes as game_sizes
-from prh_jax.studies.video import sizes as video_sizes
 from prh_jax.studies.video_clips import moving_mnist
-from prh_jax.studies.video_worlds import sizes as world_sizes
 
 GIB = 2**30
 NEEDED = {
@@ -36,8 +33,8 @@ def request(spec, fields=""):
     return cli.read_request(spec, NEEDED.get(spec.partition(":")[0], {}) | overrides)
 
 
-def check_games(settings):
-    game_sizes.check(settings, [settings.model.width], samples=settings.num_samples)
+def check_memory(settings, **known):
+    catalogue.runner(settings.study).check_memory(settings, **known)
 
 
 def numeric_fields():
@@ -144,15 +141,12 @@ def test_too_large_for_the_memory_is_refused_before_any_file(tmp_path, free, spe
 @pytest.mark.parametrize("variant, gib", [("smoke", 2), ("default", 4), ("paper", 12)])
 def test_shipped_configs_fit(free, variant, gib):
     free(gib)
-    check_games(request(f"tictactoe:{variant}").config)
-    growing = request(f"convergence:{variant}").config
-    game_sizes.check(growing, growing.widths, checkpoints=growing.num_checkpoints)
-    ladder_sizes.check(request(f"encodings:{variant}").config)
-    world_sizes.check(request(f"video_worlds:{variant}").config)
+    for spec in ("tictactoe", "convergence", "encodings", "video_worlds"):
+        check_memory(request(f"{spec}:{variant}").config)
     for spec in ("moving_mnist", "hmdb51", "video"):
         settings = request(f"{spec}:{variant}").config
-        video_sizes.check(settings)
-        video_sizes.check(settings, settings.gallery_clips * settings.gallery_frames)
+        check_memory(settings)
+        check_memory(settings, gallery_frames=settings.gallery_clips * settings.gallery_frames)
 
 
 def test_the_features_of_ordinary_models_fit(free):
@@ -194,18 +188,18 @@ def test_an_accelerator_has_a_limit_of_its_own(free, monkeypatch):
     settings = request("tictactoe:paper").config
     monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(GIB, "free on the GPU"))
     with pytest.raises(UserError, match="Training .* the 1.0 GiB free on the GPU"):
-        check_games(settings)
+        check_memory(settings)
     # What a large card holds does not count against the host.
     monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(80 * GIB, "free on the GPU"))
     free(6)
-    check_games(settings)
+    check_memory(settings)
 
 
 def test_every_process_stops_if_one_is_short(free, monkeypatch):
     free(64)
     monkeypatch.setattr(limits.cluster, "any_process", lambda _: True)
     with pytest.raises(UserError, match="Another process"):
-        check_games(request("tictactoe:smoke").config)
+        check_memory(request("tictactoe:smoke").config)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from the rest")

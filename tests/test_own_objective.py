@@ -72,7 +72,8 @@ def test_load_model_needs_the_objective_and_gives_the_scored_activations(byol, t
     with pytest.raises(UserError, match="objective byol, which is not registered; before load"):
         prh_jax.load_model(byol, "byol", dt=4)
     config = cli.read_request(SMOKE, {}).config
-    frames = retrieval.draw_gallery(moving_mnist.load(config.data), config).frames
+    clips = moving_mnist.load(config.data)
+    frames = clips.frames[retrieval.gallery_rows(clips, config).ravel()]
     a = prh_jax.load_model(byol, "autoencoder").activations(frames)["latent"]
     b = prh_jax.load_model(byol, "byol", dt=4).activations(frames)["latent"]
     score = table(byol, "alignment").query("dt == 4 and gallery == 'all_frames'")["score"].item()
@@ -165,7 +166,8 @@ def test_either_side_may_use_dt_or_not(tmp_path, reference, objective, models):
     assert f"Between the {reference} encoder and the {objective}" in report.draw(tmp_path)
     assert (tmp_path / "reconstruction.csv").exists() == (objective == "autoencoder")
 
-    frames = retrieval.draw_gallery(moving_mnist.load(config.data), config).frames
+    clips = moving_mnist.load(config.data)
+    frames = clips.frames[retrieval.gallery_rows(clips, config).ravel()]
     rows = table(tmp_path, "alignment").query("gallery == 'all_frames' and state_b == 'trained'")
     assert len(rows) == (4 if reference == "slow" else 2)  # the pair and the ceiling, at each Δt
     for row in rows.itertuples():

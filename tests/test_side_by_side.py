@@ -11,9 +11,10 @@ from etils import epath
 from small_task import TRAIN, flat
 
 from prh_jax import cli
-from prh_jax.backend import choices, preemption
+from prh_jax.backend import choices, memory, preemption
 from prh_jax.errors import Preempted, UserError
-from prh_jax.studies.game_models import data, sizes
+from prh_jax.studies.game_models import data
+from prh_jax.studies.games.study import check_memory
 from prh_jax.training import loop
 
 SEEDS = range(3)
@@ -104,15 +105,16 @@ def test_a_study_trains_the_same_models(study, counts, tmp_path, monkeypatch, pr
 
 def test_an_accelerator_takes_as_many_as_fit_and_a_cpu_one(monkeypatch):
     config = cli.read_request("tictactoe", {"num_seeds": "8"}).config
-    width = config.model.width
+    wide = cli.read_request("tictactoe", {"num_seeds": "8", "model.width": "2048"}).config
+    monkeypatch.setattr(memory, "available", lambda: memory.Limit(2**40, "of free memory"))
     monkeypatch.setattr(choices, "_on_cpu", lambda: True)
-    assert sizes.seeds_at_once(config, width) == 1
+    assert check_memory(config) == 1
     monkeypatch.setattr(choices, "_on_cpu", lambda: False)
-    assert (sizes.seeds_at_once(config, width), sizes.seeds_at_once(config, 2048)) == (8, 1)
+    assert (check_memory(config), check_memory(wide)) == (8, 1)
 
 
 def test_more_than_fit_are_refused_by_name():
     settings = {"num_seeds": "64", "train.side_by_side": "64", "train.batch_size": "4096"}
     config = cli.read_request("tictactoe", settings).config
     with pytest.raises(UserError, match="64 models side by side.*lower train.side_by_side"):
-        sizes.check(config, [config.model.width])
+        check_memory(config)

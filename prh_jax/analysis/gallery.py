@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from prh_jax import metrics
-from prh_jax.analysis import alignment, peak_memory
+from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.limits import Need
 from prh_jax.metrics.mutual_knn import overlap
@@ -65,14 +65,9 @@ def by_size(a: np.ndarray, b: np.ndarray, null: Null, config: Config) -> pd.Data
 
 
 def need(n: int, width: int, k: int, prefix: str = "") -> Need:
-    """The memory to search one layer for k neighbours, or for those of `by_size`."""
-    gallery = min(n, LARGEST)
-    searches = max(
-        peak_memory.neighbour_search(n, width, k),
-        peak_memory.neighbour_search(gallery, width, math.ceil(gallery / 100)),
-    )
+    """The memory to search one layer for k neighbours, or for the n / 100 of `by_size`."""
+    neighbours = max(n * (k + 50), min(n, LARGEST) ** 2 // 100)
     work = f"{prefix}Finding the neighbours of {n:,} rows"
-    # A layer of a [rows, layers, width] array is copied, on each side.
-    return Need(
-        work, "use fewer rows, narrower layers or a lower analysis.k", 8 * n * width, searches
-    )
+    remedy = "use fewer rows, narrower layers or a lower analysis.k"
+    # Eight float32 copies of the layer, and each neighbour's candidates with their scores.
+    return Need(work, remedy, device=32 * n * width + 64 * neighbours)

@@ -1,4 +1,4 @@
-"""Refuses work that cannot be done, before any of it starts."""
+"""Refuses a study that cannot fit in memory, before any of its work starts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,18 +11,18 @@ from prh_jax.analysis import peak_memory
 from prh_jax.backend import cluster, memory
 from prh_jax.errors import UserError, require
 from prh_jax.metrics.core import Job
-from prh_jax.settings.common import Analysis, Config
+from prh_jax.settings.common import Config
 
 # The compiler, the programs that it makes, and drawing the report.
 _OVERHEAD = 600 * 2**20
-# What a stage frees is kept for the next, whose arrays do not fit the gaps exactly.
-_FRAGMENTATION = 1.1
+# Multiplies the bytes of the arrays, for small ones that no bound counts and for fragmentation.
+_SAFETY = 1.15
 
 
 class Need(NamedTuple):
-    """The bytes that one stage of a study holds at its peak, and how to lower them."""
+    """An upper bound on the bytes that one stage of a study holds, and the words of its refusal."""
 
-    work: str
+    work: str  # completes "... needs 3.0 GiB"
     remedy: str
     host: float = 0
     device: float = 0  # on each device
@@ -35,7 +35,7 @@ def local_devices() -> list[jax.Device]:
 
 
 def _shortfall(stages: Sequence[Need], held: Sequence[Need], compiler: int) -> str:
-    """The refusal of the largest stage, or "" if it fits."""
+    """The message that refuses the largest stage, or "" if it fits."""
     accelerator = memory.on_devices(local_devices())
     largest = max(stages, key=lambda need: need.device)
     if accelerator and largest.device > accelerator.free:
@@ -49,7 +49,7 @@ def _shortfall(stages: Sequence[Need], held: Sequence[Need], compiler: int) -> s
     together = [max(stages, key=on_host), *held]
     largest, resident, limit = max(together, key=on_host), memory.resident(), memory.available()
     # Both figures include what is held already, so that the first is the memory to ask Slurm for.
-    peak = resident + _OVERHEAD + compiler + _FRAGMENTATION * sum(map(on_host, together))
+    peak = resident + _OVERHEAD + compiler + _SAFETY * sum(map(on_host, together))
     logging.info("Estimated peak memory: %.2f GiB (%s)", peak / 2**30, largest.work)
     # Pages of files would otherwise count twice, and the limit could exceed the machine's memory.
     mapped = memory.mapped()
@@ -70,16 +70,32 @@ def require_room(stages: Sequence[Need], held: Sequence[Need] = (), compiler: in
     )
 
 
-def describe(analysis: Analysis) -> str:
-    """The settings that the memory of a comparison grows with."""
-    return f"analysis.k={analysis.k} and {analysis.permutations:,} permutations"
+def comparison(
+    config: Config,
+    jobs: Sequence[Job],
+    what: str,
+    remedy: str,
+    *,
+    where: str = "",
+    at_once: int = 1,
+    block: int = 1,
+) -> Need:
+    """The need of scoring `jobs` in turn, by `at_once` of the config's metrics at a time.
 
-
-def metric_bytes(config: Config, job: Job, where: str = "", block: int = 1) -> dict[str, int]:
-    """The peak of each of the config's metrics. Refuses a job that one of them cannot take."""
+    Refuses a job that a metric cannot take on any machine. `where` names the inputs in messages.
+    """
+    analysis, prefix = config.analysis, f"{where}: " if where else ""
     try:
-        return {
-            name: peak_memory.metric(name, job, config.analysis, block) for name in config.metrics
+        peaks = {
+            name: max(peak_memory.metric(name, job, analysis, block) for job in jobs)
+            for name in config.metrics
         }
     except ValueError as error:
-        raise UserError(f"{where}: {error}" if where else str(error)) from None
+        raise UserError(f"{prefix}{error}") from None
+    largest = sorted(peaks, key=peaks.__getitem__)[-at_once:]
+    return Need(
+        f"{prefix}Comparing {what} by {largest[-1]}, with analysis.k={analysis.k} and "
+        f"{analysis.permutations:,} permutations,",
+        f"{remedy}, lower one of these, or choose another metric",
+        device=sum(peaks[name] for name in largest),
+    )

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import sharded
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
+from prh_jax.metrics.core import Definition, Job, Plan, score_pair
 from prh_jax.metrics.hsic import linear_kernel, rbf_kernel, sharded_kernels
 from prh_jax.metrics.numerics.bounds import clipped
 
@@ -93,5 +93,4 @@ RBF = _definition(
     preset={"kernel": "rbf"},
     unbiased=functools.partial(cka, kernel="rbf", unbiased=True),
     bias_remedy="use metrics.cka(a, b, kernel='rbf', unbiased=True)",
-    footprint=Footprint(kernel_blocks=True),
 )

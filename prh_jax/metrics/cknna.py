@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import sharded
-from prh_jax.metrics.core import Footprint, Job, Order, Plan, score_pair
+from prh_jax.metrics.core import Job, Order, Plan, score_pair
 from prh_jax.metrics.hsic.kernels import unbiased_hsic
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.knn import contains, definition, lists_back
@@ -84,7 +84,7 @@ def plan(job: Job, **options: Any) -> Plan:
     return Plan(prepare, _compare, differentiable=True, divides=True, bounds=(-math.inf, math.inf))
 
 
-DEFINITION = definition(plan, interval="weighted neighbours", footprint=Footprint(weights=True))
+DEFINITION = definition(plan, interval="weighted neighbours")
 
 
 @with_checked_options

@@ -69,16 +69,6 @@ class Plan(NamedTuple):
             raise ValueError(sharded.REFUSAL)
 
 
-class Footprint(NamedTuple):
-    """What a metric holds in memory besides its prepared layers, for `analysis.peak_memory`."""
-
-    weights: bool = False  # a similarity for each neighbour, beside its index
-    scratch_kernels: int = 2  # n x n matrices, while it makes one that it keeps
-    kernel_blocks: bool = False  # blocks of a kernel's rows, for each pair that it compares
-    scratch: Callable[[Job], int] = lambda job: 0  # any more bytes, in each thread
-    prepared: Callable[[Job], int] = lambda job: 0  # the bytes to prepare a layer of a on the host
-
-
 def _no_plan(job: Job, **options: Any) -> Plan:
     raise TypeError("A custom metric is not compiled; score it with `custom.score_orders`.")
 
@@ -103,7 +93,7 @@ class Definition:
             when parts of the rows are scored, or None for all.
         unbiased: `unbiased(a, b)` estimates the score that many more rows would give.
         bias_remedy: How a user gets that estimate, as the end of a sentence.
-        footprint: What it holds in memory.
+        scratch: `scratch(job)` bounds the bytes that a thread needs besides copies of layers.
         read: `read(x, name, side, **options)` turns what a user gave into a row for each sample.
         take: `take(x, rows, side, **options)` is such a layer on some of its samples.
         on_sharded: `on_sharded(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
@@ -124,7 +114,7 @@ class Definition:
     components: Callable[..., int | None] = lambda **options: None
     unbiased: Callable[[Any, Any], Array] | None = None
     bias_remedy: str = ""
-    footprint: Footprint = Footprint()
+    scratch: Callable[[Job], int] = lambda job: 0
     read: Callable[..., Any] = lambda x, name, side, **options: x
     take: Callable[..., Any] = lambda x, rows, side, **options: x[rows]
     on_sharded: Callable[..., np.ndarray] | None = None

@@ -7,7 +7,7 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import EPS, Definition, Footprint, Job, Plan, score_pair
+from prh_jax.metrics.core import EPS, Definition, Job, Plan, score_pair
 from prh_jax.metrics.hsic import distance_kernel
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.distances import root
@@ -37,7 +37,6 @@ DEFINITION = Definition(
     plan,
     interval="distance kernels",
     high_chance=True,
-    footprint=Footprint(kernel_blocks=True),
 )
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import devices
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import Definition, Footprint, Job, Plan, dot, without_gradient
+from prh_jax.metrics.core import Definition, Job, Plan, dot, without_gradient
 from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
@@ -121,7 +121,7 @@ def _scratch(job: Job) -> int:
     return 8 * 8 * job.n * kernels.row_blocks(job.n)[1]
 
 
-DEFINITION = Definition(plan, footprint=Footprint(scratch=_scratch))
+DEFINITION = Definition(plan, scratch=_scratch)
 
 
 @with_checked_options

@@ -16,7 +16,7 @@ from prh_jax.maps import left_out, ridge
 from prh_jax.maps.folds import split
 from prh_jax.maps.inputs import as_penalties, centre
 from prh_jax.metrics import permutations
-from prh_jax.metrics.core import Definition, Footprint, Job, Order, Plan, score_pair
+from prh_jax.metrics.core import Definition, Job, Order, Plan, score_pair
 from prh_jax.metrics.inputs import Matrix
 
 # The side of the matrix that each fold decomposes: the lesser of a's rows and features.
@@ -115,20 +115,12 @@ def plan(
     return Plan(prepare, _compare, on_host="linear_predictivity is fitted in NumPy")
 
 
-def _prepared(job: Job) -> int:
-    """In float64: the five folds of one layer of a, and the decomposition of the last."""
-    n, width = job.n, max(job.widths_a)
-    rank = min(n, width)
-    return 8 * (5 * n * rank + 2 * n * width + 2 * width * rank + 3 * rank**2)
-
-
 def _scratch(job: Job) -> int:
-    """In float64: copies of a fold's directions, and of b's rows and their residuals."""
-    rank, width = min(job.n, max(job.widths_a)), max(job.widths_b)
-    return 8 * (2 * job.n * rank + 4 * job.n * width + 3 * rank * width)
+    """Float64 copies of the widest layer: its folds, their factors and the residuals."""
+    return 8 * 12 * job.n * max(job.widths_a + job.widths_b)
 
 
-DEFINITION = Definition(plan, footprint=Footprint(scratch=_scratch, prepared=_prepared))
+DEFINITION = Definition(plan, scratch=_scratch)
 
 
 @with_checked_options

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
+from prh_jax.backend import threads
 from prh_jax.metrics import dissimilarities
-from prh_jax.metrics.core import Definition, Footprint, Job, Plan, dot, score_pair
+from prh_jax.metrics.core import Definition, Job, Plan, dot, score_pair
 from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
 
@@ -101,9 +102,12 @@ def _take(x: Any, rows: Any, side: int, precomputed: bool | str = False) -> Any:
     return x[rows][:, rows] if dissimilarities.sides(precomputed)[side] else x[rows]
 
 
-DEFINITION = Definition(
-    plan, interval="ranked kernels", footprint=Footprint(scratch_kernels=13), read=_read, take=_take
-)
+def _scratch(job: Job) -> int:
+    """The n x n arrays that rank one matrix. Large matrices take turns, so threads share them."""
+    return 44 * job.n**2 // threads.streams()
+
+
+DEFINITION = Definition(plan, interval="ranked kernels", scratch=_scratch, read=_read, take=_take)
 
 
 @with_checked_options

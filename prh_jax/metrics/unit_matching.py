@@ -9,7 +9,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import Definition, Footprint, Job, Plan, score_pair
+from prh_jax.metrics.core import Definition, Job, Plan, score_pair
 from prh_jax.metrics.hsic.linear_kernel import Factor, cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
@@ -58,7 +58,7 @@ def _scratch(job: Job) -> int:
     return (4 + 4 + 8 + 8) * max(job.widths_a) * max(job.widths_b)
 
 
-DEFINITION = Definition(plan, high_chance=True, footprint=Footprint(scratch=_scratch))
+DEFINITION = Definition(plan, high_chance=True, scratch=_scratch)
 
 
 @with_checked_options

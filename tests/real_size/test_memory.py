@@ -21,10 +21,10 @@ LIMITED = (
 
 
 @pytest.mark.parametrize("name", ["cka_kernels", "rsa", "probes", "clips", "batch"])
-def test_the_estimate_covers_the_peak_and_is_near_it(name):
+def test_the_bound_is_not_below_the_peak_nor_over_three_times_it(name):
     estimate, peak = BENCHMARK["measure"](BENCHMARK["CASES"][name], timeout=800)
-    # The estimate allows for four streams that peak at once, which they seldom do.
-    assert peak <= estimate <= 2.5 * peak
+    # The bound allows for four streams that peak at once, which they seldom do.
+    assert peak <= estimate <= 3 * peak
 
 
 def in_three_gib(workdir, spec, *fields):

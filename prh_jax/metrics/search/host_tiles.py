@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from prh_jax.backend import devices, threads
+from prh_jax.backend import threads
 
 # The most and least side of a tile.
 _TILE, _SMALL_TILE = 1024, 512
@@ -25,11 +25,6 @@ _LONGEST_RUN = 32
 def _side(n: int) -> int:
     """A tile on the diagonal saves no products, so where it can, the matrix is four across."""
     return min(max(-(-n // 4), _SMALL_TILE), _TILE)
-
-
-def tile_bytes(n: int) -> int:
-    """The most that the threads' tiles and their masks hold at once."""
-    return 8 * _side(n) * min(n, _side(n) * devices.cores(32))
 
 
 class _Hits(NamedTuple):

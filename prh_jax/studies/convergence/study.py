@@ -9,7 +9,7 @@ from etils import epath
 
 from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Null, Rows, Side
-from prh_jax.models.transformer import residual_points
+from prh_jax.models.transformer import probe_points, residual_points
 from prh_jax.studies.convergence import intervention, positions, report
 from prh_jax.studies.convergence.config import ConvergenceConfig
 from prh_jax.studies.game_models import data, networks, sizes
@@ -25,7 +25,7 @@ from prh_jax.workdir.tables import Tables
 def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
     """Trains a pair of models for each width and seed, and measures them as they learn."""
     # These three come first, so that a refused run leaves no workdir behind.
-    sizes.check(config, config.widths, checkpoints=config.num_checkpoints)
+    at_once = check_memory(config)
     dataset = data.load(config)
     lasting = positions.lasting_games(dataset, config)
     games, optimum = dataset.held_out[: config.num_games], dataset.least_loss
@@ -36,7 +36,7 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
             run.use_own_code()
         if not any(map(intervention.applies_to, dataset.encodings)):
             run.note(f"{intervention.ONLY}, so this run makes none and push_sizes has no effect.")
-        parts, pairs, at_once = [], {}, sizes.seeds_at_once(config, max(config.widths))
+        parts, pairs = [], {}
         for width in config.widths:
             for seed, pair in networks.pairs(run, config, dataset, at_once, steps, width=width):
                 pairs[width, seed] = pair
@@ -75,6 +75,13 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
             optimum=optimum,
             world=dataset.describe(),
         )
+
+
+def check_memory(config: ConvergenceConfig) -> int:
+    """Refuses a run that does not fit. Returns how many seeds should train side by side."""
+    points = probe_points(config.model.layers)
+    # Two readouts of two networks at one checkpoint, and at the next as they are read.
+    return sizes.check(config, data.encodings_of(config), config.widths, points, copies=8)
 
 
 def checkpoint_steps(config: ConvergenceConfig) -> list[int]:

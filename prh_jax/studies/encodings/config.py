@@ -9,17 +9,21 @@ from prh_jax.settings.common import (
     MAX_MODELS,
     METRICS,
     Train,
-    TrainingConfig,
     check_limit,
     setting,
 )
-from prh_jax.studies.game_models.config import NUM_GAMES, GameData, TransformerModel
+from prh_jax.studies.game_models.config import (
+    NUM_GAMES,
+    GameData,
+    TransformerModel,
+    TransformerStudyConfig,
+)
 from prh_jax.studies.game_rules import registry, rungs
 from prh_jax.studies.game_rules.encoding import Encoding
 
 
 @dataclasses.dataclass
-class EncodingsConfig(TrainingConfig):
+class EncodingsConfig(TransformerStudyConfig):
     """Finds where, on a ladder of encodings of Tic-Tac-Toe, networks converge and where they stop.
 
     Every run also trains `one_token`, with which each rung is compared, and the two controls.
@@ -87,11 +91,4 @@ class EncodingsConfig(TrainingConfig):
             f"pair={','.join(self.pair)} must name two of ladder={','.join(self.ladder)}; for no "
             "pair, pass --config.pair= with no value.",
         )
-        require(
-            self.model.width % self.model.heads == 0,
-            f"model.width={self.model.width} must be a multiple of model.heads={self.model.heads}.",
-        )
-        require(
-            self.analysis.k < self.num_games // 4,
-            f"analysis.k={self.analysis.k} must be under a quarter of num_games={self.num_games}.",
-        )
+        self._check_width("model.width", self.model.width)

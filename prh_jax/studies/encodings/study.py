@@ -7,10 +7,11 @@ import pandas as pd
 from etils import epath
 
 from prh_jax.analysis import alignment
-from prh_jax.studies.encodings import geometry, reading, report, sizes, use
+from prh_jax.models.transformer import residual_points
+from prh_jax.studies.encodings import geometry, reading, report, use
 from prh_jax.studies.encodings.config import EncodingsConfig
 from prh_jax.studies.encodings.reading import Reader
-from prh_jax.studies.game_models import data, networks
+from prh_jax.studies.game_models import data, networks, sizes
 from prh_jax.studies.game_models.data import Dataset
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules import checks, rungs
@@ -30,7 +31,7 @@ _CHECKS = 8
 @checks.blaming()
 def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
     """Trains a network on each rung for each seed, and compares it with that of `one_token`."""
-    at_once = sizes.check(config)  # these first, so that a refused run leaves no workdir behind
+    at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     batch = config.train.batch_size
     ours = data.divide(config.encodings(), config.data, batch, config.num_games)
     other = data.divide([rungs.NEGATIVE], config.data, batch, config.num_games)
@@ -59,6 +60,14 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
         )
         made["verdict"] = geometry.judge(made["calibration"])
         run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
+
+
+def check_memory(config: EncodingsConfig) -> int:
+    """Refuses a run that does not fit. Returns how many seeds should train side by side."""
+    encodings, points = [*config.encodings(), rungs.NEGATIVE], residual_points(config.model.layers)
+    # Each network, trained and untrained, is held at every turn and in eight views.
+    copies = 2 * len(encodings) * (config.move + 3 + 8)
+    return sizes.check(config, encodings, [config.model.width], points[1:], copies)
 
 
 def measured_steps(config: EncodingsConfig) -> list[int]:

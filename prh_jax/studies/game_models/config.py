@@ -77,8 +77,31 @@ class Probe:
     c: float = setting(1.0, above=0, most=ANY_FLOAT32)
 
 
+class TransformerStudyConfig(TrainingConfig):
+    """A study that trains transformers on games. Each subclass declares these fields itself."""
+
+    data: GameData
+    model: TransformerModel
+    num_games: int
+
+    def validate(self) -> None:
+        """Raises `UserError` for a value that cannot work. Reads no file."""
+        super().validate()
+        # The best pair is scored on half of the games, and k must leave most of those out.
+        require(
+            self.analysis.k < self.num_games // 4,
+            f"analysis.k={self.analysis.k} must be under a quarter of num_games={self.num_games}.",
+        )
+
+    def _check_width(self, name: str, width: int) -> None:
+        require(
+            width % self.model.heads == 0,
+            f"{name}={width} must be a multiple of model.heads={self.model.heads}.",
+        )
+
+
 @dataclasses.dataclass
-class GameStudyConfig(TrainingConfig):
+class GameStudyConfig(TransformerStudyConfig):
     """What `GamesConfig` and `ConvergenceConfig` share.
 
     Attributes:
@@ -129,19 +152,8 @@ class GameStudyConfig(TrainingConfig):
             f"num_games={self.num_games} exceeds the {held_out} held-out games; lower it or "
             "data.train_fraction.",
         )
-        # A headline is scored on half of the games, and k must leave most of those out.
-        require(
-            self.analysis.k < self.num_games // 4,
-            f"analysis.k={self.analysis.k} must be under a quarter of num_games={self.num_games}.",
-        )
         require(
             self.probe.num_folds <= self.num_games // 10,
             f"probe.num_folds={self.probe.num_folds} must be at most a tenth of "
             f"num_games={self.num_games}.",
-        )
-
-    def _check_width(self, name: str, width: int) -> None:
-        require(
-            width % self.model.heads == 0,
-            f"{name}={width} must be a multiple of model.heads={self.model.heads}.",
         )

@@ -113,11 +113,13 @@ def _draw(
     return found
 
 
+def encodings_of(config: GameStudyConfig) -> list[Encoding]:
+    return [registry.find(config.world, x, config.data.with_result) for x in config.encodings]
+
+
 def load(config: GameStudyConfig) -> Dataset:
-    """Checks the config's world and encodings, and divides the games."""
-    data = config.data
-    encodings = [registry.find(config.world, name, data.with_result) for name in config.encodings]
-    return divide(encodings, data, config.train.batch_size, config.num_games)
+    """Checks the config's world and encodings, and splits the games."""
+    return divide(encodings_of(config), config.data, config.train.batch_size, config.num_games)
 
 
 def divide(encodings: list[Encoding], data: GameData, batch: int, num_games: int) -> Dataset:

@@ -12,6 +12,7 @@ from etils import epath
 from prh_jax.analysis import Comparison, Representation, alignment, probing
 from prh_jax.analysis.alignment import Side
 from prh_jax.backend import threads
+from prh_jax.models.transformer import probe_points
 from prh_jax.studies.game_models import data, legality, networks, sizes
 from prh_jax.studies.game_models.data import Dataset
 from prh_jax.studies.game_models.networks import Network
@@ -37,7 +38,7 @@ _LEGAL_POSITIONS = 256
 def run(config: GamesConfig, workdir: epath.PathLike) -> None:
     """Trains both models for each seed, analyses them, and writes the tables and the report."""
     # These two come first, so that a refused run leaves no workdir behind.
-    sizes.check(config, [config.model.width], samples=config.num_samples)
+    at_once = check_memory(config)
     dataset = data.load(config)
     world, games = dataset.world, dataset.held_out[: config.num_games]
     with open_run(config, workdir) as run:
@@ -45,7 +46,6 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
         if not dataset.is_built_in:
             run.use_own_code()
         parts, unscored = [_examples(dataset, games)], functools.partial(run.stage, metrics=())
-        at_once = sizes.seeds_at_once(config, config.model.width)
         for seed, pair in networks.pairs(run, config, dataset, at_once):
             sides = functools.cache(functools.partial(_read, pair, games))
             parts += [
@@ -58,6 +58,13 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
             ]
         parts.append(_summarise(tables.concat(parts), dataset, config))
         run.finish(parts, report.build, optimum=dataset.least_loss, world=dataset.describe())
+
+
+def check_memory(config: GamesConfig) -> int:
+    """Refuses a run that does not fit. Returns how many seeds should train side by side."""
+    encodings, points = data.encodings_of(config), probe_points(config.model.layers)
+    # Two readouts of two networks, trained and untrained, and those of a pair as it is read.
+    return sizes.check(config, encodings, [config.model.width], points, 12, config.num_samples)
 
 
 def _read(pair: list[Network], games: Games) -> dict[str, list[Side]]:

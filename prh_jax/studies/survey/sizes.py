@@ -1,13 +1,13 @@
-"""The memory that a survey needs once its features are extracted."""
+"""A coarse upper bound on the memory that a survey needs once its features are extracted."""
 
 import math
 
-from prh_jax.analysis import gallery, mapping
-from prh_jax.analysis.limits import Need, describe, metric_bytes, require_room
+from prh_jax.analysis import gallery, limits, mapping
+from prh_jax.analysis.limits import Need
 from prh_jax.metrics.core import Job
 from prh_jax.studies.survey.config import SurveyConfig
 
-# The pairs of layers that contend for the best, in a usual pair of models.
+# How many pairs of layers usually score so near the best pair that their per-row terms are kept.
 _CONTENDERS = 16
 
 
@@ -18,12 +18,11 @@ def check(config: SurveyConfig, n: int, widths: dict[str, tuple[int, ...]]) -> N
         return
     a, b = known[-2:][0], known[-1]
     job = Job(n, widths[a], widths[b], config.analysis.permutations + 1)
-    work, remedy = f"Comparing {a} and {b} on {n:,} samples", "lower max_samples"
+    what, remedy = f"{n:,} samples", "lower max_samples"
     needs = [
-        Need(f"{work} by {name}, with {describe(config.analysis)},", remedy, device=size)
-        for name, size in metric_bytes(config, job, f"{a} and {b}").items()
+        limits.comparison(config, [job], what, remedy, where=f"{a} and {b}"),
+        gallery.need(n, max(*widths[a], *widths[b]), config.analysis.k),
     ]
-    needs.append(gallery.need(n, max(*widths[a], *widths[b]), config.analysis.k))
     if config.map_kinds:
         needs.append(mapping.need(n, widths[a], widths[b]))
     # Both models' twins are held together, and one more as it was read, before it is preprocessed.
@@ -31,4 +30,5 @@ def check(config: SurveyConfig, n: int, widths: dict[str, tuple[int, ...]]) -> N
     features = 4 * n * (copies * sum(widths[a]) + (copies + 1) * sum(widths[b]))
     # Each pair, and each of its three controls, keeps about 60 bytes a sample for each contender.
     pairs = math.comb(len(widths), 2) * (1 + 3 * config.untrained) * len(config.metrics)
-    require_room(needs, [Need(work, remedy, features + pairs * _CONTENDERS * (60 * n + 2**17))])
+    held = features + pairs * _CONTENDERS * (60 * n + 2**17)
+    limits.require_room(needs, [Need(f"Comparing {a} and {b} on {what}", remedy, held)])

@@ -10,7 +10,6 @@ import numpy as np
 from prh_jax.backend import cluster
 from prh_jax.errors import require
 from prh_jax.studies.runs import Run
-from prh_jax.studies.video import sizes
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_clips.clips import Clips
@@ -30,7 +29,7 @@ class Encoders:
     """One side of the comparison. Making it checks the objective; models are trained on request."""
 
     def __init__(
-        self, name: str, seeds: range, config: TemporalConfig, clips: Clips, run: Run
+        self, name: str, seeds: range, config: TemporalConfig, clips: Clips, run: Run, at_once: int
     ) -> None:
         self.name, self._config, self._clips, self._run = name, config, clips, run
         self.objective = registry.from_config(name, dataclasses.asdict(config))
@@ -44,7 +43,7 @@ class Encoders:
             self.record, self._first_records = cluster.from_leader(self._try_out)
         # The size of a user's network is unknown, and its loss may not work under `jax.vmap`.
         alone = self.record and not config.train.side_by_side
-        self._seeds, self._at_once = seeds, 1 if alone else sizes.models_at_once(config)
+        self._seeds, self._at_once = seeds, 1 if alone else at_once
 
     def of_seed(self, seed: int) -> ByWindow:
         """The seed's models. Those of later seeds may be trained beside them."""

@@ -10,7 +10,6 @@ from jaxtyping import Float, Int, UInt8
 from prh_jax import metrics
 from prh_jax.errors import require
 from prh_jax.models import readout
-from prh_jax.studies.video import sizes
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_clips.clips import Clips
@@ -18,7 +17,8 @@ from prh_jax.studies.video_models.gallery import Gallery
 from prh_jax.training.loop import Trained
 
 
-def draw_gallery(clips: Clips, config: TemporalConfig) -> Gallery:
+def gallery_rows(clips: Clips, config: TemporalConfig) -> Int[np.ndarray, "clips per_clip"]:
+    """The gallery's rows of `clips.frames`. Refuses too few for `analysis.k` neighbours."""
     seed = config.data.split_seed
     indices = batches.gallery(clips, config.gallery_clips, config.gallery_frames, seed)
     count, per_clip = indices.shape
@@ -28,8 +28,7 @@ def draw_gallery(clips: Clips, config: TemporalConfig) -> Gallery:
         f"other clips offer in a gallery of {count} held-out clips of {per_clip} frames; "
         "lower it, or add clips or gallery_frames.",
     )
-    sizes.check(config, gallery=indices.size)
-    return Gallery(indices, clips.frames[indices.ravel()])
+    return indices
 
 
 def resemblance(

@@ -12,40 +12,45 @@ from etils import epath
 
 from prh_jax.analysis import Comparison, Representation, alignment
 from prh_jax.analysis.alignment import Null, Side
+from prh_jax.analysis.limits import Need
 from prh_jax.backend import cluster
 from prh_jax.metrics import reuse
 from prh_jax.metrics.registry import find as find_metric
 from prh_jax.studies.runs import open_run
-from prh_jax.studies.video import report, retrieval, sizes
+from prh_jax.studies.video import report, retrieval
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video.encoders import ByWindow, Encoders
 from prh_jax.studies.video_clips import batches, hmdb51, moving_mnist, video_folder
-from prh_jax.studies.video_clips.clips import Clips
-from prh_jax.studies.video_models import registry
+from prh_jax.studies.video_clips.clips import SIZE, Clips
+from prh_jax.studies.video_models import registry, sizes
 from prh_jax.studies.video_models.gallery import Gallery
 from prh_jax.training.loop import Trained
 from prh_jax.workdir import adoption, tables
 from prh_jax.workdir.tables import Tables
 
 _SOURCES = {"moving_mnist": moving_mnist, "hmdb51": hmdb51, "video": video_folder}
+# The reference is in most pairs, so its prepared layers are cached, in this much memory.
+_REUSED_BYTES = 2**26
 
 
 def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
     names = config.reference, config.objective
     # These come first, so that a refused run leaves no workdir behind.
     objectives = [registry.from_config(name, dataclasses.asdict(config)) for name in names]
-    sizes.check(config)
+    at_once = check_memory(config)
     reconstructing = {name for name, x in zip(names, objectives, strict=True) if x.reconstructs}
     with open_run(config, workdir) as run:
         with run.timed("data"):
             clips = _SOURCES[config.data.source].load(config.data)
         pinned = cluster.from_leader(lambda: adoption.read(run.path, "data.json")) or {}
         clips = clips.for_models_trained_on(pinned.get("fingerprint"))
-        gallery = retrieval.draw_gallery(clips, config)
+        rows = retrieval.gallery_rows(clips, config)
+        check_memory(config, gallery_frames=rows.size)
+        gallery = Gallery.of(clips, rows)
         run.use_data(clips.fingerprint)
         with_next = range(config.seed, config.seeds.stop + 1)
-        reference = Encoders(config.reference, with_next, config, clips, run)
-        other = Encoders(config.objective, config.seeds, config, clips, run)
+        reference = Encoders(config.reference, with_next, config, clips, run, at_once)
+        other = Encoders(config.objective, config.seeds, config, clips, run, at_once)
         if reference.record or other.record:
             run.use_own_code()
         run.note(*clips.notes, *(f"Skipped {name}: {reason}" for name, reason in clips.skipped))
@@ -78,6 +83,26 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
         run.finish(
             [made, summary], report.build, clips={name: int(n) for name, n in counts.items()}
         )
+
+
+def check_memory(config: TemporalConfig, gallery_frames: int = 0) -> int:
+    """Refuses a run that does not fit. Returns how many models should train side by side.
+
+    It is called before the clips are loaded, and again once the gallery's size is known.
+    """
+    data, windows, held = config.data, len(config.dts), []
+    is_mnist = data.source == "moving_mnist"
+    from_digits = epath.Path(data.path).is_dir() if data.path else not data.download
+    if is_mnist and from_digits and not gallery_frames:  # the clips will be generated in memory
+        frames = data.num_clips * moving_mnist.LENGTH * SIZE**2
+        held = [Need(f"Generating data.num_clips={data.num_clips}", "lower it", frames)]
+        clips = min(config.gallery_clips, round(data.num_clips * data.held_out_fraction))
+        count = clips * min(config.gallery_frames, moving_mnist.LENGTH)
+        # `gallery_rows` has the better message for a gallery that is too small to score.
+        gallery_frames = count if count > max(config.analysis.k, 3) else 0
+    shape = SIZE, SIZE, 1 if is_mnist else 3
+    alike = (config.num_seeds + 1) * windows  # the reference has one more seed, for the ceiling
+    return sizes.check(config, config.model, shape, windows, alike, gallery_frames, held)
 
 
 def _at(rows: pd.DataFrame, dt: float | None) -> pd.DataFrame:
@@ -139,7 +164,7 @@ def _align(
             parts.append(pd.concat(rows).assign(gallery=name))
         return pd.concat(parts).assign(readout="latent")
 
-    with reuse.layers_remembered(sizes.SHARED_BYTES):
+    with reuse.layers_remembered(_REUSED_BYTES):
         calibration = pd.concat(alignment.by_metric(calibrate, config))
     diagnoses = [
         _at(alignment.diagnose(side, config, position), dt)

@@ -11,6 +11,7 @@ from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.models import readout
 from prh_jax.settings.common import Config
+from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.training.loop import Trained
 
 
@@ -22,6 +23,10 @@ class Gallery:
     frames: UInt8[np.ndarray, "n height width colours"]
     _encoded: dict[Any, Side] = dataclasses.field(default_factory=dict, init=False)
     _found: dict[Any, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, clips: Clips, indices: Int[np.ndarray, "clips per_clip"]) -> "Gallery":
+        return cls(indices, clips.frames[indices.ravel()])
 
     def nulls(self) -> dict[str, Null]:
         """By gallery. Frames of a clip are alike, so only whole clips may be swapped."""

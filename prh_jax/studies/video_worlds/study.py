@@ -7,10 +7,12 @@ import pandas as pd
 from etils import epath
 
 from prh_jax.analysis import alignment
+from prh_jax.analysis.limits import Need
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.studies.video_clips import batches, clips
+from prh_jax.studies.video_models import sizes
 from prh_jax.studies.video_models.gallery import Gallery
-from prh_jax.studies.video_worlds import filming, measures, report, sizes
+from prh_jax.studies.video_worlds import filming, measures, report
 from prh_jax.studies.video_worlds.config import VideoWorldsConfig
 from prh_jax.studies.video_worlds.filming import Film
 from prh_jax.studies.video_worlds.plateau import Trainer
@@ -21,7 +23,7 @@ from prh_jax.workdir.tables import Tables
 
 def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
     """Trains an autoencoder, and a contrastive encoder for each Δt, in each world and seed."""
-    at_once = sizes.check(config)  # these first, so that a refused run leaves no workdir behind
+    at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     images, classes = filming.read_digits(config.data)
     with open_run(config, workdir) as run:
         run.use_data(clips.fingerprint(images, classes))
@@ -47,6 +49,22 @@ def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
         run.finish([made, _summarise(made["slopes"])], report.build)
 
 
+def check_memory(config: VideoWorldsConfig) -> int:
+    """Refuses a run that does not fit. Returns how many models should train side by side."""
+    side, windows = config.data.frame_size, len(config.dts)
+    # One world's clips are held at a time. Its backgrounds are a fourth channel while it is made.
+    frames = config.data.num_clips * LENGTH * 4 * side**2
+    return sizes.check(
+        config,
+        config.model,
+        frame_shape=(side, side, 3),
+        windows=windows,
+        alike=config.num_seeds * windows,
+        gallery_frames=config.gallery_clips * LENGTH,
+        held=[Need(f"Generating data.num_clips={config.data.num_clips}", "lower it", frames)],
+    )
+
+
 def _study(
     run: Run, config: VideoWorldsConfig, world: str, film: Film, at_once: int
 ) -> list[Tables]:
@@ -54,7 +72,7 @@ def _study(
     models = trainer.train("autoencoder", [None], at_once)
     models += trainer.train("contrastive", list(config.dts), at_once)
     rows = batches.gallery(film.clips, config.gallery_clips, LENGTH, config.data.split_seed)
-    gallery = Gallery(rows, film.clips.frames[rows.ravel()])
+    gallery = Gallery.of(film.clips, rows)
     parts = [{"plateaus": pd.DataFrame(map(trainer.outcome, models))}]
     parts += [{"training": model.history} for model in models]
     for seed in config.seeds:
