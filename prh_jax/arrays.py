@@ -1,6 +1,7 @@
 """Users' arrays, labels and options, as the metrics and the probes both take them."""
 
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
@@ -82,6 +83,15 @@ def as_codes(labels: Any, name: str, n: int) -> np.ndarray | jax.Array:
     except TypeError:
         kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
         raise ValueError(f"{name} holds labels of type {kinds}; use text or numbers.") from None
+
+
+def digest(*parts: Any) -> str:
+    """A short digest of arrays, strings and numbers. Workdirs store it, so it must not change."""
+    found = hashlib.sha256()
+    for x in map(np.asarray, parts):
+        found.update(f"{x.dtype}{x.shape}".encode())
+        found.update(np.ravel(x).view(np.uint8).data)
+    return found.hexdigest()[:16]
 
 
 def check_options(name: str, given: Iterable[str], function: Callable) -> None:

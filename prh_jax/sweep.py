@@ -9,7 +9,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 from etils import epath
@@ -20,7 +20,7 @@ from prh_jax.backend import interrupt
 from prh_jax.errors import Preempted, require
 from prh_jax.settings import grid
 from prh_jax.settings.common import TrainingConfig, walk
-from prh_jax.workdir import adoption, files, ownership, provenance
+from prh_jax.workdir import bookkeeping, files, ownership, provenance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +57,7 @@ def launch(arguments: list[str]) -> int:
     def stop(number: int, _: object) -> None:
         received.append(number)
         if child is not None:
-            # SIGTERM lets the point save. Ctrl-C does not wait, and a kill corrupts nothing.
+            # SIGTERM lets the point save a checkpoint. Ctrl-C kills it, which corrupts no file.
             (child.kill if number == signal.SIGINT else child.terminate)()
 
     previous = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
@@ -82,28 +82,23 @@ def _failure_file(point: grid.Point) -> str:
 
 
 def _table_files(folder: epath.Path) -> list[str]:
-    results = adoption.read(folder, "results.json") or {"tables": []}
+    results = stored.read_results(folder) or {"tables": []}
     return [f"{name}.csv" for name in sorted(results["tables"])]
 
 
 def status(workdir: epath.Path, point: grid.Point) -> str:
     """Returns "finished", "unfinished", or how the point last failed, in any shard."""
-    if failure := ownership.content(workdir, _failure_file(point)):
+    if failure := files.read(workdir / _failure_file(point)):
         return failure.decode()
     folder = workdir / point.name
-    results = adoption.read(folder, "results.json") or {}
-    expected = stored.describe(point.config) | {"complete": True}
-    if (
-        all(results.get(key) == value for key, value in expected.items())
-        and results.get("code") == provenance.code_digest()
-        and all(ownership.owns(folder, name) for name in _table_files(folder))
-    ):
-        return FINISHED
-    return UNFINISHED
+    results = stored.read_results(folder) or {}
+    expected = stored.describe(point.config) | {"complete": True, "code": provenance.code_digest()}
+    is_intact = all(ownership.owns(folder, name) for name in _table_files(folder))
+    return FINISHED if is_intact and expected.items() <= results.items() else UNFINISHED
 
 
-def _data_settings(results: dict[str, Any]) -> str:
-    """Points that agree in this have read the same data, unless the files changed in between."""
+def _data_settings(results: files.Json) -> str:
+    """The settings that decide which data a point reads. Equal settings must give equal data."""
     settings = results["config"]
     # A survey's data include its untrained twins, which the seed draws.
     ignored = {"analysis", "metrics"} | (set() if results["study"] == "survey" else {"seed"})
@@ -117,8 +112,8 @@ def _statuses(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
     statuses = {point.name: status(workdir, point) for point in points}
     data_read: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for name, state in statuses.items():
-        if state == FINISHED and (results := adoption.read(workdir / name, "results.json")):
-            data_read[_data_settings(results)][name] = results.get("data", "")
+        if state == FINISHED and (results := stored.read_results(workdir / name)):
+            data_read[_data_settings(results)][name] = results["data"]
     for by_point in data_read.values():
         if len(set(by_point.values())) > 1:
             statuses |= dict.fromkeys(by_point, MIXED)
@@ -126,26 +121,18 @@ def _statuses(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
 
 
 def _may_be_stale(workdir: epath.Path, point: grid.Point) -> bool:
-    """Whether it rests on a user's files or code, whose changes only a run can see.
+    """Whether a finished point must run again, since the user's files or code may have changed.
 
-    That run trains nothing again, and fails if its models saw other data.
+    The new run retrains nothing, and fails if its models were trained on other data.
     """
-    results = adoption.read(workdir / point.name, "results.json") or {}
+    results = stored.read_results(workdir / point.name)
     names_files = any(name == "data.path" and value for name, _, value in walk(point.config))
     reads_files = names_files or not isinstance(point.config, TrainingConfig)
-    return reads_files or bool(results.get("own_code"))
-
-
-def _reopen(workdir: epath.Path, point: grid.Point) -> None:
-    """Withdraws the point's last outcome, so that a run which never ends leaves no old score."""
-    folder = workdir / point.name
-    results = adoption.read(folder, "results.json")
-    if results and ownership.owns(folder, "results.json"):
-        ownership.write(folder, {"results.json": files.to_json(results | {"complete": False})})
-    ownership.remove(workdir, _failure_file(point))
+    return reads_files or bool(results and results["own_code"])
 
 
 def _labelled(table: "pd.DataFrame", point: grid.Point) -> "pd.DataFrame":
+    """A point's table, with its name and the values of its swept fields as the first columns."""
     import pandas as pd
 
     typed = {name: value for name, _, value in walk(point.config)}
@@ -157,7 +144,7 @@ def _labelled(table: "pd.DataFrame", point: grid.Point) -> "pd.DataFrame":
 
 
 def _write_merge(workdir: epath.Path, points: Sequence[grid.Point], statuses: list[str]) -> None:
-    # These take seconds to import, which --help, --dry_run and an early Ctrl-C should not meet.
+    # Imported here, so that --help, --dry_run and an early Ctrl-C do not wait seconds for them.
     import pandas as pd
 
     from prh_jax.reporting import sweep as report
@@ -208,7 +195,7 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
         )
     workdir = epath.Path(request.workdir)
     require(
-        not adoption.read(workdir, "config.json") and not adoption.read(workdir, "results.json"),
+        not bookkeeping.read(workdir, "config.json") and not stored.read_results(workdir),
         f"{workdir} holds a single run; give the sweep another --workdir.",
     )
     if dry:
@@ -216,24 +203,17 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
             print(shlex.join(command(request, point)))
         return 0
 
-    stored.check_version(workdir)
-    adoption.adopt(workdir)
-    ownership.require_free(
-        workdir,
-        "sweep.json",
-        "runs.csv",
-        "report.html",
-        "summary.csv",
-        "alignment.csv",
-        "calibration.csv",
-    )
+    stored.prepare(workdir)
+    ownership.require_free(workdir, "sweep.json", "runs.csv", *stored.COMMON_OUTPUTS)
     failed = []
     for number, point in enumerate(own, 1):
         done = status(workdir, point) == FINISHED
         print(f"[{number}/{len(own)}] {point.name}{': finished before' * done}", flush=True)
         if done and not _may_be_stale(workdir, point):
             continue
-        _reopen(workdir, point)
+        # The last outcome is withdrawn first, so that a run which never ends leaves no old score.
+        bookkeeping.mark_incomplete(workdir / point.name)
+        ownership.remove(workdir, _failure_file(point))
         code = launch(command(request, point))
         if code != 0:
             cause = f"signal {-code}" if code < 0 else f"exit status {code}"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from prh_jax import arrays
 from prh_jax.errors import UserError
 from prh_jax.studies.video_clips import clips
 
@@ -36,5 +37,5 @@ def test_hold_out_refuses_too_few_clips(letters):
         clips.hold_out(np.array(list(letters)), 0.2, seed=0)
 
 
-def test_fingerprint_sees_where_one_part_ends():
-    assert clips.fingerprint([1, 2], [3]) != clips.fingerprint([1], [2, 3])
+def test_a_digest_sees_where_one_part_ends():
+    assert arrays.digest([1, 2], [3]) != arrays.digest([1], [2, 3])

@@ -1,7 +1,6 @@
 """A network's representation beside its controls, and the headline that two of them give."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,10 +61,6 @@ def _sides(x: Representation) -> dict[str, Side]:
         name = x.inputs_name or f"{x.name}_inputs"
         sides["inputs"] = _side(name, "untrained", x.seed, {"input": x.inputs})
     return sides
-
-
-def _digest(x: np.ndarray) -> tuple:
-    return x.shape, x.dtype, hashlib.sha1(np.ascontiguousarray(x).view(np.uint8).data).digest()
 
 
 class Comparison:
@@ -176,7 +171,7 @@ class Comparison:
         """Controls that several pairs share are scored once."""
         layers = [*a.layers.values(), *b.layers.values()]
         names = [(side.model, side.state, side.seed, *side.layers) for side in (a, b)]
-        key = (*names, several, *map(_digest, [*layers, null.units(n)]))
+        key = (*names, several, arrays.digest(*layers, null.units(n)))
         if key not in self._scored:
             if several:
                 rows = self._choosing_rows(null, n)

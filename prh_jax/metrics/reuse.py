@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import dataclasses
-import hashlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from prh_jax import arrays
 from prh_jax.metrics.inputs import Matrix
 
 Prepare = Callable[[Matrix, int], Any]
@@ -28,8 +28,7 @@ class _Memory:
             return value if isinstance(value, Hashable) else object()
         known, digest = self.digests.get(id(value), (lambda: None, None))
         if known() is not value:
-            contents = hashlib.sha1(np.ascontiguousarray(value).view(np.uint8).data).digest()
-            digest = value.shape, value.dtype, contents
+            digest = arrays.digest(value)
             self.digests[id(value)] = weakref.ref(value), digest
         return digest
 

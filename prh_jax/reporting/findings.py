@@ -4,7 +4,7 @@ import dataclasses
 import io
 import json
 import zipfile
-from typing import Any
+from collections.abc import Callable
 
 import pandas as pd
 from etils import epath
@@ -12,7 +12,7 @@ from etils import epath
 from prh_jax import workdir
 from prh_jax.errors import UserError, require
 from prh_jax.reporting.page import Section
-from prh_jax.workdir import adoption, migrations, ownership, tables
+from prh_jax.workdir import files, migrations, ownership, tables
 
 
 def _damaged(file: epath.Path) -> str:
@@ -20,7 +20,7 @@ def _damaged(file: epath.Path) -> str:
 
 
 def _read_table(path: epath.Path, name: str) -> pd.DataFrame:
-    content = ownership.content(path, name) or b""
+    content = files.read(path / name) or b""
     require(content.endswith(b"\n"), _damaged(path / name))
     try:
         return tables.loads(content.decode())
@@ -30,22 +30,24 @@ def _read_table(path: epath.Path, name: str) -> pd.DataFrame:
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
+    """A finished run's settings, `results.json` and tables. `found["name"]` is `name.csv`."""
+
     path: epath.Path
     study: str
-    config: dict[str, Any]
-    results: dict[str, Any]
+    config: files.Json
+    results: files.Json
     tables: tables.Tables
 
     @classmethod
     def read(cls, path: epath.Path) -> "Findings":
         workdir.read_description(path)
-        results = adoption.read(path, "results.json")
+        results = workdir.read_results(path)
         if results is None:
             raise UserError(_damaged(path / "results.json"))
-        adoption.adopt(path)
+        workdir.prepare(path)
         made = {name: _read_table(path, f"{name}.csv") for name in results["tables"]}
         for name in ownership.recorded(path, "*.npz"):
-            content = ownership.content(path, name) or b""
+            content = files.read(path / name) or b""
             require(zipfile.is_zipfile(io.BytesIO(content)), _damaged(path / name))
         results["notes"] += [
             f"{name}.csv has changed since the run wrote it, and is shown as it is now."
@@ -59,18 +61,23 @@ class Findings:
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]
 
+    def section(self, table: str, make: Callable[[pd.DataFrame], Section]) -> list[Section]:
+        """The section that shows an optional table, or nothing if the run has no such table."""
+        return [make(self[table])] if table in self.tables else []
+
     def notes(self) -> list[Section]:
         return [Section("Notes", self.results["notes"])] if self.results["notes"] else []
 
     def provenance(self) -> Section:
         devices = self.results["devices"]
+        names = ", ".join(f"{name}.csv" for name in self.results["tables"])
         versions = ", ".join(f"{name} {v}" for name, v in self.results["versions"].items())
         return Section(
             "How this was run",
             (
                 f"{len(devices)} × {devices[0]}; {sum(self.results['seconds'].values()):.0f} s of "
                 f"work; {versions}.",
-                f"Tables beside this page: {', '.join(f'{name}.csv' for name in self.tables)}.",
+                f"Tables beside this page: {names}.",
                 f"Settings: {json.dumps(self.config, ensure_ascii=False)}",
             ),
         )

@@ -22,7 +22,6 @@ from prh_jax.reporting import drawing
 from prh_jax.settings.common import Config, TrainingConfig
 from prh_jax.settings.known_metrics import BUILT_IN
 from prh_jax.workdir import (
-    adoption,
     files,
     locking,
     outputs,
@@ -134,7 +133,7 @@ class Run:
         return {key: tables.loads(text) for key, text in record["tables"].items()}
 
     def _read_stage(self, file: str) -> dict[str, Any] | None:
-        content = ownership.content(self.path, file)
+        content = files.read(self.path / file)
         record = files.parse_record(content, ("tables", "notes", "seconds"))
         if content is not None and record is None:
             _say(f"note: {self.path / file} is damaged, so its stage is computed again.")
@@ -155,7 +154,7 @@ class Run:
 
     def _write(self, made: Tables, build: drawing.Build, extra: dict[str, Any]) -> None:
         self.note(*bias.notes(made["calibration"]) if "calibration" in made else ())
-        earlier = adoption.read(self.path, "results.json") or {}
+        earlier = workdir.read_results(self.path) or {}
         before = earlier.get("seconds", {})
         headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
         results = {
@@ -181,7 +180,7 @@ class Run:
         }
         contents = {f"{name}.csv": tables.dumps(table).encode() for name, table in made.items()}
         contents |= self._attachments
-        if kept := outputs.make_way(self.path, contents, results):
+        if kept := outputs.make_way(self.path, contents, results, earlier):
             self.note(f"The earlier report is kept, with its tables: {kept / 'report.html'}")
         ownership.write(self.path, contents | {"results.json": files.to_json(results).encode()})
         lead = drawing.draw(self.path, build)

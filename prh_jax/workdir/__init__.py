@@ -1,20 +1,19 @@
-"""The stored form of a run: its version, its settings, and which other settings may resume it."""
+"""Opening a workdir: its format version, its settings, and which other settings may resume it."""
 
 import dataclasses
 import json
-from typing import Any
 
 from etils import epath
 
 from prh_jax.errors import require
-from prh_jax.settings.common import Config, walk
-from prh_jax.workdir import adoption, files, ownership
+from prh_jax.settings.common import Config
+from prh_jax.workdir import bookkeeping, files, migrations, ownership
+from prh_jax.workdir.files import Json
 
 FORMAT_VERSION = 1
 
-# These sit among the training settings but change no trained model. The first three only choose
-# which models there are, each in a folder of its own. The data's fingerprint stands in for its
-# paths, so that it may move.
+# Training settings that may change between runs, since they alter no trained model. The first three
+# only choose which models exist. The data's paths are free because its fingerprint is checked.
 _FREE_FIELDS = (
     "seed",
     "dts",
@@ -26,27 +25,20 @@ _FREE_FIELDS = (
     "data.splits",
     "data.data_dir",
 )
-# Every study writes these, so a user's file of the same name is found before any work is done.
-_ALWAYS_WRITTEN = (
-    "config.json",
-    "results.json",
-    "report.html",
-    "summary.csv",
-    "alignment.csv",
-    "calibration.csv",
-)
+# Every run and sweep writes these, so a user's file of such a name is reported before any work.
+COMMON_OUTPUTS = ("report.html", "summary.csv", "alignment.csv", "calibration.csv")
 
 
-def describe(config: Config) -> dict[str, Any]:
+def describe(config: Config) -> Json:
     """The content of `config.json`."""
     record = {"format_version": FORMAT_VERSION, "study": config.study}
     return json.loads(json.dumps(record | {"config": dataclasses.asdict(config)}))
 
 
-def check_version(path: epath.Path) -> None:
+def _check_version(path: epath.Path) -> None:
     """Refuses a run or a sweep whose files may mean something that this release does not know."""
     for name in ("config.json", "results.json", "sweep.json"):
-        record = files.parse_record(ownership.content(path, name), ["format_version"]) or {}
+        record = files.read_record(path / name, ["format_version"]) or {}
         version = record.get("format_version")
         require(
             not isinstance(version, int) or version <= FORMAT_VERSION,
@@ -55,21 +47,37 @@ def check_version(path: epath.Path) -> None:
         )
 
 
-def _description(path: epath.Path) -> dict[str, Any] | None:
-    check_version(path)
+def prepare(path: epath.Path) -> None:
+    """Brings the record of which files are a run's up to date. Call it before any write."""
+    _check_version(path)
+    migrations.add_ownership_record(path)
+    written = [name for name in bookkeeping.names(path) if ownership.was_written(path, name)]
+    bookkeeping.reclaim(path, written)
+
+
+def read_results(path: epath.Path) -> Json | None:
+    """`results.json` in today's format, or None if it is missing or damaged."""
+    results = bookkeeping.read(path, "results.json")
+    return migrations.upgrade_results(results) if results else None
+
+
+def _description(path: epath.Path) -> Json | None:
+    _check_version(path)
     # `results.json` has its own copy of the settings.
-    return adoption.read(path, "config.json") or adoption.read(path, "results.json")
+    return bookkeeping.read(path, "config.json") or bookkeeping.read(path, "results.json")
 
 
-def read_description(path: epath.Path) -> dict[str, Any]:
+def read_description(path: epath.Path) -> Json:
+    """What `describe` gave for the run in this workdir. Raises `UserError` if there is none."""
     record, file = _description(path), path / "config.json"
     require(record or file.exists(), f"{path} holds no run: it has no config.json.")
     require(record, f"{file} is damaged, or is not a prh_jax run's; choose another workdir.")
     return record or {}
 
 
-def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flatten(settings: Json, prefix: str = "") -> Json:
+    """Nested settings by dotted name, such as "train.steps"."""
+    flat: Json = {}
     for name, value in settings.items():
         flat |= (
             _flatten(value, f"{prefix}{name}.")
@@ -89,18 +97,17 @@ def _has_trained_models(path: epath.Path) -> bool:
 
 
 def _forget_untrained_models(path: epath.Path) -> None:
-    """Step 0 holds no work, and would start a model of other settings from the wrong weights."""
+    """Deletes checkpoints of step 0: under new settings, their initial weights would be wrong."""
     for model in _models(path):
         if (model / "0").exists():
             (model / "0").rmtree()
         ownership.remove(path, f"checkpoints/{model.name}/model.json")
 
 
-def _training_changes(old: dict[str, Any], config: Config) -> list[str]:
-    # A field's default is what the code did before it had that field.
-    fields = [(name, x) for name, x, _ in walk(config) if x.default is not dataclasses.MISSING]
-    defaults = json.loads(json.dumps({name: field.default for name, field in fields}))
-    was, now = defaults | _flatten(old["config"]), _flatten(describe(config)["config"])
+def _training_changes(old: Json, config: Config) -> list[str]:
+    """A phrase for each setting that would train other models than the stored settings did."""
+    was = migrations.upgrade_settings(_flatten(old["config"]), config)
+    now = _flatten(describe(config)["config"])
     return [
         f"{name} (was {was.get(name, 'absent')}, now {now.get(name, 'absent')})"
         for name in now | was
@@ -114,11 +121,11 @@ def claim(path: epath.Path, config: Config) -> None:
     """Records the settings, or refuses a workdir whose models were trained with others."""
     old, new = _description(path), describe(config)
     require(
-        not adoption.read(path, "sweep.json"), f"{path} holds a sweep; choose another --workdir."
+        not bookkeeping.read(path, "sweep.json"), f"{path} holds a sweep; choose another --workdir."
     )
-    adoption.adopt(path)
-    ownership.require_free(path, *_ALWAYS_WRITTEN)
-    trained, results = _has_trained_models(path), adoption.read(path, "results.json")
+    prepare(path)
+    ownership.require_free(path, "config.json", "results.json", *COMMON_OUTPUTS)
+    trained, results = _has_trained_models(path), bookkeeping.read(path, "results.json")
     require(
         old or not trained,
         f"{path / 'config.json'} is missing or damaged, so nothing says how the models beside it "
@@ -138,16 +145,16 @@ def claim(path: epath.Path, config: Config) -> None:
     )
     if not trained:
         _forget_untrained_models(path)
-    if results and old != new:
-        ownership.write(path, {"results.json": files.to_json(results | {"complete": False})})
+    if old != new:
+        bookkeeping.mark_incomplete(path)
     ownership.write(path, {"config.json": files.to_json(new)})
 
 
 def pin_data(path: epath.Path, fingerprint: str) -> None:
     """Records which data the models see, or refuses if they have seen other data."""
     if _has_trained_models(path):
-        pinned = (adoption.read(path, "data.json") or {}).get("fingerprint")
-        pinned = pinned or (adoption.read(path, "results.json") or {}).get("data")
+        pinned = (bookkeeping.read(path, "data.json") or {}).get("fingerprint")
+        pinned = pinned or (read_results(path) or {}).get("data")
         require(
             pinned,
             f"{path / 'data.json'} is missing or damaged, so nothing says which data the models "

@@ -1,7 +1,8 @@
-"""Atomic writes to local and bucket paths."""
+"""Reading, atomic writing and listing of files, on a disk or in a bucket."""
 
 import contextlib
 import fnmatch
+import hashlib
 import json
 import os
 import uuid
@@ -9,6 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from etils import epath
+
+Json = dict[str, Any]
 
 
 def is_remote(path: epath.PathLike) -> bool:
@@ -29,11 +32,23 @@ def matching(folder: epath.Path, pattern: str) -> list[str]:
     return [f"{name}/{inner}" for name in names for inner in matching(folder / name, rest)]
 
 
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def read(path: epath.Path) -> bytes | None:
+    """The bytes of a file, or None where there is no file."""
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None
+
+
 def write(path: epath.PathLike, content: bytes | str) -> None:
     """Writes a file so that a reader sees the old content or the new, never a part."""
     path = epath.Path(path)
     content = content.encode() if isinstance(content, str) else content
-    if is_remote(path):  # an object appears whole, and a rename would copy it
+    if is_remote(path):  # a bucket's writes are atomic already, and a rename would copy
         path.write_bytes(content)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +59,7 @@ def write(path: epath.PathLike, content: bytes | str) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             partial.unlink()
-        # A failed write names no file, and a failed rename names one that the user never sees.
+        # Names the user's path: the error itself names no file, or the temporary one.
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
@@ -56,13 +71,17 @@ def write_json(path: epath.PathLike, value: Any) -> None:
     write(path, to_json(value))
 
 
-def parse_record(content: bytes | None, keys: Iterable[str]) -> dict[str, Any] | None:
+def parse_record(content: bytes | None, keys: Iterable[str]) -> Json | None:
     """The JSON object in `content`, or None unless it is whole and has all the keys."""
     try:
         record = json.loads(content or b"")
     except ValueError:
         return None
     return record if isinstance(record, dict) and set(keys) <= set(record) else None
+
+
+def read_record(path: epath.Path, keys: Iterable[str]) -> Json | None:
+    return parse_record(read(path), keys)
 
 
 def read_json(path: epath.PathLike) -> Any:

@@ -1,4 +1,7 @@
-"""One run at a time in a workdir."""
+"""One run at a time in a workdir: by a file lock where there are locks, and otherwise by a lease.
+
+A lease is a file that its holder keeps rewriting. If it stops changing, the holder has died.
+"""
 
 import contextlib
 import os
@@ -11,7 +14,7 @@ import filelock
 from etils import epath
 
 from prh_jax.errors import UserError
-from prh_jax.workdir import files, ownership
+from prh_jax.workdir import files
 
 _LEASE_SECONDS = 30.0
 
@@ -21,7 +24,7 @@ def _in_use(folder: epath.Path) -> UserError:
 
 
 def _has_locks(folder: epath.Path) -> bool:
-    """Buckets have none, and nor do Lustre and NFS as some clusters mount them."""
+    """Whether `flock` works. Buckets lack it, as do Lustre and NFS on some clusters."""
     if files.is_remote(folder):
         return False
     if os.name == "nt":
@@ -47,7 +50,7 @@ def _lock(folder: epath.Path) -> Iterator[None]:
 
 
 def _create(path: epath.Path) -> bool:
-    """Whether this call made the file. On a disk, only one of several at once can."""
+    """Creates the file, or returns False if it exists. This is atomic on a disk only."""
     try:
         if files.is_remote(path):
             path.touch(exist_ok=False)
@@ -60,11 +63,11 @@ def _create(path: epath.Path) -> bool:
 
 @contextlib.contextmanager
 def _leased(path: epath.Path, seconds: float, wait: bool) -> Iterator[None]:
-    """A lock's stand-in: its holder keeps rewriting a file, and a dead holder's stays still."""
+    """Takes the lease at `path`. Another's lease that stays unchanged for `seconds` is broken."""
     while not _create(path):
-        before = ownership.content(path.parent, path.name)
+        before = files.read(path)
         time.sleep(seconds)
-        after = ownership.content(path.parent, path.name)
+        after = files.read(path)
         if after is not None and after == before:
             path.unlink(missing_ok=True)
         elif after is not None and not wait:
@@ -74,7 +77,7 @@ def _leased(path: epath.Path, seconds: float, wait: bool) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(seconds / 6):
-            # A bucket's errors are of many kinds, and five more turns remain.
+            # One failed write is harmless: five more are tried before the lease can be broken.
             with contextlib.suppress(Exception):
                 files.write(path, str(time.time_ns()))
 
@@ -89,17 +92,17 @@ def _leased(path: epath.Path, seconds: float, wait: bool) -> Iterator[None]:
 
 
 def lease(folder: epath.Path, seconds: float) -> contextlib.AbstractContextManager[None]:
-    """`hold`, with no lock. A holder that shows no life for so many seconds is dead."""
+    """Takes a folder by a lease, or raises `UserError` if a live run has it."""
     return _leased(folder / ".lease", seconds, wait=False)
 
 
 def hold(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
-    """Refuses a folder in use. A holder that was killed holds nothing."""
+    """Takes a folder, or raises `UserError` if it is in use. A killed run leaves it free."""
     return _lock(folder) if _has_locks(folder) else lease(folder, _LEASE_SECONDS)
 
 
 def take_turns(target: epath.PathLike) -> contextlib.AbstractContextManager[object]:
-    """Waits until no live process is at work on `target`."""
+    """Takes `target`, first waiting for any other live process that has it."""
     if _has_locks(epath.Path(target).parent):
         return filelock.FileLock(f"{target}.lock")
     return _leased(epath.Path(f"{target}.lease"), _LEASE_SECONDS, wait=True)

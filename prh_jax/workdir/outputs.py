@@ -1,15 +1,16 @@
-"""A finished run's tables and report in its workdir, and the earlier ones that they displace."""
+"""Moves a report and its tables to `earlier/N/` before a run with other results replaces them."""
 
 import itertools
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from etils import epath
 
-from prh_jax.workdir import adoption, files, ownership
+from prh_jax.workdir import files, ownership
+from prh_jax.workdir.files import Json
 
-# Two results that agree in these hold the same numbers, unless a user's code has changed.
+# Two runs whose `results.json` agree in these entries have the same numbers, unless a
+# user's own code took part.
 _IDENTITY = ("config", "data", "code")
 
 
@@ -18,7 +19,7 @@ def _names(workdir: epath.Path) -> list[str]:
     return [name for pattern in patterns for name in ownership.recorded(workdir, pattern)]
 
 
-def _keep(workdir: epath.Path, results: dict[str, Any] | None) -> epath.Path:
+def _keep(workdir: epath.Path, results: Json | None) -> epath.Path:
     """Copies the report into a new folder, with all that `report.draw` needs to draw it again."""
     folders = (workdir / "earlier" / str(number) for number in itertools.count(1))
     folder = next(each for each in folders if not each.exists() and not os.path.islink(each))
@@ -34,24 +35,27 @@ def _keep(workdir: epath.Path, results: dict[str, Any] | None) -> epath.Path:
 
 def _replaces_a_table(workdir: epath.Path, contents: Mapping[str, bytes]) -> bool:
     return any(
-        ownership.owns(workdir, name) and ownership.content(workdir, name) != new
+        ownership.owns(workdir, name) and files.read(workdir / name) != new
         for name, new in contents.items()
         if name.endswith(".csv")
     )
 
 
 def make_way(
-    workdir: epath.Path, contents: Mapping[str, bytes], results: dict[str, Any]
+    workdir: epath.Path, contents: Mapping[str, bytes], results: Json, before: Json | None
 ) -> epath.Path | None:
-    """Clears the outputs of other settings, data or code. Returns where they are kept, if any."""
+    """Clears away outputs of other settings, data or code, and returns the folder of their copy.
+
+    `contents` are the files about to be written. `results` and `before` are the new and the old
+    `results.json`.
+    """
     for name, new in {**contents, "results.json": b""}.items():
         ownership.require_writable(workdir, name, new)
-    before = adoption.read(workdir, "results.json")
-    same = before and all(before.get(key) == results[key] for key in _IDENTITY)
+    same = before and all(before[key] == results[key] for key in _IDENTITY)
     if same and not (results["own_code"] and _replaces_a_table(workdir, contents)):
         return None
     ownership.require_writable(workdir, "report.html", b"")
     kept = _keep(workdir, before) if ownership.owns(workdir, "report.html") else None
-    # In this order, a kill leaves no report and no results.json beside tables that are not theirs.
+    # The tables go last, so that a kill never leaves a report or results.json without its tables.
     ownership.remove(workdir, "report.html", "results.json", *_names(workdir))
     return kept

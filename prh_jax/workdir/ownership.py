@@ -2,11 +2,10 @@
 
 Before a run writes `NAME`, it creates the empty file `.written/NAME.DIGEST`. A file belongs to a
 run only while its content has such a digest. The record is only ever added to, so a kill at any
-moment leaves it true, and the shards of a sweep share it without a lock.
+moment leaves it consistent, and the shards of a sweep can share it without a lock.
 """
 
 import glob
-import hashlib
 import os
 from collections.abc import Mapping
 
@@ -19,15 +18,7 @@ RECORD = ".written"
 
 
 def _entry(workdir: epath.Path, name: str, content: bytes) -> epath.Path:
-    return workdir / RECORD / f"{name}.{hashlib.sha256(content).hexdigest()[:16]}"
-
-
-def content(workdir: epath.Path, name: str) -> bytes | None:
-    """The bytes of a file, or None where there is no file."""
-    try:
-        return (workdir / name).read_bytes()
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        return None
+    return workdir / RECORD / f"{name}.{files.digest(content)}"
 
 
 def record(workdir: epath.Path, name: str, written: bytes) -> None:
@@ -45,16 +36,17 @@ def recorded(workdir: epath.Path, pattern: str) -> list[str]:
 
 def owns(workdir: epath.Path, name: str) -> bool:
     """Whether the file is there, just as a run wrote it."""
-    found = content(workdir, name)
+    found = files.read(workdir / name)
     return found is not None and _entry(workdir, name, found).exists()
 
 
 def _is_taken(workdir: epath.Path, name: str) -> bool:
-    # A link counts even if its target is gone.
+    # A symbolic link counts even if its target is gone.
     return (workdir / name).exists() or os.path.islink(workdir / name)
 
 
-def _was_written(workdir: epath.Path, name: str) -> bool:
+def was_written(workdir: epath.Path, name: str) -> bool:
+    """Whether a run has ever written a file of this name, whatever it holds now."""
     return name in recorded(workdir, glob.escape(name))
 
 
@@ -62,22 +54,23 @@ def may_write(workdir: epath.Path, name: str, new: bytes) -> bool:
     """Whether writing `new` would lose nothing that a run did not write."""
     if not _is_taken(workdir, name) or owns(workdir, name):
         return True
-    # A run's file that was cut short holds nothing that its replacement lacks.
-    found = content(workdir, name)
-    return found is not None and new.startswith(found) and _was_written(workdir, name)
+    # A truncated copy of the new content holds nothing that would be lost.
+    found = files.read(workdir / name)
+    return found is not None and new.startswith(found) and was_written(workdir, name)
 
 
 def require_free(workdir: epath.Path, *names: str) -> None:
-    """Refuses, before any work, names under which someone else keeps a file."""
+    """Raises `UserError` if the user keeps a file under one of these names."""
     for name in names:
         require(
-            not _is_taken(workdir, name) or _was_written(workdir, name),
+            not _is_taken(workdir, name) or was_written(workdir, name),
             f"{workdir / name} was not written by a run, and this run would replace it; move it, "
             "or choose another --workdir.",
         )
 
 
 def require_writable(workdir: epath.Path, name: str, new: bytes) -> None:
+    """As `require_free`, and also if the user has edited the file since a run wrote it."""
     require_free(workdir, name)
     require(
         may_write(workdir, name, new),
@@ -87,7 +80,7 @@ def require_writable(workdir: epath.Path, name: str, new: bytes) -> None:
 
 
 def write(workdir: epath.Path, contents: Mapping[str, bytes | str]) -> None:
-    """Writes files by name, in order, or none of them if one would replace someone else's."""
+    """Writes files by name, in order, or none of them if one would replace a file of the user's."""
     encoded = {name: x.encode() if isinstance(x, str) else x for name, x in contents.items()}
     for name, new in encoded.items():
         require_writable(workdir, name, new)

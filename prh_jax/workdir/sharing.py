@@ -10,7 +10,7 @@ from prh_jax.errors import require
 
 
 def require_shared(folder: epath.Path) -> None:
-    """Refuses a folder in which some process cannot see the leader's files. All must call it."""
+    """Raises unless every process sees what process 0 writes there. All must call it together."""
     if jax.process_count() == 1:
         return
 

@@ -8,25 +8,16 @@ from collections.abc import Callable
 import pandas as pd
 from etils import epath
 
-from prh_jax.workdir import files
-
 Tables = dict[str, pd.DataFrame]
 
 # A spreadsheet runs a cell that starts with one of these as a formula. A leading apostrophe stops
 # that; text that starts with an apostrophe gets a second, so that reading can undo it.
 _ESCAPED = ("=", "+", "-", "@", "\t", "\r", "'")
-# Users name these, so "007" and "1e3" must not come back as numbers.
-_TEXT_COLUMNS: tuple[str, ...] = (
-    "point",
-    "point_a",
-    "point_b",
-    "model",
-    "model_a",
-    "model_b",
-    "target",
-    "clip",
+# These columns hold users' names, so "007" and "1e3" must not be read back as numbers.
+_TEXT_COLUMNS = (
+    *("model", "model_a", "model_b", "reference", "point", "point_a", "point_b"),
+    *("target", "clip", "features", "id", "query", "text", "column", "revision"),
 )
-_TEXT_COLUMNS += ("reference", "features", "id", "query", "text", "column", "revision")
 
 
 def _escape(cell: object) -> object:
@@ -38,7 +29,7 @@ def _unescape(cell: object) -> object:
 
 
 def _map_text(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
-    """Changes the columns' names too, since users choose some of them."""
+    """Applies `change` to every text cell and to the header, where users' names appear too."""
     table = table.copy()
     for name in table:
         if not pd.api.types.is_numeric_dtype(table[name]):
@@ -48,7 +39,7 @@ def _map_text(table: pd.DataFrame, change: Callable[[object], object]) -> pd.Dat
 
 def dumps(table: pd.DataFrame) -> str:
     write = functools.partial(_map_text(table, _escape).to_csv, index=False, lineterminator="\n")
-    # The writer leaves a carriage return unquoted, and it would start a new row.
+    # pandas does not quote a carriage return, which would be read back as the end of a row.
     return write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text
 
 
@@ -60,10 +51,6 @@ def loads(text: str) -> pd.DataFrame:
         dtype=dict.fromkeys(_TEXT_COLUMNS, str),
     )
     return _map_text(table, _unescape)
-
-
-def write(path: epath.PathLike, table: pd.DataFrame) -> None:
-    files.write(path, dumps(table))
 
 
 def read(path: epath.PathLike) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """What `compare` reads: two feature files and their row labels, checked before any work."""
 
-import hashlib
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from etils import epath
 
+from prh_jax import arrays
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
@@ -102,11 +103,7 @@ def _sides(pair: tuple[Features, Features], config: CompareConfig) -> list[Side]
 
 
 def _fingerprint(sides: list[Side], labels: dict[str, RowLabels]) -> str:
-    arrays = [*(each for side in sides for each in side.layers.items())]
-    arrays += [(str(given.names), given.codes) for given in labels.values()]
-    arrays += [(x.name, x.values) for given in labels.values() for x in given.quantities]
-    digest = hashlib.sha256()
-    for name, x in arrays:
-        digest.update(f"{name!r} {x.shape} {x.dtype}".encode())
-        digest.update(np.ascontiguousarray(x).view(np.uint8).data)
-    return digest.hexdigest()[:16]
+    named = [each for side in sides for each in side.layers.items()]
+    named += [(str(given.names), given.codes) for given in labels.values()]
+    named += [(x.name, x.values) for given in labels.values() for x in given.quantities]
+    return arrays.digest(*itertools.chain.from_iterable(named))

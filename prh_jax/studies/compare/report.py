@@ -180,7 +180,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [_gallery(found["gallery_sizes"], best)],
         ),
         *probes,
-        *([maps.section(found["maps"])] if "maps" in found.tables else []),
+        *found.section("maps", maps.section),
         shared.ties(found["diagnostics"], found.config, ["model"]),
     ]
     title = f"{best['model_a']} against {best['model_b']}"

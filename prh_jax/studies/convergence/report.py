@@ -193,7 +193,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             ],
             [_moves(found["moves"]), _boards(found["probes"])],
         ),
-        *([_board_used(found["interventions"])] if "interventions" in found.tables else []),
+        *found.section("interventions", _board_used),
         *found.notes(),
     ]
     return f"Do the two {StoredWorld.of(found).title} models converge, and to what?", lead, sections

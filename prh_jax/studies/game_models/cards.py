@@ -10,7 +10,6 @@ import numpy as np
 from etils import epath
 
 from prh_jax.errors import require
-from prh_jax.studies.game_models.data import digest
 from prh_jax.studies.game_rules import registry
 from prh_jax.studies.game_rules.encoding import Encoding, Tokens, tokenise
 from prh_jax.studies.game_rules.world import Games
@@ -22,7 +21,9 @@ _EXAMPLE_GAMES = 16
 
 
 def _digest(encoding: Encoding, tokens: Tokens) -> str:
-    return digest(np.array(len(encoding.vocabulary), np.int64), tokens)
+    """Stored cards pin these exact bytes, which omit the dtypes that `arrays.digest` adds."""
+    parts = np.array(len(encoding.vocabulary), np.int64), np.asarray(tokens)
+    return files.digest(b"".join(f"{x.shape}".encode() + x.tobytes() for x in parts))
 
 
 def entries(folder: epath.Path, encoding: Encoding, games: Games, tokens: Tokens) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A study's games: those that its models train on, and others that they never see."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -61,13 +60,6 @@ class Dataset:
             "board_shape": np.shape(self.world.start()),
             "num_games": None if listed is None else len(listed),
         }
-
-
-def digest(*arrays: np.ndarray) -> str:
-    found = hashlib.sha256()
-    for x in map(np.asarray, arrays):
-        found.update(f"{x.shape}".encode() + x.tobytes())
-    return found.hexdigest()[:16]
 
 
 def split(games: Games, train_fraction: float, seed: int) -> list[Games]:

@@ -255,13 +255,12 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [listed.rename(columns=names)],
         ),
         _models(found, world),
-        # Workdirs of the first release have neither of these two tables.
-        *([_legal_moves(found["legal_moves"])] if "legal_moves" in found.tables else []),
+        *found.section("legal_moves", _legal_moves),
         *(
             _probes(rows, readout, folds, count, world.board_shape)
             for (readout, folds), rows in found["probes"].groupby(["readout", "folds"], sort=False)
         ),
-        *([_facts(found["facts"])] if "facts" in found.tables else []),
+        *found.section("facts", _facts),
         Section("Every pair of points", (), [_grid(rows, m, r) for (r, m), rows in grids]),
         shared.ties(found["diagnostics"], found.config, ["readout", "model", "state"]),
         *found.notes(),

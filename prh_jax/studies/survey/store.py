@@ -67,8 +67,8 @@ class Store:
 
     def _record(self, stem: str) -> dict[str, Any] | None:
         """The record, if the features beside it are the ones that it describes."""
-        record = files.parse_record(ownership.content(self._run.path, f"{stem}.json"), _FIELDS)
-        content = ownership.content(self._run.path, f"{stem}.npz") or b""
+        record = files.read_record(self._run.path / f"{stem}.json", _FIELDS)
+        content = files.read(self._run.path / f"{stem}.npz") or b""
         return (
             record if record and record["sha256"] == hashlib.sha256(content).hexdigest() else None
         )

@@ -34,9 +34,7 @@ class _Sides(NamedTuple):
 
     @classmethod
     def of(cls, found: Findings) -> "_Sides":
-        # The first release had these two alone, and did not record them.
-        config = {"reference": "autoencoder", "objective": "contrastive"} | found.config
-        return cls(config["reference"], config["objective"])
+        return cls(found.config["reference"], found.config["objective"])
 
     def is_main(self, rows: pd.DataFrame) -> pd.Series:
         """Marks the rows of the two trained encoders. All others are controls."""

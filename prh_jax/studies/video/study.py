@@ -25,7 +25,7 @@ from prh_jax.studies.video_clips.clips import SIZE, Clips
 from prh_jax.studies.video_models import registry, sizes
 from prh_jax.studies.video_models.gallery import Gallery
 from prh_jax.training.loop import Trained
-from prh_jax.workdir import adoption, tables
+from prh_jax.workdir import bookkeeping, tables
 from prh_jax.workdir.tables import Tables
 
 _SOURCES = {"moving_mnist": moving_mnist, "hmdb51": hmdb51, "video": video_folder}
@@ -42,7 +42,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
     with open_run(config, workdir) as run:
         with run.timed("data"):
             clips = _SOURCES[config.data.source].load(config.data)
-        pinned = cluster.from_leader(lambda: adoption.read(run.path, "data.json")) or {}
+        pinned = cluster.from_leader(lambda: bookkeeping.read(run.path, "data.json")) or {}
         clips = clips.for_models_trained_on(pinned.get("fingerprint"))
         rows = retrieval.gallery_rows(clips, config)
         check_memory(config, gallery_frames=rows.size)

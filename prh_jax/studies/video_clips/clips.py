@@ -1,7 +1,6 @@
 """A collection of clips, whatever its source, and its split into training and held-out clips."""
 
 import dataclasses
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -88,12 +87,3 @@ def hold_out(
     )
     last = allowed[np.argmin(np.abs(taken[allowed] - fraction * len(groups)))]
     return np.isin(group, order[: last + 1])
-
-
-def fingerprint(*parts: Any) -> str:
-    """A short digest of strings, numbers and arrays of them."""
-    digest = hashlib.sha256()
-    for array in map(np.asarray, parts):
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:16]

@@ -9,6 +9,7 @@ import numpy as np
 from absl import logging
 from etils import epath
 
+from prh_jax import arrays
 from prh_jax.studies.video_clips import clips, storage, video_builder, video_decoder
 from prh_jax.studies.video_clips.video_builder import Decoded, PrhVideos
 from prh_jax.workdir import files
@@ -40,7 +41,7 @@ def load(paths: Paths, root: pathlib.Path) -> tuple[Stored, Stored | None]:
     skipped = [entry for entry in by_time.entries if "problem" in entry] if by_time else []
     if by_time and not any(_is_outdated(entry, paths[entry["name"]]) for entry in skipped):
         return by_time, old
-    folder = root / PrhVideos.name / clips.fingerprint(repr(digests), video_decoder.REVISION)
+    folder = root / PrhVideos.name / arrays.digest(repr(digests), video_decoder.REVISION)
     with storage.locked(folder):
         return _prepare(folder, paths, sound), old
 
@@ -53,7 +54,7 @@ def taken_by_revision_1(paths: Paths) -> Paths:
 def _folder(root: pathlib.Path, paths: Paths, *revision: int) -> pathlib.Path:
     """Where earlier releases stored these files: by path, size and time, and then by revision."""
     stamps = [(name, os.fspath(path), storage.stamp(path)) for name, path in paths.items()]
-    return root / PrhVideos.name / clips.fingerprint(repr(stamps), *revision)
+    return root / PrhVideos.name / arrays.digest(repr(stamps), *revision)
 
 
 def _stored_from(folder: pathlib.Path, paths: Paths, digests: dict[str, str]) -> Stored | None:

@@ -10,6 +10,7 @@ import numpy as np
 from absl import logging
 from etils import epath
 
+from prh_jax import arrays
 from prh_jax.errors import UserError, require
 from prh_jax.studies.video_clips import clips, storage
 
@@ -73,7 +74,7 @@ class Store:
             labels=np.array([video.label for video in videos]),
             names=names,
             held_out=held_out,
-            fingerprint=clips.fingerprint(names, contents, lengths, held_out),
+            fingerprint=arrays.digest(names, contents, lengths, held_out),
             notes=tuple(notes),
             skipped=self.skipped,
         )

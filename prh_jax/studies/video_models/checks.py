@@ -28,7 +28,7 @@ from prh_jax.studies.video_clips.batches import Sampler
 from prh_jax.studies.video_models.config import ConvModel
 from prh_jax.studies.video_models.objective import Objective
 from prh_jax.training import step
-from prh_jax.workdir import adoption, files, ownership, provenance
+from prh_jax.workdir import bookkeeping, files, ownership, provenance
 
 # Far above the rounding by which two kinds of device differ, in float32 at the highest precision.
 _TOLERANCE = 1e-3
@@ -302,7 +302,7 @@ def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) ->
     """
     first_records = {}
     for file in ownership.recorded(workdir, f"checkpoints/{name}-*/model.json"):
-        folder, card = (workdir / file).parent, adoption.read(workdir, file)
+        folder, card = (workdir / file).parent, bookkeeping.read(workdir, file)
         difference = card and _difference(card["objective"], record)
         steps = {x for x in files.matching(folder, "*") if x.isdigit()}
         require(
