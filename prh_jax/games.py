@@ -1,4 +1,4 @@
-"""Your own world or encoding, for the studies of games. See docs/worlds.md. Loads no JAX."""
+"""Your own world or encoding, for the studies of games. See docs/extending.md. Loads no JAX."""
 
 from prh_jax.studies.game_rules.connect_four import ConnectFour
 from prh_jax.studies.game_rules.encoding import Encoding

@@ -1,4 +1,4 @@
-"""Run the Δt study with a video objective of your own. docs/objectives.md is the guide."""
+"""Run the Δt study with a video objective of your own. docs/extending.md is the guide."""
 
 from prh_jax.models.convnet import Encoder
 from prh_jax.studies.video_clips.batches import Pairs, Sampler

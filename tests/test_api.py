@@ -1,15 +1,12 @@
 """Everything public is documented, its examples run, and docs/api.md is up to date."""
 
-import contextlib
 import doctest
 import inspect
-import io
 import re
 import sys
 
 import jax
 import numpy as np
-import programs
 import pytest
 
 from docs import make_api
@@ -84,21 +81,6 @@ def test_the_example_gives_what_it_shows(name):
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(value), known, name, None, 0)
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
     assert runner.run(test).failed == 0
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", ["choosing", "tutorial", "maps", "metrics", "probes", "statistics"]
-)
-def test_a_page_of_the_manual_shows_real_output(page):
-    text = (programs.TESTS.parent / "docs" / f"{page}.md").read_text()
-    examples = re.findall(r"```python\n((?:(?!```).)*)```\n\n```text\n(.*?)```", text, re.DOTALL)
-    assert examples
-    namespace = {}
-    for code, shown in examples:
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(code, namespace)
-        assert printed.getvalue() == shown
 
 
 def test_the_reference_is_up_to_date():

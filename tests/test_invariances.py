@@ -1,4 +1,4 @@
-"""Every cell of the table in docs/choosing.md: what a measure ignores, and what it sees."""
+"""Every cell of the table in docs/metrics.md: what a measure ignores, and what it sees."""
 
 import re
 from pathlib import Path
@@ -10,10 +10,10 @@ from scipy import stats
 from test_metrics import FUNCTIONS
 from tiers import slow_but
 
-PAGE = (Path(__file__).parents[1] / "docs" / "choosing.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs" / "metrics.md").read_text()
 HEADER, _, *LINES = (
     [cell.strip(" `") for cell in line.strip("|").split("|")]
-    for line in re.search(r"\| measure \|.*?\n\n", PAGE, re.DOTALL)[0].strip().splitlines()
+    for line in re.search(r"\| metric \|.*?\n\n", PAGE, re.DOTALL)[0].strip().splitlines()
 )
 TABLE = {name: dict(zip(HEADER[1:], cells, strict=True)) for name, *cells in LINES}
 

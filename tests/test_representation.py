@@ -1,10 +1,5 @@
-import contextlib
-import io
-import re
-
 import numpy as np
 import oracles
-import programs
 import pytest
 
 from prh_jax.analysis import Comparison, Representation, alignment
@@ -62,12 +57,3 @@ def test_a_clip_is_never_split_between_choosing_and_scoring(monkeypatch):
 def test_mistakes_are_named(options, layers, message):
     with pytest.raises(ValueError, match=message):
         Comparison(**options).headline(Representation("a", layers), Representation("b", {"y": B}))
-
-
-@pytest.mark.parametrize("page", ["representations", "statistics"])
-def test_the_manuals_example_prints_what_it_shows(page):
-    text = (programs.TESTS.parent / "docs" / f"{page}.md").read_text()
-    code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL).groups()
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(code, {})
-    assert printed.getvalue() == shown

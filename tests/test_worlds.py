@@ -1,4 +1,4 @@
-"""A researcher's own world and encodings: the code of docs/worlds.md, and mistakes made in it."""
+"""A researcher's own world and encodings: the code in docs/extending.md, and mistakes in it."""
 
 import json
 import math
@@ -22,8 +22,9 @@ from prh_jax.studies.game_models import data
 from prh_jax.studies.game_rules import checks, registry
 from prh_jax.training import loop
 
-PAGE = (programs.TESTS.parent / "docs" / "worlds.md").read_text()
-SNAKE, LOADING, FILM = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (programs.TESTS.parent / "docs" / "extending.md").read_text()
+SECTION = re.search(r"\n## A world .*?\n## ", PAGE, re.DOTALL)[0]
+SNAKE, LOADING, FILM = re.findall(r"```python\n(.*?)```", SECTION, re.DOTALL)
 EXAMPLE = programs.TESTS.parent / "examples" / "own_encoding.py"
 QUICK = {"train.steps": 300, "num_games": 64, "analysis.permutations": 19, "data.train_games": 2000}
 

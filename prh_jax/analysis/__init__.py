@@ -1,6 +1,6 @@
 """What every study asks of two representations: nulls, headline, gain and verdict.
 
-The names in `__all__` are public; the modules are not. See docs/representations.md.
+The names in `__all__` are public; the modules are not. See docs/statistics.md.
 """
 
 from typing import TYPE_CHECKING, Any

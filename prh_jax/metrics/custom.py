@@ -56,7 +56,7 @@ class Metric:
         1.0
 
     References:
-        docs/metrics.md, "A metric of your own".
+        docs/extending.md, "A metric of your own".
     """
 
     compare: Callable[..., Any]

@@ -89,7 +89,7 @@ def register(name: str, metric: Callable[..., Any] | Metric, **options: Any) -> 
         [[0.5]]
 
     References:
-        docs/metrics.md, "A metric of your own".
+        docs/extending.md, "A metric of your own".
     """
     require(
         isinstance(name, str) and _NAME.fullmatch(name),

@@ -105,7 +105,7 @@ def gather(columns: Arrays, where: str) -> Arrays:
     """Stacks the feature columns under the key (). The ids go under "ids", the rest by name.
 
     A time or a counter that was taken for a feature would make unrelated tables look alike, so such
-    columns are set aside. docs/feature-files.md lists the rules.
+    columns are set aside. docs/compare.md lists the rules.
     """
     stored = {str(key[0]): column for key, column in columns.items() if len(column.shape) == 1}
     others = {key: column for key, column in columns.items() if len(column.shape) > 1}

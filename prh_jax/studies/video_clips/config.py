@@ -10,7 +10,7 @@ from prh_jax.settings.common import (
 
 @dataclasses.dataclass
 class VideoData:
-    """Where the clips come from, and which are held out. docs/video-data.md has the details.
+    """Where the clips come from, and which are held out. docs/video.md has the details.
 
     Attributes:
         source: "moving_mnist", "hmdb51", or "video" for any folder of videos.
