@@ -7,6 +7,8 @@ import re
 import programs
 import pytest
 
+from prh_jax import config, report, studies
+
 ROOT = programs.TESTS.parent
 MANUAL = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs" / "api.md"})]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -60,3 +62,18 @@ def test_a_page_shows_real_output(page):
 def test_no_page_of_examples_goes_unrun():
     stems = {page.stem for page in WITH_EXAMPLES}
     assert stems >= {"README", "extending", "metrics", "probes", "statistics", "tutorial"}
+
+
+def test_the_objective_shown_is_the_examples():
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    shown = re.search(r"```python\n(@video.register.*?)```", page, re.DOTALL)[1]
+    assert shown in (ROOT / "examples" / "own_objective.py").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_comparison_of_two_files_says_what_its_page_shows(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "compare.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    studies.run(config.CompareConfig(a="a.npy", b="b.npy", metrics=("mutual_knn",)), "run")
+    assert report.draw("run") in " ".join(page.split())
