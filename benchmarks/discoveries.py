@@ -138,7 +138,7 @@ def gains(networks: Networks, metric: str, trials: int) -> pd.DataFrame:
         controls += [[(a, x) for x in twins_b], [(x, b) for x in twins_a]]
         with reuse.neighbours_remembered():
             made = [pairs.score(each, metric, Null(), config) for each in ([(a, b)], *controls)]
-        scored = pd.concat(each["calibration"] for each in made)
+        scored = pd.concat(each.calibration for each in made)
         excess = dict(enumerate(scored["score"] - scored["chance"]))
         rows.append(pairs.gain(made[0], made[1:], seed) | excess)
     table = pd.DataFrame(rows)

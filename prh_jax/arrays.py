@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import io
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
@@ -92,6 +93,13 @@ def digest(*parts: Any) -> str:
         found.update(f"{x.dtype}{x.shape}".encode())
         found.update(np.ravel(x).view(np.uint8).data)
     return found.hexdigest()[:16]
+
+
+def to_npz(*unnamed: np.ndarray, **named: Any) -> bytes:
+    """The content of the file that `np.savez` would write."""
+    saved = io.BytesIO()
+    np.savez(saved, *unnamed, **named)
+    return saved.getvalue()
 
 
 def check_options(name: str, given: Iterable[str], function: Callable) -> None:

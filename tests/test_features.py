@@ -13,8 +13,8 @@ from prh_jax.config import SurveyConfig
 from prh_jax.errors import UserError
 from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
+from prh_jax.studies.survey import features as survey_features
 from prh_jax.studies.survey import inputs as survey_inputs
-from prh_jax.studies.survey import library
 from prh_jax.workdir import files
 
 # Small whole numbers, which every float type holds exactly.
@@ -417,7 +417,7 @@ def test_a_survey_joins_batches_by_the_flag_that_it_advises(form, size):
     with pytest.raises(UserError, match=f"pass --config.batches={models[0]} "):
         survey_inputs.read(SurveyConfig(models=models))
     inputs = survey_inputs.read(SurveyConfig(models=models, batches=models[:1]))
-    layers = library._given(inputs.models[0], "trained", inputs.rows[models[0]]).load()
+    layers = survey_features._of_file(inputs.models[0], "trained", inputs.rows[models[0]]).load()
     np.testing.assert_array_equal(np.stack([*layers.values()], axis=1), ROWS)
     with pytest.raises(UserError, match="batches names c, which is not one of models"):
         SurveyConfig(models=models, batches=("c",)).validate()

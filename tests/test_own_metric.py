@@ -23,7 +23,7 @@ from prh_jax.errors import UserError
 from prh_jax.metrics import intervals
 from prh_jax.settings.known_metrics import METRICS
 from prh_jax.studies import runs
-from prh_jax.workdir import ownership, provenance
+from prh_jax.workdir import ownership
 
 EXAMPLE = programs.TESTS.parent / "examples" / "own_metric.py"
 
@@ -234,7 +234,7 @@ def test_only_the_stages_of_a_users_metric_are_repeated(files, tmp_path):
             run.stage("all", compute, "all")
             for x in config.metrics:
                 run.stage(x, compute, x, metrics=[x])
-                run.stage("keyed", compute, f"keyed {x}", key=[[provenance.analysis_digest([x])]])
+                run.stage("keyed", compute, f"keyed {x}", key=[x], metrics=[x])
     assert computed == ["all", "mine", "keyed mine"]
     assert len(list(tmp_path.glob("run/stages/*"))) == 2
 

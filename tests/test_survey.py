@@ -20,8 +20,8 @@ from prh_jax import extraction, metrics, report
 from prh_jax.analysis import alignment
 from prh_jax.errors import UserError
 from prh_jax.io.features import feature_files
-from prh_jax.studies.survey import pairs
-from prh_jax.workdir import tables
+from prh_jax.studies.survey import figures, pairs
+from prh_jax.workdir import provenance, tables
 
 ROWS = 256
 HOSTILE = "=1+1 <script>a</script>"
@@ -73,9 +73,9 @@ def test_the_smoke_survey_needs_nothing(tmp_path, drawing):
     assert "3 of 3 pairs of models are more alike than chance" in out
     assert len(table(workdir, "calibration")) == 3 * 4 + 3  # with three controls; and with words
     assert len(table(workdir, "differences")) == 3 + 3 * 2
-    figures = {path.stem for path in workdir.glob("figures/*.png")}
-    assert {"pairs_mutual_knn", "against_size", "against_score_1", "by_layer"} <= figures
-    assert all((workdir / f"figures/{x}.pdf").read_bytes().startswith(b"%PDF") for x in figures)
+    drawn = {path.stem for path in workdir.glob("figures/*.png")}
+    assert {"pairs_mutual_knn", "against_size", "against_score_1", "by_layer"} <= drawn
+    assert all((workdir / f"figures/{x}.pdf").read_bytes().startswith(b"%PDF") for x in drawn)
     page = (workdir / "report.html").read_text()
     assert set(re.findall(r'(?:src|href)="(.{10})', page)) == {"data:image"}
     assert report.draw(workdir) in out
@@ -86,6 +86,7 @@ def test_the_tables_hold_what_the_toolkit_gives(files, tmp_path):
     settings = {"metrics": "mutual_knn,cka", "preprocess": "none,whiten"}
     workdir = survey(tmp_path / "run", names, analysis__permutations=200, **settings)
     rows = trained(workdir).set_index(["model_a", "model_b", "metric", "preprocess"])
+    assert "torch" not in json.loads((workdir / "results.json").read_text())["versions"]
     assert len(rows) == 12 and set(rows["point_a"]) == set(rows["point_b"]) == {"layer1"}
     x, far, near = (files[name] for name in names)
     row = rows.loc["x.npz", "near.npz", "mutual_knn", "none"]
@@ -113,7 +114,7 @@ def test_one_more_model_or_metric_computes_only_what_is_new(files, tmp_path, mon
     calls = counted(monkeypatch, pairs, "score")
     before = table(survey(tmp_path / "run", ["x.npz", "near.npz"]), "calibration")
     after = table(survey(tmp_path / "run", ["x.npz", "new.npz", "near.npz"]), "calibration")
-    assert [(a.model, b.model) for (((a, b),),) in calls[1:]] == [
+    assert [(a.model, b.model) for ((a, b),), *_ in calls[1:]] == [
         ("x.npz", "new.npz"),
         ("new.npz", "near.npz"),
     ]
@@ -125,6 +126,28 @@ def test_one_more_model_or_metric_computes_only_what_is_new(files, tmp_path, mon
     shutil.copy("far.npz", "near.npz")
     changed = table(survey(tmp_path / "run", ["x.npz", "near.npz"]), "calibration")
     assert changed["score"].item() < before["score"].item() / 2
+
+
+def test_a_pairs_arrays_lie_beside_its_stage_and_are_made_again_if_damaged(
+    files, tmp_path, monkeypatch
+):
+    names = ["x.npz", "far.npz", "near.npz"]
+    before = table(survey(tmp_path / "run", names), "differences")
+    first, second, _ = tmp_path.glob("run/stages/*.npz")
+    assert np.load(first)["gaps"].ndim == 1
+    first.write_bytes(first.read_bytes()[:100])
+    second.unlink()
+    calls = counted(monkeypatch, pairs, "score")
+    assert table(survey(tmp_path / "run", names), "differences").equals(before)
+    assert len(calls) == 2
+
+
+def test_models_past_the_last_colour_differ_in_line_and_marker():
+    names = [f"model{i}" for i in range(50)]
+    models = figures.Models(pd.DataFrame({"model": names, "baseline": False}))
+    looks = pd.DataFrame(map(models.look, names))
+    assert not looks.duplicated(["color", "marker"]).any()
+    assert not looks[:21].duplicated(["color", "linestyle"]).any()
 
 
 @pytest.mark.slow
@@ -280,6 +303,23 @@ def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     assert [len(inputs) for _, inputs in calls[8:]] == [1] * 4 + [2] * 4
     now = feature_files.read_features(stored[0]).layers["layer2"]
     np.testing.assert_array_equal(now[[0, 1, 4]], images.layers["layer2"][[0, 0, 3]])
+
+
+@pytest.mark.slow
+def test_features_of_other_library_versions_are_extracted_again(
+    networks, photos, tmp_path, monkeypatch
+):
+    calls = counted(monkeypatch, extraction, "run")
+    for version, extractions in (("1", 2), ("1", 2), ("2", 4)):
+        versions = {"transformers": version}
+        monkeypatch.setattr(provenance, "extraction_versions", versions.copy)
+        workdir = survey(
+            tmp_path / "run", networks, table="t.csv", untrained=False, baselines=False
+        )
+        assert len(calls) == extractions
+        results = json.loads((workdir / "results.json").read_text())
+        assert results["versions"]["transformers"] == version
+        assert sum(name.startswith("extract ") for name in results["seconds"]) == 2
 
 
 @pytest.mark.slow

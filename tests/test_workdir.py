@@ -21,7 +21,7 @@ from prh_jax import cli, report, sweep, workdir
 from prh_jax.errors import UserError
 from prh_jax.studies import runs
 from prh_jax.training import loop, trainee
-from prh_jax.workdir import files, ownership, provenance
+from prh_jax.workdir import files, provenance
 
 MINE = b"the user's own\n"
 SMOKE = "tictactoe:smoke"
@@ -155,25 +155,6 @@ def test_a_stage_is_computed_again_once_its_source_has_changed(tmp_path, monkeyp
     assert score(1, "metrics/cka.py") == 1
     assert score(2, "reporting/page.py") == 1
     assert score(3, "metrics/cka.py") == 3
-
-
-def test_the_versions_that_extracted_the_features_are_recorded(tmp_path, monkeypatch):
-    monkeypatch.setattr("prh_jax.reporting.drawing.draw", lambda path, build: "")
-    summary = pd.DataFrame({"quantity": ["x"], "seed": 0, "value": 1.0})
-
-    def recorded(installed, extracts):
-        monkeypatch.setattr(provenance, "extraction_versions", lambda: {"torch": installed})
-        with runs.open_run(cli.read_request("survey:smoke", {}).config, tmp_path) as run:
-            if extracts:
-                with run.timed("extract model, trained"):
-                    ownership.write(run.path, {"features/model.npz": installed})
-            run.finish([{"summary": summary}], build=None)
-        return files.read_json(tmp_path / "results.json")["versions"].get("torch")
-
-    assert recorded("1", extracts=False) is None
-    assert recorded("1", extracts=True) == "1"
-    assert recorded("2", extracts=False) == "1"
-    assert recorded("2", extracts=True) == "2"
 
 
 @pytest.mark.slow

@@ -42,6 +42,11 @@ def best_pair_method(null: str, analysis: dict) -> str:
     )
 
 
+def gallery_section(plot: Plot) -> Section:
+    text = "With k fixed, a larger gallery asks a finer question, so state n with every score."
+    return Section("Gallery size", [text], [plot])
+
+
 def above_chance(table: pd.DataFrame) -> pd.DataFrame:
     """The rows with `chance` taken from each score and from the ends of its interval."""
     shifted = [name for name in ("score", "low", "high") if name in table]

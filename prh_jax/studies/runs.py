@@ -1,8 +1,7 @@
-"""A study's run in its workdir: the mesh, the lock, stages that are not repeated, the output."""
+"""What every study's run shares: taking the workdir, caching stages, and writing the results."""
 
 import contextlib
-import hashlib
-import json
+import functools
 import sys
 import time
 import warnings
@@ -28,6 +27,7 @@ from prh_jax.workdir import (
     ownership,
     provenance,
     sharing,
+    stages,
     tables,
 )
 from prh_jax.workdir.tables import Tables
@@ -39,27 +39,29 @@ def _say(message: str) -> None:
 
 
 class Run:
-    """Every process calls each method together; only the leader writes."""
+    """A study at work in its workdir. All processes call each method; only process 0 writes."""
 
     def __init__(self, config: Config, path: epath.Path, mesh: jax.sharding.Mesh) -> None:
         self.config, self.path = config, path
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
+        self.versions = provenance.versions()
         self._data, self._devices = "", [device.device_kind for device in mesh.devices.flat]
         self._code = cluster.from_leader(provenance.code_digest)
         self._attachments: dict[str, bytes] = {}
         self._own_models = False
 
     def use_data(self, fingerprint: str) -> None:
-        """Ties the models and the stages to the data that they came from."""
+        """Keys the stages by this digest of the data, and refuses models trained on other data."""
         cluster.from_leader(lambda: workdir.pin_data(self.path, fingerprint))
         self._data = fingerprint
 
     def use_own_code(self) -> None:
-        """Says that the world, an encoding or an objective is a user's, so no stage is reused."""
+        """Says that the world, an encoding or an objective is a user's, so no stage is stored."""
         self._own_models = True
 
-    def _rests_on_own_code(self, metrics: Iterable[str]) -> bool:
+    def _uses_own_code(self, metrics: Iterable[str]) -> bool:
+        """A user's code may read anything, so what it computed can never be known to be current."""
         return self._own_models or not set(metrics) <= set(BUILT_IN)
 
     def note(self, *notes: str) -> None:
@@ -81,21 +83,6 @@ class Run:
         self.seconds[name] = round(time.perf_counter() - start, 2)
         _say(f"{name}: {self.seconds[name]:.1f} s")
 
-    def _stage_file(self, name: str, key: list[Any] | None, metrics: Iterable[str]) -> str | None:
-        """Where the stage is kept, or None if it depends on a user's code."""
-        if key is None:
-            if self._rests_on_own_code(metrics):
-                return None
-            settings = workdir.describe(self.config)["config"] | {"num_seeds": None}
-            del settings["quick_compile"]
-            key = [settings, self._data, self._code]
-        elif provenance.OWN_CODE in json.dumps(key):
-            return None
-        else:
-            name, key = name.partition(",")[0], [name, *key]
-        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:12]
-        return f"stages/{name.replace(' ', '-')}-{digest}.json"
-
     def stage(
         self,
         name: str,
@@ -104,79 +91,90 @@ class Run:
         key: list[Any] | None = None,
         metrics: Iterable[str] | None = None,
     ) -> Tables:
-        """`compute(*arguments)`, unless it has finished with these settings, data and code.
+        """`compute(*arguments)`, or its stored result from a run of the same settings and code.
 
-        A stage that depends on a user's code is always computed, and never stored. `metrics` are
-        those that it depends on; the default is all of the config's.
-
-        A stage that other settings can share gives, as its `key`, all that it depends on, with
-        `provenance.analysis_digest` of its metrics. Its name may then hold users' text, after a
-        comma.
+        Args:
+            key: The settings and data that the result depends on, as JSON. The default is all of
+                them. Give a narrower key to let runs with other settings reuse the stage.
+            metrics: The metrics that it computes; by default, all of the config's.
         """
-        file = self._stage_file(name, key, self.config.metrics if metrics is None else metrics)
-        record = cluster.from_leader(lambda: self._read_stage(file)) if file else None
-        if record is None:
-            with (
-                self.timed(name),
-                reuse.neighbours_remembered(),
-                warnings.catch_warnings(record=True) as caught,
-            ):
-                warnings.simplefilter("always", RuntimeWarning)
-                made = {key: tables.dumps(table) for key, table in compute(*arguments).items()}
-            notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
-            record = {"tables": made, "notes": list(dict.fromkeys(notes))}
-            record["seconds"] = self.seconds[name]
-            if file:
-                cluster.from_leader(lambda: files.write_json(self.path / file, record))
-        self.seconds[name] = record["seconds"]
-        self.note(*record["notes"])
-        return {key: tables.loads(text) for key, text in record["tables"].items()}
+        return self.stage_with_npz(name, lambda: (compute(*arguments), b""), key, metrics)[0]
 
-    def _read_stage(self, file: str) -> dict[str, Any] | None:
-        content = files.read(self.path / file)
-        record = files.parse_record(content, ("tables", "notes", "seconds"))
-        if content is not None and record is None:
-            _say(f"note: {self.path / file} is damaged, so its stage is computed again.")
-        return record
+    def stage_with_npz(
+        self,
+        name: str,
+        compute: Callable[[], tuple[Tables, bytes]],
+        key: list[Any] | None,
+        metrics: Iterable[str] | None,
+    ) -> tuple[Tables, bytes]:
+        """`stage`, for a result that has arrays too, as the content of a `.npz` file."""
+        is_cached = not self._uses_own_code(self.config.metrics if metrics is None else metrics)
+        file = self._stage_file(name, key)
+        stage = stages.read(file) if is_cached else None
+        # The processes compute together, so all must do it if any one cannot read the stage.
+        if cluster.any_process(stage is None) or stage is None:
+            if is_cached and file.exists():
+                _say(f"note: {file} is damaged, so its stage is computed again.")
+            stage = self._compute(name, compute)
+            if is_cached:
+                cluster.from_leader(functools.partial(stages.write, file, stage))
+        self.seconds[name] = stage.seconds
+        self.note(*stage.notes)
+        # Fresh tables go through CSV too, so that a resumed run gives exactly the same numbers.
+        return {table: tables.loads(text) for table, text in stage.tables.items()}, stage.npz
+
+    def _stage_file(self, name: str, key: list[Any] | None) -> epath.Path:
+        if key is None:
+            settings = workdir.describe(self.config)["config"]
+            # More seeds add stages of other names, and quick_compile changes only the speed.
+            key = [settings | {"num_seeds": None, "quick_compile": None}, self._data]
+        # What follows a comma may be the user's text, which is unfit for a file's name.
+        stem = name.partition(",")[0].replace(" ", "-")
+        return self.path / f"stages/{stem}-{files.json_digest([name, key, self._code])}.json"
+
+    def _compute(self, name: str, compute: Callable[[], tuple[Tables, bytes]]) -> stages.Stage:
+        with (
+            self.timed(name),
+            reuse.neighbours_remembered(),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always", RuntimeWarning)
+            made, npz = compute()
+        texts = {key: tables.dumps(table) for key, table in made.items()}
+        notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
+        return stages.Stage(texts, list(dict.fromkeys(notes)), self.seconds[name], npz)
 
     def finish(self, parts: list[Tables], build: drawing.Build, **results: Any) -> None:
         """Writes the tables, `results.json` and the report from `build`; prints the summary."""
         cluster.from_leader(lambda: self._write(tables.concat(parts), build, results))
 
-    def _versions(self, before: dict[str, str]) -> dict[str, str]:
-        """The packages' versions. Features that were only read keep those that extracted them."""
-        versions = provenance.versions()
-        if ownership.recorded(self.path, "features/*"):
-            versions |= provenance.extraction_versions()
-            if not any(name.startswith("extract ") for name in self.seconds):
-                versions |= {x: before[x] for x in provenance.EXTRACTION_PACKAGES if x in before}
-        return versions
+    def _all_seconds(self, before: dict[str, float]) -> dict[str, float]:
+        """The timings, keeping an earlier run's for training and extraction that were reused."""
+        seconds = {
+            name: max(spent, before.get(name, 0)) if name.startswith("train ") else spent
+            for name, spent in self.seconds.items()
+        }
+        return {name: x for name, x in before.items() if name.startswith("extract ")} | seconds
 
     def _write(self, made: Tables, build: drawing.Build, extra: dict[str, Any]) -> None:
         self.note(*bias.notes(made["calibration"]) if "calibration" in made else ())
-        earlier = workdir.read_results(self.path) or {}
-        before = earlier.get("seconds", {})
+        earlier = workdir.read_results(self.path)
         headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
         results = {
-            # Its own copy of the settings: `config.json` may move on to a run that never ends.
+            # The settings again, since a later run may rewrite `config.json` and never finish.
             **workdir.describe(self.config),
             "complete": False,
             "headline": {name: None if pd.isna(v) else v for name, v in headline.items()},
             **extra,
             "notes": self.notes,
             "tables": list(made),
-            "versions": self._versions(earlier.get("versions", {})),
+            "versions": self.versions,
             "code": self._code,
             "data": self._data,
-            "own_code": self._rests_on_own_code(self.config.metrics),
+            "own_code": self._uses_own_code(self.config.metrics),
             "devices": self._devices,
             "processes": jax.process_count(),
-            # A rerun passes through finished training in a moment; keep what it first took.
-            "seconds": {
-                name: max(seconds, before.get(name, 0)) if name.startswith("train ") else seconds
-                for name, seconds in self.seconds.items()
-            }
-            | {x: before[x] for x in before if x.startswith("extract ") and x not in self.seconds},
+            "seconds": self._all_seconds(earlier["seconds"] if earlier else {}),
         }
         contents = {f"{name}.csv": tables.dumps(table).encode() for name, table in made.items()}
         contents |= self._attachments

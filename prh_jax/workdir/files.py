@@ -36,6 +36,10 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def json_digest(value: Any) -> str:
+    return digest(json.dumps(value).encode())
+
+
 def read(path: epath.Path) -> bytes | None:
     """The bytes of a file, or None where there is no file."""
     try:

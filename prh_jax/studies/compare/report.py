@@ -174,11 +174,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [shared.calibration_table(calibration, ["metric", "point_a", "point_b"])],
         ),
         Section("Every pair of layers", (), [_grids(found, files)], _key(layers)),
-        Section(
-            "Gallery size",
-            ["With k fixed, a larger gallery asks a finer question, so state n with every score."],
-            [_gallery(found["gallery_sizes"], best)],
-        ),
+        shared.gallery_section(_gallery(found["gallery_sizes"], best)),
         *probes,
         *found.section("maps", maps.section),
         shared.ties(found["diagnostics"], found.config, ["model"]),

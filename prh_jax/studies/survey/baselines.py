@@ -9,10 +9,9 @@ from PIL import Image
 
 from prh_jax.io import media
 from prh_jax.io.tables.sample_table import Samples
-from prh_jax.studies.survey.sources import FeatureFile, Network, Source
-from prh_jax.studies.survey.store import Layers
+from prh_jax.studies.survey.sources import FeatureFile, Layers, Network, Source
 
-# The vocabulary is cut to this, and further where the counts would fill over 1 GiB.
+# The vocabulary's size is limited, and limited further where the counts would fill over 1 GiB.
 _MOST_WORDS, _MOST_COUNTS = 4096, 2**28
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+"
@@ -26,9 +25,13 @@ class Baseline(NamedTuple):
     modality: str
     layers: Layers
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(x.shape[1] for x in self.layers.values())
+
 
 def _stacked(rows: Sequence[Layers]) -> Layers:
-    """Each feature less its mean, since a brightness that all rows share would decide cosines."""
+    """Stacks the samples' features and centres them, or the mean brightness would rule cosines."""
     layers = {name: np.array([row[name].ravel() for row in rows], np.float32) for name in rows[0]}
     return {name: x - x.mean(axis=0) for name, x in layers.items()}
 
@@ -63,7 +66,7 @@ def _of_sound(wave: np.ndarray) -> Layers:
     centres, step = np.linspace(0, mels[-1], _BANDS + 2, retstep=True)
     triangles = (1 - np.abs(mels - centres[1:-1, None]) / step).clip(0)
     levels = np.log(triangles @ power + 1e-12)
-    # Stretched to a common length. A sound of fewer frames than segments repeats some.
+    # Resamples every sound's log-mel spectrogram to the same number of time steps.
     stretched = levels.repeat(_SEGMENTS, axis=1).reshape(_BANDS, _SEGMENTS, -1).mean(axis=2)
     average = np.concatenate([levels.mean(axis=1), levels.std(axis=1)])
     return {"average": average, "over_time": stretched - stretched.mean(axis=1, keepdims=True)}
@@ -82,7 +85,7 @@ _BY_MODALITY: dict[str, tuple[str, Callable[[Samples, str], Layers]]] = {
 
 
 def compute(samples: Samples, models: Sequence[Source]) -> tuple[list[Baseline], list[str]]:
-    """A baseline for each column that a model reads or, as a feature file, may have; and notes."""
+    """A baseline for each column that a model reads, and notes. A feature file counts for all."""
     columns = {x.column: x.modality for x in models if isinstance(x, Network)}
     if any(isinstance(model, FeatureFile) for model in models):
         held = {name: column.modality for name, column in samples.columns.items()}

@@ -6,24 +6,27 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
+from prh_jax import arrays
 from prh_jax.analysis import alignment
-from prh_jax.analysis.alignment import Null, Side
+from prh_jax.analysis.alignment import Side
 from prh_jax.io import media
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.metrics import neighbours
 from prh_jax.metrics.mutual_knn import overlap
 from prh_jax.settings.common import Config
+from prh_jax.studies.survey.inputs import Inputs
 from prh_jax.workdir.tables import Tables
 
-# Only the best cases would flatter the models, so the samples are spread over the agreement.
-QUANTILES = (1.0, 0.9, 0.5, 0.1)
+# The samples shown, as quantiles of their overlap. The best cases alone would flatter the models.
+_QUANTILES = (1.0, 0.9, 0.5, 0.1)
 _MOST_NEIGHBOURS = 10
 _THUMBNAIL = (128, 128)
 
 
-def side_by_side(a: Side, b: Side, samples: Samples, null: Null, config: Config) -> Tables:
+def side_by_side(a: Side, b: Side, inputs: Inputs, config: Config) -> Tables:
     """Rows of `neighbours.csv` for two sides of one layer each. Rank 0 is the sample itself."""
-    options = alignment.options("mutual_knn", config.analysis, null.exclude)
+    samples = inputs.samples
+    options = alignment.options("mutual_knn", config.analysis, inputs.null.exclude)
     find = neighbours.lister(len(samples), seed=config.seed, **options)
     lists = [
         np.asarray(find(next(iter(side.layers.values())), place).indices)
@@ -32,7 +35,7 @@ def side_by_side(a: Side, b: Side, samples: Samples, null: Null, config: Config)
     shares = np.asarray(overlap(*lists))
     order = np.argsort(shares, kind="stable")
     rows = []
-    for quantile in QUANTILES:
+    for quantile in _QUANTILES:
         query = order[round(quantile * (len(order) - 1))]
         keys = {"model_a": a.model, "model_b": b.model, "quantile": quantile}
         keys |= {"query": samples.ids[query], "overlap": shares[query]}
@@ -56,7 +59,7 @@ def with_texts(table: pd.DataFrame, samples: Samples, columns: dict[str, str]) -
 
 
 def thumbnails(ids: set[str], samples: Samples) -> bytes | None:
-    """An `.npz` of `ids` and, under each one's position, the bytes of a small JPEG of its image."""
+    """A `.npz` in which `arr_i` holds a small JPEG of the sample `ids[i]`; None with no images."""
     column = next((each for each in samples.columns.values() if each.modality == "image"), None)
     if column is None:
         return None
@@ -66,6 +69,4 @@ def thumbnails(ids: set[str], samples: Samples) -> bytes | None:
             picture, image = io.BytesIO(), media.read_image(path)
             ImageOps.contain(image, _THUMBNAIL, Image.Resampling.LANCZOS).save(picture, "JPEG")
             pictures[name] = np.frombuffer(picture.getvalue(), np.uint8)
-    saved = io.BytesIO()
-    np.savez(saved, *pictures.values(), ids=np.array(list(pictures), str))
-    return saved.getvalue()
+    return arrays.to_npz(*pictures.values(), ids=np.array(list(pictures), str))

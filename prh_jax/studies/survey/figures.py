@@ -14,9 +14,10 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from prh_jax.reporting import labels, shared, style
 from prh_jax.reporting.page import Plot
+from prh_jax.studies.survey import pairs
 
 _MOST_PANELS, _MOST_DIFFERENCES = 12, 40
-_MARKERS = "osD^vPX<"
+_MARKERS, _LINES = "osD^vPX<", ("-", ":", "-.")  # dashes are kept for the baselines
 
 
 class Models:
@@ -33,27 +34,33 @@ class Models:
         self.label = dict(zip(self.names, labels.legible(short, 26), strict=True))
 
     def look(self, name: str) -> dict[str, Any]:
+        """A model's line properties. When the colours run out, the line and marker still differ."""
         if name in self.baselines:
-            return {"color": style.GREY, "marker": "x+*1"[self.baselines.index(name) % 4]}
+            marker = "x+*1"[self.baselines.index(name) % 4]
+            return {"color": style.GREY, "marker": marker, "linestyle": "--"}
         lap, place = divmod(self.names.index(name), len(style.COLOURS))
-        return {"color": style.COLOURS[place], "marker": _MARKERS[(place + lap) % len(_MARKERS)]}
+        marker, line = _MARKERS[(place + lap) % len(_MARKERS)], _LINES[lap % len(_LINES)]
+        return {"color": style.COLOURS[place], "marker": marker, "linestyle": line}
+
+    def ranked(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return pairs.ranked(rows, self.table["modality"])
 
     def across(self, a: str, b: str) -> bool:
         """Whether two models read different kinds of input."""
         return self.table["modality"][a] != self.table["modality"][b]
 
     def may_read(self, name: str, baseline: str) -> bool:
-        """Whether a model's inputs are a baseline's. Those of a feature file might be."""
+        """Whether a model reads the baseline's column. A feature file may have read any."""
         columns = self.table["column"]
         return self.table["modality"][name] == "features" or columns[name] == columns[baseline]
 
     def partners(self, name: str) -> list[str]:
-        """The models of other modalities or, if there are none, all the others."""
+        """The models in its panel: those of other modalities, or if there are none, all others."""
         others = [each for each in self.names if each != name and each not in self.baselines]
         return [each for each in others if self.across(name, each)] or others
 
     def rivals(self, name: str) -> list[str]:
-        """The baselines of the partners' inputs."""
+        """The baselines in its panel: those computed from a column that a partner reads."""
         partners = self.partners(name)
         return [x for x in self.baselines if any(self.may_read(each, x) for each in partners)]
 
@@ -87,10 +94,10 @@ def _panels(models: Models, references: list[str]) -> tuple[Figure, Iterator[tup
 
 
 def _baseline_levels(axes: Axes, models: Models, reference: str, table: pd.DataFrame) -> None:
-    """A level line for each baseline, at its best score with the reference."""
+    """A horizontal line for each baseline, at its best score with the reference."""
     for baseline in models.rivals(reference):
         level = seen_from(table, reference, baseline)["score"].max()
-        axes.axhline(level, linestyle="--", linewidth=1, **models.look(baseline))
+        axes.axhline(level, linewidth=1, **models.look(baseline))
 
 
 def _from_zero(axes: Axes) -> None:
@@ -102,7 +109,7 @@ def _plot(name: str, caption: str, figure: Figure) -> Plot:
 
 
 def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: str) -> Plot:
-    """`states` has the rows of `calibration.csv` for each panel."""
+    """A heatmap of models against models for each of `states`, a part of `calibration.csv`."""
     count, shown = len(models.names), [models.label[each] for each in models.names]
     side = min(max(0.42 * count, 2.2), 7)
     margin = 0.06 * max(map(len, shown))
@@ -132,7 +139,7 @@ def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: 
 def against(
     models: Models, states: dict[str, pd.DataFrame], column: str, name: str, title: str
 ) -> Plot | None:
-    """Alignment with each reference, against a number that its partners have."""
+    """For each reference, its alignment with other models against their `column`, such as size."""
     values = models.table[column].dropna()
     partners = {x: [each for each in models.partners(x) if each in values] for x in models.names}
     references = [each for each in models.references() if len(partners[each]) > 1]
@@ -143,11 +150,9 @@ def against(
         for other, (state, table) in itertools.product(partners[reference], states.items()):
             rows = seen_from(table, reference, other)
             x, look = [values[other]] * len(rows), models.look(other)
-            fill: dict[str, Any] = (
-                {} if state == "trained" else {"markerfacecolor": "white", "alpha": 0.7}
-            )
+            fill = {} if state == "trained" else {"markerfacecolor": "white", "alpha": 0.7}
             axes.vlines(x, rows["low"], rows["high"], look["color"], linewidth=1)
-            axes.plot(x, rows["score"], linestyle="", markersize=5, **look, **fill)
+            axes.plot(x, rows["score"], markersize=5, **look | fill)
         if column == "parameters" and values.min() > 0:
             axes.set_xscale("log")
             least, most = values[partners[reference]].agg(["min", "max"])
@@ -171,8 +176,7 @@ def by_layer(models: Models, grids: pd.DataFrame, title: str) -> Plot:
     for axes, reference in panels:
         for other in (*models.partners(reference), *models.rivals(reference)):
             best = seen_from(grids, reference, other).groupby("point_a", sort=False)["score"].max()
-            dashes = "--" if other in models.baselines else "-"
-            axes.plot(best.to_numpy(), dashes, markersize=3, linewidth=1, **models.look(other))
+            axes.plot(best.to_numpy(), markersize=3, linewidth=1, **models.look(other))
         axes.set(xlabel="layer, in order", ylabel=title)
         _from_zero(axes)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -213,10 +217,11 @@ def differences(models: Models, rows: pd.DataFrame, alpha: float, title: str) ->
     figure, panels = style.panels(1, 1, (8.5, 0.9 + 0.19 * len(rows)))
     axes, names = panels[0, 0], []
     for y, row in enumerate(rows.itertuples()):
-        colour = models.look(row.reference)["color"]
+        look = models.look(row.reference)
+        colour = look["color"]
         fill = colour if row.p_value <= alpha else "white"
         axes.hlines(y, row.low, row.high, colour, linewidth=1)
-        axes.plot(row.difference, y, "o", color=colour, markerfacecolor=fill)
+        axes.plot(row.difference, y, markerfacecolor=fill, **look)
         reference, a, b = (models.label[x] for x in (row.reference, row.model_a, row.model_b))
         names.append(f"with {reference}: {a} − {b}")
     axes.axvline(0, color=style.GREY, linewidth=0.8)

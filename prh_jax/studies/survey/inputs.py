@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from prh_jax import extraction
+from prh_jax import arrays, extraction
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
 from prh_jax.io import row_ids
 from prh_jax.io.tables.delimited import MISSING
 from prh_jax.io.tables.sample_table import Samples, read_samples
 from prh_jax.metrics import intervals, permutations
-from prh_jax.studies.survey import sources
+from prh_jax.studies.survey import scores, sources
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.sources import FeatureFile, Network, Source
 
@@ -23,9 +23,10 @@ class Inputs(NamedTuple):
     """What the survey works on.
 
     Attributes:
-        samples: Those that every model can use.
+        samples: The samples that every model can use.
         rows: For each feature file's path, its row for each of those samples.
         left_out: The `id` of each other sample, and the `reason`.
+        scores: The user's own numbers, indexed by model.
     """
 
     samples: Samples
@@ -34,7 +35,15 @@ class Inputs(NamedTuple):
     null: Null
     confounds: dict[str, np.ndarray]
     left_out: pd.DataFrame
+    scores: pd.DataFrame
     notes: list[str]
+
+    def digest(self, confounds: bool) -> str:
+        """A digest of the samples' ids and labels, and if asked of their confounds too."""
+        null = self.null
+        labels = [[] if x is None else x for x in (null.groups, null.blocks, null.exclude)]
+        labels += self.confounds.values() if confounds else []
+        return arrays.digest(self.samples.ids, null.name, *labels)
 
 
 def _files(models: list[Source]) -> list[FeatureFile]:
@@ -49,7 +58,7 @@ def _samples_of(files: list[FeatureFile]) -> Samples:
 
 
 def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Rows:
-    """The file's row for each sample, or -1. `advice` is on files that look like batches."""
+    """The file's row for each sample, or -1 where it has none. `advice` ends an error message."""
     if file.ids is None:
         require(
             file.count == len(samples),
@@ -79,7 +88,7 @@ def _label_columns(config: SurveyConfig, samples: Samples) -> dict[str, str]:
 def _faults(
     samples: Samples, networks: list[Network], labels: dict[str, str], rows: dict[str, Rows]
 ) -> dict[int, str]:
-    """Why each sample that some model cannot use is left out."""
+    """The reason to leave out each unusable sample, by its row."""
     faults: dict[int, str] = {}
     read = {network.column: network.modality for network in networks}
     for column, modality in (dict.fromkeys(labels, "label") | read).items():
@@ -113,6 +122,7 @@ def _null(samples: Samples, config: SurveyConfig) -> Null:
 def _confounds(
     samples: Samples, networks: list[Network], config: SurveyConfig
 ) -> dict[str, np.ndarray]:
+    """What "residualize" regresses out, by name: a number or a class for each sample."""
     found = {}
     for name in config.confounds if "residualize" in config.preprocess else ():
         if name in samples.columns:
@@ -139,21 +149,11 @@ def _left_out_note(left_out: pd.DataFrame, total: int) -> list[str]:
 
 
 def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
-    """`models` stand in for the config's, if they have been opened already."""
+    """Reads the table and opens `config.models`, unless `models` are given in their place."""
     samples = (
         read_samples(config.table, config.texts_per_sample) if config.table else Samples((), {})
     )
-    models = models or [
-        sources.resolve(
-            name,
-            samples,
-            config.table,
-            config.untrained,
-            config.trust_remote_code,
-            name in config.batches,
-        )
-        for name in config.models
-    ]
+    models = models or [sources.resolve(name, samples, config) for name in config.models]
     labels = _label_columns(config, samples)
     for column, field in labels.items():
         sources.require_column(column, samples, config.table, field)
@@ -168,6 +168,7 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
     left_out = pd.DataFrame(
         [(samples.ids[row], reason) for row, reason in faults.items()], columns=["id", "reason"]
     )
+    user_scores, score_notes = scores.read(config.scores, [model.name for model in models])
     notes = [*samples.notes, *_left_out_note(left_out, len(samples))]
     kept = [row for row in range(len(samples)) if row not in faults]
     least = max(config.analysis.k + 2, intervals.FEWEST_UNITS)
@@ -183,4 +184,5 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
     if confounds:
         kinds = (f"{k} (as classes)" if x.dtype.kind == "U" else k for k, x in confounds.items())
         notes.append(f"residualize takes out {' and '.join(kinds)}.")
-    return Inputs(samples, models, rows, _null(samples, config), confounds, left_out, notes)
+    null, notes = _null(samples, config), notes + score_notes
+    return Inputs(samples, models, rows, null, confounds, left_out, user_scores, notes)

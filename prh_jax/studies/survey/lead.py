@@ -32,7 +32,7 @@ def _counts(ranked: pd.DataFrame, alpha: float) -> str:
 
 def _closest(models: Models, best: pd.Series, ranked: pd.DataFrame) -> str:
     none_across = ranked["across"].any() and not best["across"]
-    return "No pair across modalities is. " * bool(none_across) + (
+    return "No pair across modalities is more alike than chance. " * bool(none_across) + (
         f"The closest{' across modalities' * bool(best['across'])}, by their excess over chance, "
         f"are {models.short[best['model_a']]} ({best['point_a']}) and "
         f"{models.short[best['model_b']]} ({best['point_b']}), with a "
@@ -59,7 +59,7 @@ def against_baselines(models: Models, tested: pd.DataFrame) -> pd.DataFrame:
 def _baselines(
     models: Models, best: pd.Series, trained: pd.DataFrame, tested: pd.DataFrame, alpha: float
 ) -> list[str]:
-    """For each model of the closest pair, the rivals of its partner that a baseline matches."""
+    """Sentences on the models that a baseline equals or beats in aligning with the closest pair."""
     rows = against_baselines(models, tested).dropna(subset="p_value")
     pair, sentences, is_tested = (best["model_a"], best["model_b"]), [], False
     for reference, partner in (pair, pair[::-1]):
@@ -85,7 +85,7 @@ def _baselines(
 
 
 def _embeddings(models: Models, real: pd.DataFrame) -> list[str]:
-    """`real` has the pairs that are above chance, across modalities if any such are."""
+    """A caution if, among the significant pairs in `real`, a best layer is just the embeddings."""
     first = [
         (real[f"point_{side}"] == "layer0")
         & (real[f"model_{side}"].map(models.table["layers"]) > 1)
@@ -115,7 +115,11 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float) -> list[str
 def write(
     models: Models, trained: pd.DataFrame, ranked: pd.DataFrame, tested: pd.DataFrame, alpha: float
 ) -> str:
-    """`trained` has the pairs with a baseline too, and `ranked` has the others, the best first."""
+    """The report's first paragraph.
+
+    `trained` has every trained pair's row of `calibration.csv`, `ranked` those with no baseline,
+    the best first, and `tested` the rows of `differences.csv`.
+    """
     if ranked["score"].isna().all():
         metric = shared.METRIC_NAMES[ranked["metric"].iloc[0]]
         return f"{metric} is undefined for every pair; see the notes."

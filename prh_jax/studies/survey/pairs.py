@@ -1,24 +1,51 @@
-"""One pair of models as a stage's tables, with what the paired tests need later."""
+"""The scores of each pair of models, and the tests that compare pairs with each other."""
 
-import base64
-import hashlib
+import itertools
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from prh_jax.analysis import alignment, gains
 from prh_jax.analysis.alignment import Null, Side
-from prh_jax.analysis.corrections import westfall_young
+from prh_jax.analysis.corrections import holm, westfall_young
 from prh_jax.errors import UserError
-from prh_jax.metrics.intervals.best_pair import NO_NOISE, Contest
+from prh_jax.metrics.intervals.best_pair import NO_NOISE, Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
 from prh_jax.workdir.tables import Tables
 
-# These serve the tests below, and are not written to the workdir.
-PRIVATE_TABLES = ("contest", "null")
+Pair = tuple[str, str]
+
+
+class Scores(NamedTuple):
+    """One pair of models under one metric.
+
+    Attributes:
+        alignment: Its rows of `alignment.csv`, one for each pair of layers.
+        calibration: Its row of `calibration.csv`, for the best pair of layers.
+        null: The best pair's score under each permutation.
+        noise: For a control, the variance of its score between the seeds of its untrained twins.
+        contest: The sampling errors of the nearly best pairs of layers, which paired tests need.
+    """
+
+    alignment: pd.DataFrame
+    calibration: pd.DataFrame
+    null: pd.DataFrame
+    noise: Variance
+    contest: Contest
+
+    def packed(self) -> tuple[Tables, bytes]:
+        """As a stage stores it: tables, and the content of a `.npz`."""
+        tables = {"alignment": self.alignment, "calibration": self.calibration, "null": self.null}
+        return tables | {"noise": pd.DataFrame([self.noise])}, self.contest.to_bytes()
+
+    @classmethod
+    def unpacked(cls, tables: Tables, npz: bytes) -> "Scores":
+        noise = Variance(*tables.pop("noise").iloc[0])
+        return cls(**tables, noise=noise, contest=Contest.from_bytes(npz))
 
 
 def score(
@@ -27,60 +54,101 @@ def score(
     null: Null,
     config: Config,
     baselines: Collection[str] = (),
-) -> Tables:
-    """A control has a replicate for each seed of its twins, and any other pair has one."""
+) -> Scores:
+    """Scores a pair of models. A control is averaged over `replicates`, one for each seed."""
     a, b = replicates[0]
     is_control = "untrained" in (a.state, b.state)
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             found = alignment.averaged(replicates, metric, null, config)
         except UserError as error:
-            # A user's metric was written for their models, and may need equal widths, say.
+            # A user's metric may suit only their models, by needing equal widths, say.
             if a.model not in baselines and b.model not in baselines:
                 raise
             warnings.warn(f"The baseline has no score. {error}", RuntimeWarning, 2)
             found = alignment.undefined(a, b, metric, null, config)
-        noise = NO_NOISE
-        if is_control:
-            noise = gains.seed_noise(replicates, found, null, config)
+        noise = gains.seed_noise(replicates, found, null, config) if is_control else NO_NOISE
     for message in (str(each.message) for each in caught if each.category is RuntimeWarning):
-        if " constant, " not in message:  # said once for the model, and not for each of its pairs
+        if " constant, " not in message:  # preprocessing has reported a constant layer already
             warnings.warn(f"{a.model} (a) and {b.model} (b): {message}", RuntimeWarning, 2)
     made = alignment.as_tables(a, b, found, config)
     made["calibration"]["twins"] = len(replicates) * is_control
-    # A stage stores tables, so the arrays travel as one cell of text.
-    packed = base64.b64encode(found.scored.of_excess.to_bytes()).decode()
-    columns = {"npz": packed, "seed_variance": noise.estimate, "seed_freedom": noise.freedom}
-    return made | {"contest": pd.DataFrame([columns])}
+    return Scores(**made, noise=noise, contest=found.scored.of_excess)
 
 
-def contest(tables: Tables) -> Contest:
-    """The contest of the excess over chance."""
-    return Contest.from_bytes(base64.b64decode(tables["contest"]["npz"].item()))
+def gain(trained: Scores, controls: Sequence[Scores], seed: int) -> dict[str, float]:
+    """The gain's columns of `calibration.csv`, before `tabulate` corrects its p-value."""
 
+    def above_chance(scores: Scores) -> Contest:
+        row = scores.calibration.iloc[0]
+        return scores.contest._replace(score=row["score"] - row["chance"])
 
-def gain(trained: Tables, controls: Sequence[Tables], seed: int) -> dict[str, float]:
-    """The columns of the gain. Its p-value is not yet corrected for the number of pairs."""
-
-    def above_chance(tables: Tables) -> Contest:
-        row = tables["calibration"].iloc[0]
-        return contest(tables)._replace(score=row["score"] - row["chance"])
-
-    def control(tables: Tables) -> gains.Control:
-        row = tables["contest"].iloc[0]
-        noise = Variance(row["seed_variance"], row["seed_freedom"])
-        return gains.Control(above_chance(tables), noise)
-
-    found = gains.over_strongest(above_chance(trained), [*map(control, controls)], seed)
+    untrained = [gains.Control(above_chance(each), each.noise) for each in controls]
+    found = gains.over_strongest(above_chance(trained), untrained, seed)
     return dict(zip(("gain", "gain_low", "gain_high", "gain_p_corrected"), found, strict=True))
 
 
-def corrected(scored: Sequence[Tables]) -> np.ndarray:
-    """Each pair's p-value, corrected for the number of these pairs."""
-    rows = [each["calibration"].iloc[0] for each in scored]
-    scores = [[row["score"], *x["null"]["score"]] for row, x in zip(rows, scored, strict=True)]
-    return np.maximum(westfall_young(np.array(scores, float)), [row["p_value"] for row in rows])
+def tabulate(
+    trained: Mapping[Pair, Scores],
+    controls: Mapping[Pair, list[Scores]],
+    baselines: Collection[str],
+    seed: int,
+) -> Tables:
+    """All pairs' rows, with their gains, and with p-values corrected for the number of pairs."""
+    rows = pd.concat([each.calibration for each in trained.values()], ignore_index=True)
+    rows = rows.join(pd.DataFrame(gain(trained[x], controls[x], seed) for x in trained))
+    rows["gain_p_corrected"] = holm(rows["gain_p_corrected"].to_numpy(float))
+    # Pairs with a baseline are kept out of the report's counts, and so out of the correction.
+    counted = ~has_baseline(rows, baselines)
+    scores = np.column_stack([rows["score"], [each.null["score"] for each in trained.values()]])
+    corrected = westfall_young(scores[counted].astype(float))
+    rows.loc[counted, "p_corrected"] = np.maximum(corrected, rows["p_value"][counted])
+    untrained = [each for pair in controls for each in controls[pair]]
+    return {
+        "alignment": pd.concat([each.alignment for each in (*trained.values(), *untrained)]),
+        "calibration": pd.concat([rows, *(each.calibration for each in untrained)]),
+    }
 
 
-def digest(tables: Tables) -> str:
-    return hashlib.sha256(tables["contest"]["npz"].item().encode()).hexdigest()
+def differences(
+    scored: Mapping[Pair, Scores], names: list[str], baselines: list[str], metric: str, seed: int
+) -> Tables:
+    """For each model as the reference, tests which of two others is further above chance with it.
+
+    `scored` has each pair in one order, or for a directed metric in both.
+    """
+    rows = []
+    for reference in (name for name in names if name not in baselines):
+        contests = {
+            other: (scored.get((reference, other)) or scored[other, reference]).contest
+            for other in names
+            if other != reference
+        }
+        for (a, with_a), (b, with_b) in itertools.combinations(contests.items(), 2):
+            if a not in baselines:  # baselines come last, and two are never compared
+                found = contrast(with_a, with_b, seed=seed)
+                rows.append((reference, a, b, metric, with_a.score - with_b.score, *found))
+    keys = ["reference", "model_a", "model_b", "metric"]
+    table = pd.DataFrame(rows, columns=[*keys, "difference", "low", "high", "p_uncorrected"])
+    # Tests against a baseline are corrected separately, so that they change no other finding.
+    families = table.groupby(table["model_b"].isin(baselines))["p_uncorrected"]
+    table.insert(7, "p_value", families.transform(lambda p: holm(p.to_numpy(float))))
+    return {"differences": table}
+
+
+def is_trained(rows: pd.DataFrame) -> pd.Series:
+    return (rows["state_a"] == "trained") & (rows["state_b"] == "trained")
+
+
+def has_baseline(rows: pd.DataFrame, baselines: Collection[str]) -> pd.Series:
+    return rows["model_a"].isin(baselines) | rows["model_b"].isin(baselines)
+
+
+def ranked(rows: pd.DataFrame, modalities: pd.Series) -> pd.DataFrame:
+    """Sorts pairs by score less chance, with those `across` modalities first.
+
+    That two language models agree is no surprise, so such a pair should not lead the report.
+    """
+    across = rows["model_a"].map(modalities) != rows["model_b"].map(modalities)
+    rows = rows.assign(across=across, excess=rows["score"] - rows["chance"])
+    return rows.sort_values(["across", "excess"], ascending=False)

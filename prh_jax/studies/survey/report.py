@@ -1,14 +1,12 @@
 """The report of a survey."""
 
-import io
-
 import numpy as np
 import pandas as pd
 
 from prh_jax.reporting import maps, shared
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Card, Section, Strip, interval
-from prh_jax.studies.survey import figures, lead
+from prh_jax.studies.survey import figures, lead, pairs
 from prh_jax.studies.survey.figures import Models
 from prh_jax.studies.survey.scores import OWN_COLUMNS
 from prh_jax.workdir import ownership
@@ -17,32 +15,17 @@ _MOST_ROWS = 500
 _QUANTILES = {1: "the most agreement", 0.5: "median agreement"}
 
 
-def _is_trained(table: pd.DataFrame) -> pd.Series:
-    return (table["state_a"] == "trained") & (table["state_b"] == "trained")
-
-
 def _only(table: pd.DataFrame, metric: str, kind: str) -> pd.DataFrame:
     return table[(table["metric"] == metric) & (table["preprocess"] == kind)]
 
 
 def _states(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The trained pairs, and the strongest control of each, all less chance."""
+    """Scores less chance, by a panel's title: the trained pairs, and each one's best control."""
     rows = shared.above_chance(rows)
-    controls = rows[~_is_trained(rows)].sort_values("score", ascending=False)
+    controls = rows[~pairs.is_trained(rows)].sort_values("score", ascending=False)
     strongest = controls.drop_duplicates(["model_a", "model_b"])
-    states = {"trained": rows[_is_trained(rows)], "strongest untrained control": strongest}
+    states = {"trained": rows[pairs.is_trained(rows)], "strongest untrained control": strongest}
     return {state: part for state, part in states.items() if len(part)}
-
-
-def _has_baseline(models: Models, table: pd.DataFrame) -> pd.Series:
-    return table["model_a"].isin(models.baselines) | table["model_b"].isin(models.baselines)
-
-
-def _ranked(models: Models, trained: pd.DataFrame) -> pd.DataFrame:
-    """The pairs furthest above chance first, and those across modalities before any others."""
-    across = list(map(models.across, trained["model_a"], trained["model_b"]))
-    rows = trained.assign(across=across, excess=trained["score"] - trained["chance"])
-    return rows.sort_values(["across", "excess"], ascending=False)
 
 
 def _title(metric: str) -> str:
@@ -50,6 +33,7 @@ def _title(metric: str) -> str:
 
 
 def _shown(models: Models, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that fit on the page, with the models' short names."""
     named = [name for name in ("reference", "model_a", "model_b", "model") if name in table]
     return table.assign(**{name: table[name].map(models.short) for name in named}).head(_MOST_ROWS)
 
@@ -61,7 +45,7 @@ def _pairs(found: Findings, models: Models) -> Section:
         f"{shared.READING_SCORES} Here p is corrected for the number of pairs of models, by "
         "Westfall and Young's method.",
     ]
-    if not _is_trained(calibration).all():
+    if not pairs.is_trained(calibration).all():
         text.append(
             "Networks that read related inputs can beat chance untrained. The gain is a pair's "
             "excess over chance less that of its strongest control, in which one model or both "
@@ -73,9 +57,10 @@ def _pairs(found: Findings, models: Models) -> Section:
     for metric in calibration["metric"].unique():
         states = _states(_only(calibration, metric, kind))
         plots.append(figures.pair_map(models, states, f"pairs_{metric}", _title(metric)))
-    counted = calibration[_is_trained(calibration) & ~_has_baseline(models, calibration)]
+    trained = calibration[pairs.is_trained(calibration)]
+    counted = trained[~pairs.has_baseline(trained, models.baselines)]
     for _, rows in counted.groupby(["preprocess", "metric"], sort=False):
-        rows = _ranked(models, rows.assign(p_value=rows["p_corrected"]))
+        rows = models.ranked(rows.assign(p_value=rows["p_corrected"]))
         keys = ["model_a", "point_a", "model_b", "point_b", "metric", "preprocess"]
         tables.append(shared.calibration_table(_shown(models, rows), keys))
     return Section("Every pair", text, plots, tables)
@@ -106,7 +91,7 @@ def _baselines(models: Models, trained: pd.DataFrame, tested: pd.DataFrame) -> l
             "p": rows["p_value"],
         }
     )
-    own = _shown(models, _ranked(models, trained[_has_baseline(models, trained)]))
+    own = _shown(models, models.ranked(trained[pairs.has_baseline(trained, models.baselines)]))
     scores = shared.calibration_table(own, ["model_a", "point_a", "model_b", "point_b"])
     return [Section("Without a network", [text], tables=[leads, scores.drop(columns="gain")])]
 
@@ -141,10 +126,10 @@ def _trends(models: Models, states: dict[str, pd.DataFrame], title: str) -> list
 
 
 def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str) -> list[Section]:
-    tested = tested[~_has_baseline(models, tested)]
+    tested = tested[~pairs.has_baseline(tested, models.baselines)]
     if not len(tested):
         return []
-    # The closer model comes first.
+    # Each row is turned so that model_a is the closer one.
     swapped = tested.rename(columns={"model_a": "model_b", "model_b": "model_a"}).assign(
         difference=-tested["difference"], low=-tested["high"], high=-tested["low"]
     )
@@ -179,7 +164,7 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str)
 def _thumbnails(found: Findings) -> dict[str, bytes]:
     if not ownership.owns(found.path, "thumbnails.npz"):
         return {}
-    with np.load(io.BytesIO((found.path / "thumbnails.npz").read_bytes())) as saved:
+    with (found.path / "thumbnails.npz").open("rb") as stream, np.load(stream) as saved:
         return {name: saved[f"arr_{i}"].tobytes() for i, name in enumerate(saved["ids"].tolist())}
 
 
@@ -226,14 +211,13 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     calibration, alpha = found["calibration"], found.config["analysis"]["alpha"]
     models, (metric, kind) = Models(found["models"]), calibration.iloc[0][["metric", "preprocess"]]
     rows, tested = (_only(found[x], metric, kind) for x in ("calibration", "differences"))
-    title, states, trained = _title(metric), _states(rows), rows[_is_trained(rows)]
-    ranked = _ranked(models, trained[~_has_baseline(models, trained)])
+    title, states, trained = _title(metric), _states(rows), rows[pairs.is_trained(rows)]
+    ranked = models.ranked(trained[~pairs.has_baseline(trained, models.baselines)])
     grids = _states(_only(found["alignment"], metric, kind))["trained"]
     layers = [
         figures.by_layer(models, grids, title),
         figures.layer_grids(models, grids, ranked.head(2), title),
     ]
-    gallery = "With k fixed, a larger gallery asks a finer question, so state n with every score."
     sections = [
         *found.notes(),
         _pairs(found, models),
@@ -241,16 +225,16 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         *_trends(models, states, title),
         *_differences(models, tested, alpha, title),
         Section("Layer by layer", (), layers),
-        Section("Gallery size", [gallery], [figures.by_gallery(models, found["gallery_sizes"])]),
+        shared.gallery_section(figures.by_gallery(models, found["gallery_sizes"])),
     ]
     if calibration["preprocess"].nunique() > 1:
-        every = calibration[_is_trained(calibration) & (calibration["metric"] == metric)]
+        every = calibration[pairs.is_trained(calibration) & (calibration["metric"] == metric)]
         plot = figures.by_preprocessing(models, shared.above_chance(every), title)
         text = f"The other figures are for preprocess={kind}. A sound finding keeps its order here."
         sections.append(Section("Preprocessing", [text], [plot]))
     if "maps" in found.tables:
         rows = found["maps"][found["maps"]["preprocess"] == kind]
-        rows = rows.assign(state=np.where(_is_trained(rows), "trained", "untrained"))
+        rows = rows.assign(state=np.where(pairs.is_trained(rows), "trained", "untrained"))
         sections.append(maps.section(_shown(models, rows), ["state"]))
     sections += [_neighbours(found, models), _models(found)]
     heading = f"A survey of {len(models.names) - len(models.baselines)} models"

@@ -18,7 +18,7 @@ OWN_COLUMNS = (
 
 
 def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    """A row of numbers for each of `names`, and notes. The file may omit a @column."""
+    """A row of numbers for each of `names`, and notes. A line for NAME serves NAME@column too."""
     if not path:
         return pd.DataFrame(index=list(names)), []
     columns, lines = read_columns(Path(path), row_names="model")

@@ -1,4 +1,4 @@
-"""What each of a survey's `models` is, and which column it reads. Nothing heavy is loaded."""
+"""Finds what each of a survey's `models` is, from configs and headers: no weights are loaded."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,9 @@ from prh_jax.io.arrays.formats import FORMATS
 from prh_jax.io.features.contents import open_contents
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.settings.loading import suggest
+from prh_jax.studies.survey.config import SurveyConfig
+
+Layers = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,8 +26,8 @@ class Network:
     """A pretrained model, whose features the survey extracts.
 
     Attributes:
-        name: As the user gave it.
-        location: The name without its column.
+        name: As the user gave it, perhaps with @column.
+        location: The name on the Hub, or the folder.
     """
 
     name: str
@@ -40,8 +43,9 @@ class FeatureFile:
     """Features that were extracted elsewhere.
 
     Attributes:
+        count: The number of its rows.
         batches: Whether its arrays are batches of rows, and not layers.
-        advice: How to join its arrays if they look like batches; otherwise empty.
+        advice: If its arrays look like batches, a sentence for errors on how to join them.
     """
 
     name: str
@@ -96,6 +100,7 @@ def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) ->
 
 
 def _holds_features(path: Path) -> bool:
+    """Whether a name stands for feature files, and not for a saved model or one on the Hub."""
     if path.is_dir():
         return not (path / "config.json").exists()
     return path.exists() or path.suffix.lower() in FORMATS
@@ -133,24 +138,18 @@ def _column(
     return suitable[0], kinds[suitable[0]]
 
 
-def resolve(
-    name: str,
-    samples: Samples,
-    table: str,
-    twins: bool,
-    trust_remote_code: bool,
-    batches: bool = False,
-) -> Source:
+def resolve(name: str, samples: Samples, config: SurveyConfig) -> Source:
     """Finds out what a name stands for, or says in one line why it cannot be used."""
+    table, batches = config.table, name in config.batches
     location, column = name, ""
     if "@" in name and not os.path.exists(name):
         location, _, column = name.rpartition("@")
     if _holds_features(Path(location)):
         require(not column, f"{location} holds features, and so reads no column; drop @{column}.")
-        return open_file(name, Path(location), twins, batches)
+        return open_file(name, Path(location), config.untrained, batches)
     require(not batches, f"batches names {name}, which is no feature file; leave it out.")
     require(table, f"{name} needs inputs to read; pass --config.table=FILE.")
-    info = extraction.inspect_model(location, trust_remote_code)
+    info = extraction.inspect_model(location, config.trust_remote_code)
     column, modality = _column(name, column, (*info.modalities, *info.refusals), samples, table)
     require(modality not in info.refusals, info.refusals.get(modality, ""))
     return Network(name, location, column, modality, info.revision, info.widths)

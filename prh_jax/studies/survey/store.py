@@ -1,159 +1,172 @@
-"""Extracted features in the workdir: `features/NAME.npz`, and a record of their inputs beside it.
+"""Extracted features in the workdir: `features/NAME.npz`, and a `Record` of them in `NAME.json`."""
 
-The record has a digest of each sample's input. So a changed table costs only the samples that are
-new, and features are never taken for those of other inputs.
-"""
-
-import functools
+import dataclasses
 import hashlib
-import io
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from etils import epath
 
-from prh_jax import extraction
+from prh_jax import arrays, extraction
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.studies.runs import Run
 from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.sources import Network
+from prh_jax.studies.survey.sources import Layers, Network
 from prh_jax.workdir import files, ownership, provenance
 
-# Raise it when the same model and input would give other features.
+# Raise it when this package would extract other features from the same model and input.
 REVISION = 2
-_FIELDS = ("sha256", "ids", "inputs", "parameters", "pooling", "notes")
-
-Layers = dict[str, np.ndarray]
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+class Record(NamedTuple):
+    """Describes the `.npz` beside it.
+
+    Attributes:
+        sha256: The digest of that file, which shows whether it is damaged.
+        ids: The sample in each row.
+        inputs: A digest of each row's texts, image or sound, so that only new or changed samples
+            are extracted again.
+    """
+
+    model: str
+    revision: str
+    versions: dict[str, str]
+    parameters: int
+    pooling: str
+    notes: list[str]
+    widths: list[int]
+    sha256: str
+    ids: list[str]
+    inputs: list[str]
 
 
-class Store:
-    """The features of a run's samples."""
+def _inputs(samples: Samples, column: str, modality: str) -> Sequence[tuple[Any, ...]]:
+    """Each sample's texts, or the path of its image or sound."""
+    if modality == "text":
+        return samples.texts(column)
+    return [(path,) for path in samples.columns[column].values]
 
-    def __init__(self, run: Run, config: SurveyConfig, samples: Samples) -> None:
-        self._run, self._config, self._samples = run, config, samples
-        self._input_digests = functools.cache(self._digests)
 
-    def _inputs(self, column: str, modality: str) -> Sequence[tuple[Any, ...]]:
-        if modality == "text":
-            return self._samples.texts(column)
-        return [(path,) for path in self._samples.columns[column].values]
-
-    def _digests(self, column: str, modality: str) -> list[str]:
-        def contents(item: str | Path) -> str:
-            return item if isinstance(item, str) else hashlib.sha1(item.read_bytes()).hexdigest()
-
-        return [digest([*map(contents, items)]) for items in self._inputs(column, modality)]
-
-    def _pooling(self, network: Network) -> str:
-        return getattr(self._config, f"{network.modality}_pooling")
-
-    def _seed(self, network: Network, twin: int) -> int:
-        """From one seed, the twins of GPT-2 and DistilGPT-2 would be the same network in part."""
-        return int(digest([self._config.seed, network.location, twin])[:7], 16)
-
-    def _stem(self, network: Network, twin: int) -> str:
-        state, seed = ("untrained", self._seed(network, twin)) if twin else ("trained", None)
-        recipe = [REVISION, network.revision, network.column, self._pooling(network), seed]
-        recipe += [self._config.texts_per_sample] if network.modality == "text" else []
-        short = re.sub(r"[^\w.-]+", "_", Path(network.location).name, flags=re.ASCII)[:60]
-        return f"features/{short.lstrip('.')}-{state}-{digest(recipe)[:8]}"
-
-    def _record(self, stem: str) -> dict[str, Any] | None:
-        """The record, if the features beside it are the ones that it describes."""
-        record = files.read_record(self._run.path / f"{stem}.json", _FIELDS)
-        content = files.read(self._run.path / f"{stem}.npz") or b""
-        return (
-            record if record and record["sha256"] == hashlib.sha256(content).hexdigest() else None
+def digest_inputs(samples: Samples, column: str, modality: str) -> list[str]:
+    """`Record.inputs` for these samples. A file counts by its content, and not by its path."""
+    return [
+        files.json_digest(
+            [x if isinstance(x, str) else files.digest(x.read_bytes()) for x in items]
         )
+        for items in _inputs(samples, column, modality)
+    ]
 
-    def _read(self, file: str) -> Layers:
-        with (self._run.path / file).open("rb") as stream, np.load(stream) as arrays:
-            return {name: arrays[name] for name in arrays if name != "ids"}
 
-    def _extract(self, network: Network, twin: int, rows: list[int]) -> extraction.Extracted:
-        inputs, config = self._inputs(network.column, network.modality), self._config
-        pooling = self._pooling(network)
-        with self._run.timed(f"extract {network.name}, {f'twin {twin}' if twin else 'trained'}"):
+def load(file: epath.Path, rows: list[int] | slice) -> Layers:
+    with file.open("rb") as stream, np.load(stream) as saved:
+        return {name: saved[name][rows] for name in saved if name != "ids"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    """The stored features of a network if `twin` is 0, or else of its untrained twin 1, 2..."""
+
+    run: Run
+    config: SurveyConfig
+    samples: Samples
+    network: Network
+    twin: int
+
+    @property
+    def state(self) -> str:
+        return "untrained" if self.twin else "trained"
+
+    @property
+    def _pooling(self) -> str:
+        return getattr(self.config, f"{self.network.modality}_pooling")
+
+    @property
+    def _seed(self) -> int:
+        """Depends on the name too: with one seed, twins of similar models would share weights."""
+        return int(files.json_digest([self.config.seed, self.network.location, self.twin])[:7], 16)
+
+    @property
+    def stem(self) -> str:
+        """The files' name without a suffix. It ends in a digest of how the features are made."""
+        network, seed = self.network, self._seed if self.twin else None
+        recipe = [REVISION, network.revision, network.column, self._pooling, seed]
+        recipe += [self.config.texts_per_sample] if network.modality == "text" else []
+        # Another version may preprocess or initialise differently, and rows of both must not mix.
+        recipe += [provenance.extraction_versions()]
+        short = re.sub(r"[^\w.-]+", "_", Path(network.location).name, flags=re.ASCII)[:60]
+        return f"features/{short.lstrip('.')}-{self.state}-{files.json_digest(recipe)[:8]}"
+
+    def update(self, inputs: list[str]) -> Record:
+        """Makes the file hold every sample, extracting only the `inputs` that it lacks."""
+        old, wanted = self._read_record(), zip(self.samples.ids, inputs, strict=True)
+        if old and set(wanted) <= set(zip(old.ids, old.inputs, strict=True)):
+            return old
+        ownership.require_free(self.run.path, f"{self.stem}.npz", f"{self.stem}.json")
+        known, parts = [], []
+        if old:
+            layers = load(self.run.path / f"{self.stem}.npz", slice(None))
+            known = old.inputs
+            parts.append(extraction.Extracted(layers, old.parameters, old.pooling, (*old.notes,)))
+        if missing := np.flatnonzero(~np.isin(inputs, known)).tolist():
+            known = known + [inputs[row] for row in missing]
+            parts.append(self._extract(missing))
+        row_of = {digest: row for row, digest in enumerate(known)}
+        return self._write(parts, [row_of[digest] for digest in inputs], inputs)
+
+    def _read_record(self) -> Record | None:
+        """The record, or None if it or the `.npz` beside it is missing or damaged."""
+        found = files.read_record(self.run.path / f"{self.stem}.json", Record._fields)
+        content = files.read(self.run.path / f"{self.stem}.npz") or b""
+        if found is None or found["sha256"] != hashlib.sha256(content).hexdigest():
+            return None
+        return Record(*(found[field] for field in Record._fields))
+
+    def _extract(self, rows: list[int]) -> extraction.Extracted:
+        """The features of some samples. Those of a sample with several texts are their mean."""
+        network, twin = self.network, self.twin
+        inputs = _inputs(self.samples, network.column, network.modality)
+        with self.run.timed(f"extract {network.name}, {f'twin {twin}' if twin else 'trained'}"):
             found = extraction.run(
                 network.location,
                 [item for row in rows for item in inputs[row]],
                 modality=network.modality,
-                pooling=None if pooling == "auto" else pooling,
+                pooling=None if self._pooling == "auto" else self._pooling,
                 untrained=twin > 0,
-                seed=self._seed(network, twin),
-                batch_size=config.batch_size or None,
-                trust_remote_code=config.trust_remote_code,
+                seed=self._seed,
+                batch_size=self.config.batch_size or None,
+                trust_remote_code=self.config.trust_remote_code,
             )
         counts = np.array([len(inputs[row]) for row in rows])
         starts, shares = counts.cumsum() - counts, (1 / counts[:, None]).astype(np.float32)
         means = {name: np.add.reduceat(x, starts) * shares for name, x in found.layers.items()}
         return found._replace(layers=means)
 
-    def _update(self, network: Network, twin: int, old: dict[str, Any] | None) -> dict[str, Any]:
-        """Writes the features of this run's samples, extracting those that are not stored."""
-        stem, wanted = (
-            self._stem(network, twin),
-            self._input_digests(network.column, network.modality),
-        )
-        ownership.require_free(self._run.path, f"{stem}.npz", f"{stem}.json")
-        record, parts = dict(old or {"inputs": [], "notes": []}), []
-        if old:
-            parts.append(self._read(f"{stem}.npz"))
-        stored = set(record["inputs"])
-        missing = [row for row, each in enumerate(wanted) if each not in stored]
-        if missing:
-            found = self._extract(network, twin, missing)
-            parts.append(found.layers)
-            record |= {"parameters": found.parameters, "pooling": found.pooling}
-            record["notes"] = list(dict.fromkeys([*record["notes"], *found.notes]))
-        known = [*record["inputs"], *(wanted[row] for row in missing)]
-        place = {each: i for i, each in enumerate(known)}
-        order = [place[each] for each in wanted]
+    def _write(
+        self, parts: list[extraction.Extracted], rows: list[int], inputs: list[str]
+    ) -> Record:
+        """Saves these `rows` of the joined parts. The parts are emptied, to save memory."""
         layers: dict[str, Any] = {
-            name: np.concatenate([part.pop(name) for part in parts])[order] for name in [*parts[0]]
+            name: np.concatenate([part.layers.pop(name) for part in parts])[rows]
+            for name in list(parts[0].layers)
         }
-        saved = io.BytesIO()
-        np.savez(saved, ids=np.array(self._samples.ids), **layers)
-        record |= {
-            "model": network.location,
-            "revision": network.revision,
-            "versions": provenance.extraction_versions(),
-            "sha256": hashlib.sha256(saved.getbuffer()).hexdigest(),
-            "widths": [x.shape[1] for x in layers.values()],
-            "ids": self._samples.ids,
-            "inputs": wanted,
-        }
-        contents = {f"{stem}.npz": saved.getvalue(), f"{stem}.json": files.to_json(record).encode()}
-        ownership.write(self._run.path, contents)
+        content = arrays.to_npz(ids=np.array(self.samples.ids), **layers)
+        record = Record(
+            model=self.network.location,
+            revision=self.network.revision,
+            versions=provenance.extraction_versions(),
+            parameters=parts[-1].parameters,
+            pooling=parts[-1].pooling,
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+            widths=[x.shape[1] for x in layers.values()],
+            sha256=hashlib.sha256(content).hexdigest(),
+            ids=list(self.samples.ids),
+            inputs=inputs,
+        )
+        described = files.to_json(record._asdict()).encode()
+        ownership.write(
+            self.run.path, {f"{self.stem}.npz": content, f"{self.stem}.json": described}
+        )
         return record
-
-    def ensure(self, network: Network, twin: int) -> dict[str, Any]:
-        """Extracts what is missing. Returns the `file`, the samples' `rows` in it, and facts.
-
-        `twin` counts a model's untrained twins from 1, and is 0 for the model itself.
-        """
-        stem, ids = self._stem(network, twin), self._samples.ids
-        wanted = self._input_digests(network.column, network.modality)
-        record = self._record(stem)
-        held = set(zip(record["ids"], record["inputs"], strict=True)) if record else set()
-        if record is None or not held.issuperset(zip(ids, wanted, strict=True)):
-            record = self._update(network, twin, record)
-        place = {name: row for row, name in enumerate(record["ids"])}
-        facts = {key: record[key] for key in ("parameters", "pooling", "widths", "notes")}
-        rows = [place[name] for name in ids]
-        return facts | {
-            "file": f"{stem}.npz",
-            "rows": rows,
-            "digest": digest([record["sha256"], rows]),
-        }
-
-    def load(self, file: str, rows: list[int]) -> Layers:
-        layers = self._read(file)
-        return {name: layers.pop(name)[rows] for name in list(layers)}

@@ -1,13 +1,13 @@
 """Three toy models of scikit-learn's handwritten digits, for a survey that needs no download."""
 
 import dataclasses
-import io
 from pathlib import Path
 
 import numpy as np
 from etils import epath
 from sklearn.datasets import load_digits
 
+from prh_jax import arrays
 from prh_jax.studies.survey import sources
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.workdir import ownership
@@ -19,13 +19,12 @@ _MODELS = {"top": (slice(0, 32), 16), "bottom": (slice(32, 64), 32), "whole": (s
 
 
 def _saved(hidden: np.ndarray, readout: np.ndarray) -> bytes:
-    saved, hidden = io.BytesIO(), hidden[:_SAMPLES]
-    np.savez(saved, layer0=hidden.astype(np.float32), layer1=(hidden @ readout).astype(np.float32))
-    return saved.getvalue()
+    hidden = hidden[:_SAMPLES]
+    return arrays.to_npz(layer0=np.float32(hidden), layer1=np.float32(hidden @ readout))
 
 
 def write(config: SurveyConfig, workdir: epath.Path) -> tuple[SurveyConfig, list[sources.Source]]:
-    """Writes a table and feature files under `example/`. Returns the config that reads them."""
+    """Writes a table and feature files under `example/`. Returns `inputs.read`'s arguments."""
     pixels, digits = load_digits(return_X_y=True)
     rng, contents, sizes = np.random.default_rng(0), {}, []
     targets = np.eye(10)[digits[_SAMPLES:]] - 0.1

@@ -1,0 +1,99 @@
+"""One interface to the features of networks, feature files and baselines, loaded on demand."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from prh_jax import arrays
+from prh_jax.analysis.alignment import Rows
+from prh_jax.backend import cluster
+from prh_jax.io.features import feature_files
+from prh_jax.studies.runs import Run
+from prh_jax.studies.survey import store
+from prh_jax.studies.survey.baselines import Baseline
+from prh_jax.studies.survey.config import SurveyConfig
+from prh_jax.studies.survey.inputs import Inputs
+from prh_jax.studies.survey.sources import FeatureFile, Layers
+
+
+class Facts(NamedTuple):
+    """A model's row of `models.csv`."""
+
+    modality: str
+    column: str
+    parameters: float
+    layers: int
+    width: int
+    pooling: str = ""
+    features: str = ""
+    revision: str = ""
+    baseline: bool = False
+
+
+class Features(NamedTuple):
+    """One model's layers on the survey's samples, trained or untrained.
+
+    Attributes:
+        digest: Changes whenever the layers do, so stored scores can be reused without a `load`.
+    """
+
+    model: str
+    state: str
+    digest: str
+    load: Callable[[], Layers]
+    facts: Facts
+
+
+class Model(NamedTuple):
+    trained: Features
+    twins: list[Features]
+
+
+def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[str]]) -> Features:
+    network, run, file = stored.network, stored.run, f"{stored.stem}.npz"
+    record = store.Record(
+        *cluster.from_leader(lambda: stored.update(digest_inputs(network.column, network.modality)))
+    )
+    run.note(*(f"{network.name}: {note}" for note in record.notes))
+    row_of = {name: row for row, name in enumerate(record.ids)}
+    rows = [row_of[name] for name in stored.samples.ids]
+    size = record.parameters, len(record.widths), max(record.widths)
+    facts = Facts(network.modality, network.column, *size, record.pooling, file, network.revision)
+    load = functools.partial(store.load, run.path / file, rows)
+    return Features(network.name, stored.state, arrays.digest(record.sha256, rows), load, facts)
+
+
+def _of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
+    def load() -> Layers:
+        layers = feature_files.read_features(file.path, file.batches).layers
+        return {name: x[rows] for name, x in layers.items()}
+
+    size = math.nan, len(file.widths), max(file.widths)
+    facts = Facts("features", "", *size, features=str(file.path))
+    return Features(file.name, state, arrays.digest(file.digest(), rows), load, facts)
+
+
+def _of_baseline(baseline: Baseline) -> Features:
+    size, layers = (math.nan, len(baseline.widths), max(baseline.widths)), baseline.layers
+    facts = Facts(baseline.modality, baseline.column, *size, baseline=True)
+    return Features(baseline.name, "trained", arrays.digest(*layers.values()), layers.copy, facts)
+
+
+def gather(
+    run: Run, config: SurveyConfig, inputs: Inputs, baselines: list[Baseline]
+) -> dict[str, Model]:
+    """Every model by name, the baselines last. What the workdir lacks is extracted now."""
+    # This reads every image or sound, so the models of one column share the result.
+    digest_inputs = functools.cache(functools.partial(store.digest_inputs, inputs.samples))
+    models = {}
+    for source in inputs.models:
+        if isinstance(source, FeatureFile):
+            files = [(source, "trained"), *((twin, "untrained") for twin in source.twins)]
+            found = [_of_file(file, state, inputs.rows[str(file.path)]) for file, state in files]
+        else:
+            twins = range(1 + config.twins * config.untrained)
+            stores = (store.Store(run, config, inputs.samples, source, twin) for twin in twins)
+            found = [_of_network(stored, digest_inputs) for stored in stores]
+        models[source.name] = Model(found[0], found[1:])
+    return models | {each.name: Model(_of_baseline(each), []) for each in baselines}
