@@ -130,3 +130,52 @@ def upgrade_tables(results: Json, tables: "Tables") -> tuple["Tables", list[str]
             "models": tables["models"].assign(revision="", baseline=False),
         }
     return tables, [_EARLIER_METHOD.format(_AND_ALSO[study])]
+
+
+# Checkpoints and trial steps from before the models were built of nested, stock Flax layers.
+
+_PATH_IN_BLOCK = {
+    "qkv": "attn/qkv",
+    "attn": "attn/out",
+    "mlp_fc": "mlp/fc",
+    "mlp_proj": "mlp/proj",
+}
+
+
+def _nested_path(name: str, model_class: str) -> str:
+    if model_class == "Autoencoder":
+        return f"encoder/{name}" if name.startswith(("down", "latent")) else f"decoder/{name}"
+    if name.startswith("layer"):
+        block, _, layer = name.partition("_")
+        return f"{block}/{_PATH_IN_BLOCK.get(layer, layer)}"
+    return f"{name}/embedding" if name in ("tokens", "positions") else name
+
+
+def upgrade_parameters(card: Json, params: dict) -> dict:
+    """A model's parameters, or optimiser moments of the same structure, under today's names.
+
+    Earlier releases kept all the layers of a transformer or an autoencoder in one flat dictionary.
+    `card` is the model's `model.json`. A user's own module is left alone, whatever its names.
+    """
+    flat_name = {"Transformer": "layer0_qkv", "Autoencoder": "down0"}.get(card.get("class", ""))
+    if "objective" in card or flat_name not in params:
+        return params
+    nested: dict = {}
+    for name, value in params.items():
+        *parents, leaf = _nested_path(name, card["class"]).split("/")
+        branch = nested
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    return nested
+
+
+def upgrade_trial(record: Json, same_weights: bool) -> Json:
+    """The part of a stored trial step of a user's objective that today's can be compared with.
+
+    Earlier releases, whose records have no version, drew other initial weights for
+    `video.Encoder`. Where the weights differ, so must the loss, the gradient and the state.
+    """
+    if "version" in record or same_weights:
+        return record
+    return record | {"signature": {part: record["signature"][part] for part in ("latent", "batch")}}
