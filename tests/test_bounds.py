@@ -6,7 +6,7 @@ import pytest
 
 from prh_jax import metrics
 from prh_jax.metrics import grid
-from prh_jax.metrics.numerics.bounds import clipped
+from prh_jax.metrics.numerics.float32 import clipped
 from prh_jax.settings.known_metrics import BUILT_IN
 
 # Several, since only some round upwards.
@@ -30,7 +30,7 @@ def assert_at_the_bound(scores):
 def test_a_layer_against_itself_scores_at_most_one(name):
     if function := getattr(metrics, name, None):
         assert_at_the_bound([function(x, x) for x in LAYERS])
-    null = grid.score_orders(LAYERS, LAYERS, name, lambda n: np.tile(np.arange(n), (2, 1)))
+    null = grid.permuted_grids(LAYERS, LAYERS, name, np.tile(np.arange(len(LAYERS[0])), (2, 1)))
     assert_at_the_bound(np.diagonal(null, axis1=1, axis2=2))
     assert_at_the_bound(np.diagonal(metrics.layer_grid(LAYERS, LAYERS, metric=name)))
 

@@ -57,7 +57,7 @@ def test_blocks_are_the_null_for_random_walks():
 def test_a_folded_kernel_counts_each_pair_once(metric, n):
     a, b = oracles.related(0, n)
     orders = permutations.draw(n, 3, None, None, 0)
-    relabelled = grid.score_orders(a, b, metric, lambda n: orders)
+    relabelled = grid.permuted_grids(a, b, metric, orders)
     recomputed = [metrics.layer_grid([a], [b[order]], metric=metric) for order in orders]
     np.testing.assert_allclose(relabelled, recomputed, atol=2e-5)
 
@@ -66,7 +66,7 @@ def test_a_folded_kernel_counts_each_pair_once(metric, n):
 def test_relabelling_equals_recomputing(metric):
     a, b = oracles.related(0)
     orders = permutations.draw(200, 2, None, None, 0)
-    relabelled = grid.score_orders(a, b, metric, lambda n: orders)
+    relabelled = grid.permuted_grids(a, b, metric, orders)
     recomputed = [metrics.layer_grid([a], [b[order]], metric=metric) for order in orders]
     np.testing.assert_allclose(relabelled, recomputed, atol=2e-5)
 
@@ -149,7 +149,7 @@ def test_a_null_of_stored_kernels_over_several_blocks(layers_a, layers_b):
     layers = [label + i * rng.normal(size=label.shape) for i in range(3)]
     a, b, orders = layers[:layers_a], layers[:layers_b], permutations.draw(n, 2, None, None, 0)
     expected = [[[oracles.cka(x, y[order]) for y in b] for x in a] for order in orders]
-    found = grid.score_orders(a, b, "cka", lambda n: orders)
+    found = grid.permuted_grids(a, b, "cka", orders)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

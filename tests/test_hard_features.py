@@ -15,7 +15,7 @@ from prh_jax import metrics
 from prh_jax.analysis import peak_memory
 from prh_jax.metrics import core, reuse
 from prh_jax.metrics.core import Job
-from prh_jax.metrics.hsic import linear_kernel
+from prh_jax.metrics.hsic import kernels, linear_kernel, panels
 from prh_jax.metrics.numerics import subspaces
 from prh_jax.settings.common import Analysis
 
@@ -205,10 +205,10 @@ def test_a_null_in_panels_is_that_of_stored_kernels(metric, count, monkeypatch):
     layers = [x for seed in range(3) for x in oracles.related(seed, 101, 300, 310)]
     arguments = {"metric": metric, "permutations": 19, "groups": np.arange(101) % 2}
     stored = metrics.calibrate(layers[:5], layers[4:], **arguments)
-    panels, calls = metrics.numerics.panels, []
-    monkeypatch.setattr(metrics.numerics.kernels, "grams_fit", lambda n, layers: False)
+    calls = []
+    monkeypatch.setattr(kernels, "grams_fit", lambda n, layers: False)
     monkeypatch.setattr(linear_kernel, "wants_grams", lambda job: False)
-    monkeypatch.setattr(linear_kernel, "_kernels_are_cheaper", lambda job, passes: True)
+    monkeypatch.setattr(linear_kernel, "_grams_are_cheaper", lambda job, passes: True)
     monkeypatch.setattr(panels, "count", lambda job, symmetric=True: count)
     monkeypatch.setattr(panels, "block_rows", lambda n, widths: 3 + len(widths))
     make = panels._panel
@@ -228,8 +228,8 @@ def test_a_null_in_panels_is_that_of_stored_kernels(metric, count, monkeypatch):
 
 def test_two_large_models_take_one_pass_over_their_kernels_and_fit_in_16_gib():
     job = Job(10_000, (4096,) * 33, (4096,) * 33, 201)
-    assert metrics.numerics.panels.count(job) == 1
-    assert linear_kernel.plan(job._replace(repeats=1), unbiased=False).recomputes
+    assert panels.count(job) == 1
+    assert linear_kernel.plan(job._replace(repeats=1), False) == linear_kernel.ByPanels(False)
     assert peak_memory.metric("cka", job, Analysis()) < 16 * 2**30
 
 
@@ -242,7 +242,7 @@ def test_two_large_models_take_one_pass_over_their_kernels_and_fit_in_16_gib():
     ],
 )
 def test_kernels_far_larger_than_the_features_make_several_panels(n, layers, width, count):
-    assert metrics.numerics.panels.count(Job(n, (width,) * layers, (width,), 201)) == count
+    assert panels.count(Job(n, (width,) * layers, (width,), 201)) == count
 
 
 @pytest.mark.parametrize("scale, on_host", [(1e4, True), (1e7, False)])

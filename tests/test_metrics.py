@@ -17,6 +17,8 @@ from tiers import slow_but
 
 from prh_jax import config, metrics
 from prh_jax.metrics import registry
+from prh_jax.metrics.core import Job
+from prh_jax.metrics.custom import CustomMeasure
 from prh_jax.settings.known_metrics import BUILT_IN
 
 FUNCTIONS = {name: getattr(metrics, name, None) for name in BUILT_IN} | {
@@ -38,7 +40,15 @@ def close(name):
 
 def test_the_configs_offer_every_metric():
     config.Config(metrics=tuple(BUILT_IN)).validate()
-    assert all(registry.find(name).custom is None for name in BUILT_IN)
+    assert not any(isinstance(registry.find(name), CustomMeasure) for name in BUILT_IN)
+
+
+@pytest.mark.filterwarnings("ignore:.*saturated")
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - ON_HOST))
+@pytest.mark.parametrize("job", [Job(200, (8,), (8,)), Job(200, (512,) * 3, (512,), 201)])
+def test_a_second_call_finds_its_comparison_in_the_jit_cache(name, job):
+    first, second = (registry.find(name).plan(job) for _ in range(2))
+    assert {first.compare} == {second.compare}
 
 
 @pytest.mark.filterwarnings("ignore:.*saturated")

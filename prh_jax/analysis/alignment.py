@@ -197,8 +197,8 @@ def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
 
     `position` is 1 for a side that was compared as b, whose search then serves again.
     """
-    search = options("mutual_knn", config.analysis) | {"seed": config.seed}
-    find, dim = neighbours.lister(_size(side), **search), config.analysis.svcca_dim
+    search = neighbours.Search(seed=config.seed, **options("mutual_knn", config.analysis))
+    find, dim = search.checked(_size(side)).find, config.analysis.svcca_dim
     truncates = any("dim" in registry.find(metric).settings for metric in config.metrics)
 
     def row(point: str) -> dict[str, Any]:
@@ -235,8 +235,7 @@ def against_chance(
 
 def unbiased(a: np.ndarray, b: np.ndarray, metric: str) -> float:
     """For the forms of CKA that rise as the rows get fewer, the score by unbiased HSIC."""
-    estimate = registry.find(metric).unbiased
-    return np.nan if estimate is None or len(a) < 4 else float(estimate(a, b))
+    return registry.find(metric).unbiased_score(a, b)
 
 
 def averaged(

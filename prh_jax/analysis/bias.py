@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from prh_jax.metrics import registry
-from prh_jax.settings.known_metrics import TITLES
+from prh_jax.settings.known_metrics import BUILT_IN
 
 # A smaller bias would not show in the two decimals that a score is usually quoted to.
 _NOTICEABLE = 0.01
@@ -22,9 +21,11 @@ def notes(calibration: pd.DataFrame) -> list[str]:
     """One note for each biased metric, on its worst row of `calibration.csv`."""
     found = []
     for metric, rows in calibration.reset_index(drop=True).groupby("metric", sort=False):
-        definition, name = registry.find(metric), TITLES[metric]
-        if definition.unbiased and (bias := rows["score"] - rows["unbiased"]).max() >= _NOTICEABLE:
-            row, advice = rows.loc[bias.idxmax()], definition.bias_remedy
+        if metric not in BUILT_IN:
+            continue
+        entry, name = BUILT_IN[metric], BUILT_IN[metric].title
+        if entry.bias_remedy and (bias := rows["score"] - rows["unbiased"]).max() >= _NOTICEABLE:
+            row, advice = rows.loc[bias.idxmax()], entry.bias_remedy
             found.append(
                 f"{name} is biased upwards on {row['n']:,} rows of this width: {_whose(row)}it "
                 f"gives {row['score']:.3f} where the unbiased estimator gives "
@@ -32,7 +33,7 @@ def notes(calibration: pd.DataFrame) -> list[str]:
                 f"Its interval is around the biased value. For the value that more rows would "
                 f"approach, read the `unbiased` column of calibration.csv, or {advice}."
             )
-        elif (definition.fitted or definition.high_chance) and rows["chance"].max() >= _HIGH_CHANCE:
+        elif entry.high_chance and rows["chance"].max() >= _HIGH_CHANCE:
             row = rows.loc[rows["chance"].idxmax()]
             found.append(
                 f"{name} is biased upwards on {row['n']:,} rows: {_whose(row)}it gives "

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from prh_jax.analysis.alignment import options
 from prh_jax.backend import threads
 from prh_jax.metrics import registry
-from prh_jax.metrics.core import LARGE_LAYER, Job
+from prh_jax.metrics.core import LARGE_LAYER, HostPlan, Job
+from prh_jax.metrics.custom import CustomMeasure
 from prh_jax.metrics.hsic import panels
 from prh_jax.settings.common import Analysis
 
@@ -20,26 +21,27 @@ TABLE_ROW_BYTES = 600
 
 def _prepared(name: str, job: Job, analysis: Analysis) -> float:
     """Bytes of what the metric's plan keeps of all layers: neighbours, Gram matrices or columns."""
-    definition, chosen = registry.find(name), options(name, analysis)
+    measure = registry.find(name, **options(name, analysis))
     n, widths = job.n, job.widths_a + job.widths_b
-    if custom := definition.custom:
+    if isinstance(measure, CustomMeasure):
+        custom = measure.metric
         # A user's metric gets its own copy of each layer, and of a permuted one.
         return 2 * sum(4 * n * w + (custom.memory(n, w) if custom.memory else 0) for w in widths)
     with warnings.catch_warnings(action="ignore"):
-        plan = definition.plan(job, **definition.preset, **chosen)
-    if definition.neighbours:
+        plan = measure.plan(job)
+    if measure.neighbours:
         # Each layer's lists; the interval's sparse matrices; the candidates that are ranked again.
         return (analysis.k + 4) * (n * (32 * len(widths) + 600) + 256 * max(widths))
-    if plan.null is None:
-        columns = 4 * n * sum(min(w, definition.components(**chosen) or w) for w in widths)
+    if not isinstance(plan, panels.PanelPlan):
+        columns = 4 * n * sum(min(w, measure.components() or w) for w in widths)
         # A grid stacks the layers that it compares at once. Only a CPU's streams bound the stacks.
-        is_bounded = plan.on_host or threads.streams() > 1
+        is_bounded = isinstance(plan, HostPlan) or threads.streams() > 1
         stacks = 5 * (min(columns, 4 * LARGE_LAYER) if is_bounded else columns)
-        svd = 32 * min(n, max(widths)) * max(widths) if definition.fitted else 0
+        svd = 32 * min(n, max(widths)) * max(widths) if measure.fitted else 0
         return columns + stacks + svd
-    # Each stream computes a block of rows of all of b's Gram matrices, and lists their orders.
+    # Each stream computes a block of rows of all of b's Gram matrices, and lists their partners.
     tiles = 16 * panels.block_rows(n, job.widths_b) * (n * len(job.widths_b) + 4 * job.repeats)
-    if plan.stores_kernels:
+    if plan.stores_grams:
         return 10 * n**2 * (len(widths) + 1) + threads.streams() * tiles
     count = panels.count(job)
     kept = 4 * n * sum(widths if count > 1 else job.widths_b)
@@ -52,18 +54,18 @@ def metric(name: str, job: Job, analysis: Analysis, block: int = 1) -> float:
     `block` is the most rows that are permuted as one unit. A job that the metric refuses raises
     the metric's own `ValueError`.
     """
-    definition, n, streams = registry.find(name), job.n, threads.streams()
+    measure, n, streams = registry.find(name), job.n, threads.streams()
     layer, pairs = n * max(job.widths_a + job.widths_b), len(job.widths_a) * len(job.widths_b)
     # Copies of a layer as it is centred or searched. Streams prepare small layers side by side.
     working = 4 * (6 * layer + 2 * streams * min(layer, LARGE_LAYER))
     null = job.repeats * 32 * (n + pairs) + TABLE_ROW_BYTES * (job.repeats + pairs)
     grid = _prepared(name, job, analysis) + null
-    if definition.costly_interval:  # each stream scores the best pair again, on half of the rows
+    if measure.costly_interval:  # each stream scores the best pair again, on half of the rows
         half = Job(max(n // 2, min(n, 16)), (max(job.widths_a),), (max(job.widths_b),))
         interval = streams * _prepared(name, half, analysis) + 8 * n * analysis.subsamples
     else:  # a dozen float64 tiles of an n x n matrix, each of whole blocks
-        interval = 0 if definition.neighbours else 100 * min(max(2**22, n * block), n * n)
-    return working + streams * definition.scratch(job) + max(grid, interval)
+        interval = 0 if measure.neighbours else 100 * min(max(2**22, n * block), n * n)
+    return working + streams * measure.scratch_bytes(job) + max(grid, interval)
 
 
 def probes(n: int, widths: Sequence[int], problems: int, folds: int) -> int:

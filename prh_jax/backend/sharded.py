@@ -30,7 +30,7 @@ REFUSAL = (
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class DividedRows:
+class ShardedRows:
     """What `divide_rows` returns.
 
     Attributes:
@@ -83,7 +83,7 @@ def _ends(rows: Array, n: int) -> Float[Array, "2 d"]:
     return devices.replicate(jnp.stack(ends) + (0 * rows).sum(axis=0))
 
 
-def divide_rows(x: Any) -> DividedRows:
+def divide_rows(x: Any) -> ShardedRows:
     """Gives each device a share of a matrix's rows. Each host reads only those of its own devices.
 
     The result may stand for the matrix in the neighbour metrics, `cka`, `layer_grid`, `calibrate`,
@@ -107,7 +107,7 @@ def divide_rows(x: Any) -> DividedRows:
         >>> x.shape, round(float(metrics.cka(x, x)), 3)
         ((500, 8), 1.0)
     """
-    if isinstance(x, DividedRows):
+    if isinstance(x, ShardedRows):
         return x
     if cluster.cache_would_crash():
         raise ValueError(
@@ -138,14 +138,14 @@ def divide_rows(x: Any) -> DividedRows:
         ends = np.asarray(_ends(rows, n))
     if not np.isfinite(ends).all():
         raise ValueError("x holds NaN or infinity, or a value too large for float32.")
-    return DividedRows(rows, n, ends)
+    return ShardedRows(rows, n, ends)
 
 
-def _divided_among(*arguments: Any) -> list[DividedRows]:
+def _divided_among(*arguments: Any) -> list[ShardedRows]:
     """Each argument may be a layer, or a list or a dict of layers."""
     listed = (x.values() if isinstance(x, Mapping) else x for x in arguments)
     layers = (x if isinstance(x, list | tuple | ValuesView) else [x] for x in listed)
-    return [x for x in itertools.chain.from_iterable(layers) if isinstance(x, DividedRows)]
+    return [x for x in itertools.chain.from_iterable(layers) if isinstance(x, ShardedRows)]
 
 
 def is_sharded(*arguments: Any) -> bool:

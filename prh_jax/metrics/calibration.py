@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from prh_jax.backend import sharded
-from prh_jax.metrics import custom, grid, inputs, registry, repeats
-from prh_jax.metrics.core import Definition
-from prh_jax.metrics.permutations import codes, draw, swappable_rows
+from prh_jax.metrics import grid, inputs, registry, repeats
+from prh_jax.metrics.core import Measure
+from prh_jax.metrics.custom import CustomMeasure
+from prh_jax.metrics.permutations import draw, label_codes, swappable_rows
 from prh_jax.metrics.registry import AnyMetric
 
 
@@ -60,14 +61,14 @@ class Calibration:
         return self.score - float(self.grid_chance[self.best_pair])
 
 
-def _rounding(score: Any) -> Any:
+def _tolerance(score: Any) -> Any:
     return 1e-5 * np.abs(score) + 1e-9
 
 
-def _rescaled(score: float, threshold: float, definition: Definition) -> float:
+def _calibrated(score: float, threshold: float, measure: Measure) -> float:
     """The score on a scale that runs from the threshold of significance to a perfect match."""
-    maximum = definition.maximum
-    if definition.custom is not None and score > maximum + 1e-3 * max(abs(maximum), 1):
+    maximum = measure.maximum
+    if isinstance(measure, CustomMeasure) and score > maximum + 1e-3 * max(abs(maximum), 1):
         inputs.warn(
             f"The score {score:.4g} is above the metric's maximum of {maximum:g}, so the "
             "calibrated score is only score - threshold. State the true one, or math.inf, with "
@@ -75,7 +76,7 @@ def _rescaled(score: float, threshold: float, definition: Definition) -> float:
         )
         maximum = math.inf
     excess = min(score, maximum) - threshold
-    if excess <= _rounding(score):
+    if excess <= _tolerance(score):
         return 0.0
     return excess / (maximum - threshold) if math.isfinite(maximum) else excess
 
@@ -91,7 +92,7 @@ def summarise(
         nan = math.nan
         return Calibration(nan, nan, nan, nan, nan, np.full(count, nan), None, **grids)
     # A pair that no permutation moves says nothing, and is chosen only if there is no other.
-    movable = defined & (np.ptp(scores, axis=0) > _rounding(observed))
+    movable = defined & (np.ptp(scores, axis=0) > _tolerance(observed))
     # The observed grid counts as the others do, which keeps the test exact. Each pair's highest
     # score is left out, or a real alignment would raise its own chance level.
     means = (scores.sum(axis=0) - scores.max(axis=0)) / count
@@ -102,37 +103,36 @@ def summarise(
     maxima = winners + (means[row, column] - means.flat[best])
     score, null = float(maxima[0]), maxima[1:]
     threshold = float(np.sort(maxima)[math.ceil((1 - alpha) * (count + 1) - 1e-9) - 1])
-    definition = registry.find(metric)
-    if definition.custom is not None:
-        custom.warn_if_distance(definition.custom, score, null)
+    measure = registry.find(metric)
+    if isinstance(measure, CustomMeasure):
+        measure.warn_if_distance(score, null)
     return Calibration(
         score=score,
         chance=float(null.mean()),
         threshold=threshold,
-        p_value=float(1 + (null >= score - _rounding(score)).sum()) / (count + 1),
-        calibrated=_rescaled(score, threshold, definition),
+        p_value=float(1 + (null >= score - _tolerance(score)).sum()) / (count + 1),
+        calibrated=_calibrated(score, threshold, measure),
         null=null,
         best_pair=(int(row), int(column)),
         **grids,
     )
 
 
-def _on_rows(layers: Any, named: inputs.Named, take: Callable[[Any], Any]) -> Any:
-    """Some rows of checked layers, under the user's keys so that messages name them alike."""
-    taken = [take(x) for x in named.values()]
-    return dict(zip(layers, taken, strict=True)) if isinstance(layers, Mapping) else taken
-
-
-def _carried_over(
-    whole: Float[np.ndarray, "La Lb"], part: Float[np.ndarray, "K+1 La Lb"]
+def _rescaled_null(
+    whole: Float[np.ndarray, "La Lb"], subset: Float[np.ndarray, "K+1 La Lb"]
 ) -> Float[np.ndarray, "K+1 La Lb"]:
-    """A null of some rows, moved to where the score of all rows has the same rank in it."""
+    """The `whole` sample's grid, then a null for it, made from the grids of a subset of the rows.
+
+    The subset's null is moved so that the whole score has the rank in it that the subset's own
+    score had. The p-value is then the subset's, which is exact.
+    """
     # A null that was shifted down could fall below zero, so it is scaled down.
-    lower = (whole > 0) & (whole < part[0])
-    scale = np.divide(whole, part[0], out=np.ones_like(whole), where=lower)
-    return np.concatenate([whole[None], whole + scale * (part[1:] - part[0])])
+    lower = (whole > 0) & (whole < subset[0])
+    scale = np.divide(whole, subset[0], out=np.ones_like(whole), where=lower)
+    return np.concatenate([whole[None], whole + scale * (subset[1:] - subset[0])])
 
 
+@sharded.accepted
 def permuted_scores(
     a: Any,
     b: Any,
@@ -144,31 +144,28 @@ def permuted_scores(
     /,
     **options: Any,
 ) -> Float[np.ndarray, "count+1 La Lb"]:
-    """The grid of all the rows, then `count` grids under the null."""
-    definition, exclude = registry.find(metric), options.get("exclude")
-    if definition.neighbours:
+    """The observed grid of scores, then `count` grids with b's rows permuted."""
+    if registry.find(metric).neighbours:
         options["seed"] = seed
-
-    def scores(a: Any, b: Any, groups: Any, blocks: Any, exclude: Any) -> np.ndarray:
-        def orders(n: int) -> np.ndarray:
-            return draw(n, count, groups, blocks, seed, exclude)
-
-        chosen = options if exclude is None else options | {"exclude": exclude}
-        return np.asarray(grid.score_orders(a, b, metric, orders, **chosen), np.float64)
-
-    if (blocks is None and exclude is None) or sharded.is_sharded(a, b):
-        return scores(a, b, groups, blocks, exclude)
-    named = definition.matrices(inputs.as_layers(a, "a"), inputs.as_layers(b, "b"), options)
-    n = len(next(iter(named[0].values())))
-    labels = codes(groups, "groups", n), codes(blocks, "blocks", n), codes(exclude, "exclude", n)
-    rows = swappable_rows(n, *labels)
+    measure = registry.find(metric, **options)
+    a, b = measure.matrices(inputs.as_layers(a, "a"), inputs.as_layers(b, "b"))
+    n = inputs.row_count(a)
+    groups, blocks, exclude = label_codes(n, groups, blocks, options.get("exclude"))
+    rows = None if sharded.is_sharded(a, b) else swappable_rows(n, groups, blocks, exclude)
     if rows is None:
-        return scores(a, b, groups, blocks, exclude)
-    whole = np.asarray(grid.score_orders(a, b, metric, None, **options)[0], np.float64)
-    part_a = _on_rows(a, named[0], lambda x: definition.take(x, rows, 0, **options))
-    part_b = _on_rows(b, named[1], lambda x: definition.take(x, rows, 1, **options))
-    kept = (None if x is None else x[rows] for x in labels)
-    return _carried_over(whole, scores(part_a, part_b, *kept))
+        permutations = draw(n, count, groups, blocks, seed, exclude)
+        return np.asarray(grid.score_layers(measure, a, b, permutations), np.float64)
+
+    # Blocks of unequal sizes cannot swap, so the null is measured on blocks cut to equal sizes.
+    whole = np.asarray(grid.score_layers(measure, a, b, None)[0], np.float64)
+    a = {name: measure.take(x, rows, 0) for name, x in a.items()}
+    b = {name: measure.take(x, rows, 1) for name, x in b.items()}
+    groups, blocks, exclude = (None if x is None else x[rows] for x in (groups, blocks, exclude))
+    if exclude is not None:
+        measure = registry.find(metric, **options | {"exclude": exclude})
+    permutations = draw(len(rows), count, groups, blocks, seed, exclude)
+    subset = np.asarray(grid.score_layers(measure, a, b, permutations), np.float64)
+    return _rescaled_null(whole, subset)
 
 
 def with_names(result: Calibration, a: Any, b: Any) -> Calibration:

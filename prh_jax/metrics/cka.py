@@ -1,6 +1,7 @@
 """Centred kernel alignment (CKA), by whichever form of the kernel is cheapest."""
 
-import functools
+import dataclasses
+import math
 from typing import Any
 
 from jaxtyping import Array, Float
@@ -8,26 +9,46 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import sharded
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import Definition, Job, Plan, score_pair
-from prh_jax.metrics.hsic import linear_kernel, rbf_kernel, sharded_kernels
-from prh_jax.metrics.numerics.bounds import clipped
+from prh_jax.metrics.core import Job, Measure, Plan, score_pair
+from prh_jax.metrics.hsic import distance_kernel, linear_kernel, rbf_kernel, sharded_kernels
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.numerics.float32 import clipped
 
 
-def plan(
-    job: Job, *, kernel: str = "linear", unbiased: bool = False, sigma: float | None = None
-) -> Plan:
-    if kernel not in ("linear", "rbf"):
-        raise ValueError(f"kernel={kernel!r} is not one of linear, rbf.")
-    if unbiased and job.n < 4:
-        raise ValueError(f"Unbiased CKA needs at least 4 rows, not {job.n}.")
-    if kernel == "linear" and sigma is not None:
-        raise ValueError("sigma is the width of the RBF kernel; pass kernel='rbf' with it.")
-    chosen = (
-        rbf_kernel.plan(job, bool(unbiased), sigma)
-        if kernel == "rbf"
-        else linear_kernel.plan(job, bool(unbiased))
-    )
-    return chosen._replace(differentiable=True, bounds=(-1.0 if unbiased else 0.0, 1.0))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CKA(Measure):
+    kernel: str = "linear"
+    unbiased: bool = False
+    sigma: float | None = None
+
+    differentiable = True
+    costly_interval = False
+
+    def plan(self, job: Job) -> Plan:
+        unbiased, sigma = bool(self.unbiased), self.sigma
+        if self.kernel not in ("linear", "rbf"):
+            raise ValueError(f"kernel={self.kernel!r} is not one of linear, rbf.")
+        if unbiased and job.n < 4:
+            raise ValueError(f"Unbiased CKA needs at least 4 rows, not {job.n}.")
+        if self.kernel == "linear":
+            if sigma is not None:
+                raise ValueError("sigma is the width of the RBF kernel; pass kernel='rbf' with it.")
+            if job.sharded:
+                return sharded_kernels.linear_plan(job, unbiased)
+            return linear_kernel.plan(job, unbiased)
+        if sigma is not None and not inputs.is_traced(sigma) and not 0 < sigma < math.inf:
+            raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
+        if job.sharded:
+            return sharded_kernels.ShardedGaussian(job.n, unbiased, sigma)
+        return distance_kernel.plan(job, rbf_kernel.GAUSSIAN, unbiased, sigma)
+
+    def final(self, scores: Matrix) -> Matrix:
+        return clipped(scores, -1.0 if self.unbiased else 0.0, 1.0)
+
+    def unbiased_score(self, a: Matrix, b: Matrix) -> float:
+        if self.unbiased or len(a) < 4:
+            return math.nan
+        return float(cka(a, b, kernel=self.kernel, unbiased=True, sigma=self.sigma))
 
 
 @with_checked_options
@@ -67,30 +88,10 @@ def cka(
     References:
         Kornblith et al., "Similarity of Neural Network Representations Revisited", 2019.
     """
-    a, b = inputs.as_matrices({"a": a, "b": b}, divided=True).values()
-    job = Job(len(a), (a.shape[1],), (b.shape[1],))
-    options: dict[str, Any] = {"kernel": kernel, "unbiased": unbiased, "sigma": sigma}
-    bounds = plan(job, **options).bounds  # which also checks the options
-    if sharded.is_sharded(a, b):
-        score = sharded_kernels.scores([a], [b], None, **options)[0, 0, 0]
-    elif kernel == "linear" and linear_kernel.can_stream(job):
-        score = linear_kernel.streamed_cka(a, b, bool(unbiased))
-    else:
-        return score_pair(plan, a, b, **options)
-    inputs.explain_nan(score, {"a": a}, {"b": b})
-    return clipped(score, *bounds)
-
-
-_definition = functools.partial(
-    Definition, plan, interval="centred kernels", on_sharded=sharded_kernels.scores
-)
-DEFINITION = _definition(
-    unbiased=functools.partial(cka, kernel="linear", unbiased=True),
-    bias_remedy="add unbiased_cka to `metrics`",
-)
-UNBIASED = _definition(preset={"unbiased": True})
-RBF = _definition(
-    preset={"kernel": "rbf"},
-    unbiased=functools.partial(cka, kernel="rbf", unbiased=True),
-    bias_remedy="use metrics.cka(a, b, kernel='rbf', unbiased=True)",
-)
+    measure = CKA(kernel=kernel, unbiased=unbiased, sigma=sigma)
+    named = measure.matrices({"a": a}, {"b": b})
+    job, a, b = Job.of(*named), named[0]["a"], named[1]["b"]
+    # One pair needs no prepared states, so where it can, it is read a chunk at a time.
+    if isinstance(measure.plan(job), linear_kernel.ByFeatures) and linear_kernel.can_stream(job):
+        return measure.finish(linear_kernel.streamed_cka(a, b, bool(unbiased)), *named)
+    return score_pair(CKA, a, b, **vars(measure))

@@ -1,7 +1,7 @@
 """CKNNA: CKA restricted to shared neighbours, computed on the [n, k] lists."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,12 @@ from jaxtyping import Array, Bool, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import sharded
-from prh_jax.metrics.core import Job, Order, Plan, score_pair
+from prh_jax.metrics.core import Job, Permutation, score_pair
 from prh_jax.metrics.hsic.kernels import unbiased_hsic
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.knn import contains, definition, lists_back
-from prh_jax.metrics.neighbours import Neighbours, finder
-from prh_jax.metrics.numerics.bounds import clipped
+from prh_jax.metrics.knn import NeighbourMeasure, contains, lists_back
+from prh_jax.metrics.neighbours import Neighbours
+from prh_jax.metrics.numerics.float32 import clipped
 from prh_jax.metrics.search import sharded_passes
 from prh_jax.metrics.search.space import Space
 
@@ -22,17 +22,20 @@ _ROUNDING = 1e-5
 
 
 class SparseKernel(NamedTuple):
+    """A Gram matrix K that keeps only the entries of each row's k nearest neighbours."""
+
     neighbours: Neighbours
     values: Float[Array, "n k"]
-    returned: Bool[Array, "n k"]  # whether the neighbour lists this row too
-    scale: Float[Array, ""]  # 1 / sqrt(s(K, K))
+    mutual: Bool[Array, "n k"]  # whether the neighbour lists this row too
+    scale: Float[Array, ""]  # 1 / sqrt(HSIC(K, K))
 
-    def permuted(self, order: Order) -> "SparseKernel":
-        neighbours = self.neighbours.permuted(order)
-        return SparseKernel(neighbours, self.values[order], self.returned[order], self.scale)
+    def permuted(self, permutation: Permutation) -> "SparseKernel":
+        values, mutual = self.values[permutation], self.mutual[permutation]
+        return SparseKernel(self.neighbours.permuted(permutation), values, mutual, self.scale)
 
 
 def _hsic(a: SparseKernel, b: SparseKernel) -> Array:
+    """The unbiased HSIC of K and L, each masked to the neighbours that both sides list."""
     lists_a, lists_b = a.neighbours.indices, b.neighbours.indices
     k = jnp.where(contains(lists_b, lists_a), a.values, 0)
     l_rows = jnp.where(contains(lists_a, lists_b), b.values, 0).sum(axis=1)
@@ -40,9 +43,9 @@ def _hsic(a: SparseKernel, b: SparseKernel) -> Array:
     def gather_transposed(total: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
         return total + (lists_a == slot[0][:, None]) * slot[1][:, None], None
 
-    # Similarity is symmetric, so L[j, i] is L[i, j] wherever both sides return the neighbour.
-    slots = (lists_b.T, (b.values * b.returned).T)
-    l_transposed = jax.lax.scan(gather_transposed, jnp.zeros_like(k), slots)[0] * a.returned
+    # Similarity is symmetric, so L[j, i] is L[i, j] where i and j list each other on both sides.
+    slots = (lists_b.T, (b.values * b.mutual).T)
+    l_transposed = jax.lax.scan(gather_transposed, jnp.zeros_like(k), slots)[0] * a.mutual
     product = (k * l_rows[lists_a]).sum()
     return unbiased_hsic((k * l_transposed).sum(), product, k.sum(), l_rows.sum(), len(k))
 
@@ -53,38 +56,40 @@ def _similarities(space: Space, lists: Array) -> Float[Array, "n k"]:
 
 
 @jax.jit(static_argnums=2)
-def _weigh(found: Neighbours, space: Space, is_sharded: bool) -> SparseKernel:
+def _sparse_kernel(found: Neighbours, space: Space, is_sharded: bool) -> SparseKernel:
     k = found.indices.shape[1]
     values = (sharded_passes.similarities if is_sharded else _similarities)(space, found.indices)
     kernel = SparseKernel(found, values, lists_back(found.indices, found.indices), jnp.float32(1))
     own = _hsic(kernel, kernel)
-    # Random ties leave s(K, K) as noise about zero, of order k times a squared value.
-    # Dividing by that would make a large score out of nothing.
+    # Where ties were broken at random, HSIC(K, K) is noise about zero, of the order of k times a
+    # squared similarity. Dividing by that would make a large score out of nothing.
     floor = found.tied.mean() * 8 * k * jnp.square(values).mean()
     return kernel._replace(scale=jnp.where(own > floor, jax.lax.rsqrt(own), 0))
 
 
-def _compare(a: SparseKernel, b: SparseKernel) -> Array:
-    valid = a.neighbours.valid & b.neighbours.valid
-    score = _hsic(a, b) * a.scale * b.scale
-    # s is no inner product, so a score can truly exceed 1. Only a rounded 1 is brought back.
-    ceiling = jnp.where(score < 1 + _ROUNDING, 1, jnp.inf).astype(score.dtype)
-    return jnp.where(valid, clipped(score, -math.inf, ceiling), jnp.nan)
+class CKNNA(NeighbourMeasure[SparseKernel]):
+    differentiable = True  # through the similarities, with the neighbours held fixed
+    costly_interval = False
 
+    def plan(self, job: Job) -> Self:
+        if job.n < 4 or self.k == 1:
+            raise ValueError("CKNNA needs at least 4 rows and k of at least 2.")
+        return super().plan(job)
 
-def plan(job: Job, **options: Any) -> Plan:
-    if job.n < 4 or options.get("k") == 1:
-        raise ValueError("CKNNA needs at least 4 rows and k of at least 2.")
-    find = finder(job.n, **options)
+    def prepare(self, x: Matrix, side: int) -> SparseKernel:
+        return _sparse_kernel(*self.run(x, side), sharded.is_sharded(x))
 
-    def prepare(x: Matrix, side: int) -> SparseKernel:
-        return _weigh(*find(x, side), sharded.is_sharded(x))
+    @staticmethod
+    def compare(a: SparseKernel, b: SparseKernel) -> Array:
+        valid = a.neighbours.valid & b.neighbours.valid
+        score = _hsic(a, b) * a.scale * b.scale
+        ceiling = jnp.where(score < 1 + _ROUNDING, 1, jnp.inf).astype(score.dtype)
+        return jnp.where(valid, clipped(score, -math.inf, ceiling), jnp.nan)
 
-    # The gradient is that of the similarities, with the neighbours held fixed.
-    return Plan(prepare, _compare, differentiable=True, divides=True, bounds=(-math.inf, math.inf))
-
-
-DEFINITION = definition(plan, interval="weighted neighbours")
+    def final(self, scores: Matrix) -> Matrix:
+        # Masked HSIC is no inner product, so a score can truly exceed 1. `compare` has clipped
+        # only those that exceed it by rounding.
+        return scores
 
 
 @with_checked_options
@@ -127,5 +132,5 @@ def cknna(
         Huh, Cheung, Wang and Isola, "The Platonic Representation Hypothesis", 2024.
     """
     return score_pair(
-        plan, a, b, k=k, similarity=similarity, center=center, seed=seed, exclude=exclude
+        CKNNA, a, b, k=k, similarity=similarity, center=center, seed=seed, exclude=exclude
     )

@@ -1,9 +1,14 @@
-"""What a metric is: work done once for each layer, and a cheap comparison of the results."""
+"""What a metric is, and how it scores one pair of layers.
 
-import dataclasses
+A `Measure` holds a metric's options and traits. Given the size of a job, it returns a `Plan`: an
+algorithm that prepares each layer once and then compares the prepared states. A metric that has
+only one algorithm is both, as `procrustes.Procrustes` shows.
+"""
+
+import abc
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +17,18 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import sharded, threads
 from prh_jax.errors import UserError, require
-from prh_jax.metrics import inputs
-from prh_jax.metrics.custom import Metric
-from prh_jax.metrics.inputs import Matrix, Named
-from prh_jax.metrics.numerics.bounds import clipped
+from prh_jax.metrics import inputs, reuse
+from prh_jax.metrics.inputs import Indices, Matrix, Named
+from prh_jax.metrics.numerics.float32 import clipped
 
-EPS = float(jnp.finfo(jnp.float32).eps)
 # Layers of more values than this are prepared one at a time.
 LARGE_LAYER = 2**24
-Order = Int[Array, " n"]
+
+State = TypeVar("State")
+Permutation = Int[Array, " n"]
+Permutations = Int[np.ndarray, "K n"]
+# The score of every layer of a with every layer of b, under each permutation of b's rows.
+Grids = Float[np.ndarray | Array, "K La Lb"]
 
 
 class Job(NamedTuple):
@@ -29,169 +37,177 @@ class Job(NamedTuple):
     n: int
     widths_a: tuple[int, ...]
     widths_b: tuple[int, ...]
-    repeats: int = 1  # how often each pair is compared
+    repeats: int = 1  # how many permutations each pair of layers is compared under
+    sharded: bool = False
+
+    @classmethod
+    def of(cls, a: Named, b: Named, repeats: int = 1) -> "Job":
+        widths_a, widths_b = (tuple(x.shape[1] for x in side.values()) for side in (a, b))
+        return cls(inputs.row_count(a), widths_a, widths_b, repeats, sharded.is_sharded(a, b))
 
 
-class Plan(NamedTuple):
-    """How to compute a metric for one job.
+class Plan(abc.ABC, Generic[State]):
+    """An algorithm: score(a, b) = compare(prepare(a, 0), prepare(b, 1)).
 
-    Attributes:
-        prepare: `prepare(x, side)` does the work that one layer needs, where `side` is 0 for a and
-            1 for b. It gives a pytree whose method `permuted(order)` stands for `x[order]`.
-        compare: Scores two prepared layers, or each of their rows. It is static under `jax.jit`.
-        null: In place of `permuted`, `null(job, a, b, orders)` may give the [orders, La, Lb]
-            scores at once, from an iterable of a's prepared layers and a list of b's.
-        recomputes: Whether `null` computes the kernels itself, where others store them.
-        flaw: `flaw(x)` says what about a layer leaves its score undefined, if it can tell.
-        differentiable: Whether its gradient is right. Asking for any other's is an error.
-        on_host: For a metric that JAX cannot compile, the reason. Its `compare` is plain Python,
-            and its layers are finite.
-        divides: Whether `prepare` takes divided rows, and gives a few values for each.
-        bounds: The least and the greatest score in exact arithmetic, to which results are clipped.
+    A state is a pytree whose method `permuted(p)` gives the state of `x[p]`, so that a permutation
+    test prepares each layer only once.
     """
 
-    prepare: Callable[[Matrix, int], Any]
-    compare: Callable[[Any, Any], Any]
-    null: Callable[[Job, Any, Any, Any], Any] | None = None
-    flaw: Callable[[Matrix], str | None] | None = None
-    differentiable: bool = False
-    on_host: str = ""
-    recomputes: bool = False
-    divides: bool = False
-    bounds: tuple[float, float] = (-math.inf, 1.0)
+    accepts_sharded = False
+    stores_grams = False  # whether a state is an n x n matrix
 
-    @property
-    def stores_kernels(self) -> bool:
-        return self.null is not None and not self.recomputes
+    @abc.abstractmethod
+    def prepare(self, x: Matrix, side: int) -> State:
+        """Does all the work that needs one layer alone. `side` is 0 for a and 1 for b."""
 
-    def require_fit(self, *layers: Any) -> None:
-        if not self.divides and sharded.is_sharded(*layers):
-            raise ValueError(sharded.REFUSAL)
+    @abc.abstractmethod
+    def compare(self, a: State, b: State) -> Any:
+        """The score, or a term for each row whose mean is the score.
 
+        Define it as a static or class method. `jax.jit` caches programs by this function, and a
+        method that is bound to an instance would be compiled again for every call.
+        """
 
-def _no_plan(job: Job, **options: Any) -> Plan:
-    raise TypeError("A custom metric is not compiled; score it with `custom.score_orders`.")
+    def prepare_once(self, x: Matrix, side: int) -> State:
+        """`prepare`, or its earlier result inside `reuse.layers_remembered`."""
+        return reuse.LAYERS.get(self.prepare, x, side, vars(self) | {"plan": type(self)})
 
 
-@dataclasses.dataclass(frozen=True)
-class Definition:
-    """All that the package knows of a metric, so that nothing has to ask for its name.
+class LoopPlan(Plan[State]):
+    """A plan that loops over layers and permutations in Python, not in one compiled program."""
 
-    Attributes:
-        plan: `plan(job, **options)` checks the options and chooses the algorithm. A user's metric
-            has no plan, because it need not be JAX: see `custom`.
-        options_of: The function whose keyword arguments are the options, if it is not `plan`.
-        preset: Options that the metric's name stands for.
-        settings: For each option that a study sets, the field of `config.analysis` that holds it.
-        neighbours: Whether it searches for neighbours, and so takes `seed` and `exclude`.
-        maximum: The score of a perfect match.
-        interval: The formula in `metrics.intervals` that gives its variance. "splits" suits any.
-        fitted: Whether it fits directions to the sample, and so scores noise well above zero.
-        high_chance: Whether it scores noise well above zero for another reason.
-        directions: `directions(width, **options)` is how many canonical directions it fits.
-        components: `components(**options)` is how many principal components can stand for a layer
-            when parts of the rows are scored, or None for all.
-        unbiased: `unbiased(a, b)` estimates the score that many more rows would give.
-        bias_remedy: How a user gets that estimate, as the end of a sentence.
-        scratch: `scratch(job)` bounds the bytes that a thread needs besides copies of layers.
-        read: `read(x, name, side, **options)` turns what a user gave into a row for each sample.
-        take: `take(x, rows, side, **options)` is such a layer on some of its samples.
-        on_sharded: `on_sharded(a, b, orders, **options)` gives the [orders, La, Lb] scores of lists
-            of divided layers, for a metric whose plan cannot take them.
-        custom: A user's functions, which are called for each pair of layers in place of a plan.
-    """
+    @abc.abstractmethod
+    def scores(self, a: Named, b: Named, permutations: Permutations | None) -> Grids:
+        """A grid for each permutation of b's rows, or one grid of the rows as they are."""
 
-    plan: Callable[..., Plan] = _no_plan
-    options_of: Callable[..., Any] | None = None
-    preset: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    neighbours: bool = False
-    maximum: float = 1.0
-    interval: str = "splits"
-    fitted: bool = False
-    high_chance: bool = False
-    directions: Callable[..., int] = lambda width, **options: 0
-    components: Callable[..., int | None] = lambda **options: None
-    unbiased: Callable[[Any, Any], Array] | None = None
-    bias_remedy: str = ""
-    scratch: Callable[[Job], int] = lambda job: 0
-    read: Callable[..., Any] = lambda x, name, side, **options: x
-    take: Callable[..., Any] = lambda x, rows, side, **options: x[rows]
-    on_sharded: Callable[..., np.ndarray] | None = None
-    custom: Metric | None = None
 
-    def matrices(
-        self,
-        a: Mapping[str, Any],
-        b: Mapping[str, Any],
-        options: Mapping[str, Any],
-        divided: bool = False,
-    ) -> tuple[Named, Named]:
-        """Each side's named layers, as checked matrices."""
+class HostPlan(LoopPlan[State]):
+    """A plan whose `compare` runs in NumPy or SciPy, and so cannot be traced."""
+
+    why_not_jax: str  # the start of the error for traced input
+
+    def scores(self, a: Named, b: Named, permutations: Permutations | None) -> Grids:
+        require(
+            not inputs.is_traced(a, b),
+            f"{self.why_not_jax}, so it cannot be traced by jax.jit, vmap or grad; call it outside "
+            "them.",
+        )
+        inputs.require_finite(a | b)
+        states_b = [self.prepare_once(x, 1) for x in b.values()]
+        each = [None] if permutations is None else permutations
+        tasks = [(state, permutation) for permutation in each for state in states_b]
+
+        def of_layer(x: Matrix) -> list[float]:
+            first = self.prepare_once(x, 0)
+
+            def score(task: tuple[Any, Permutation | None]) -> float:
+                second, permutation = task
+                second = second if permutation is None else second.permuted(permutation)
+                return self.compare(first, second)
+
+            return threads.concurrently(score, tasks)
+
+        # One layer of a is prepared at a time, since its state may be several times its size.
+        scores = np.array([of_layer(x) for x in a.values()], np.float32)
+        return scores.reshape(len(a), -1, len(b)).swapaxes(0, 1)
+
+
+class Measure(abc.ABC):
+    """A metric with its options, which are a subclass's keyword-only dataclass fields."""
+
+    maximum = 1.0  # the score of a perfect match
+    differentiable = False  # if not, `jax.grad` of the score is an error
+    neighbours = False  # whether it searches for neighbours, and so takes `seed` and `exclude`
+    # Whether an interval scores many subsamples afresh, as `intervals/` has no formula for it.
+    costly_interval = True
+    # For each option that a study sets, the field of `config.analysis` that holds its value.
+    settings: Mapping[str, str] = {}
+    fitted = False  # whether it fits directions to the sample, by a singular value decomposition
+
+    @abc.abstractmethod
+    def plan(self, job: Job) -> Plan:
+        """Checks the options against the job's size, and returns the algorithm for it."""
+
+    def read(self, x: Any, name: str, side: int) -> Any:
+        """A user's input as a row for each sample, which features already are."""
+        return x
+
+    def take(self, x: Matrix, rows: Indices, side: int) -> Matrix:
+        """The layer that `read` gave, on some of its samples."""
+        return x[rows]
+
+    def flaw(self, x: Matrix) -> str | None:
+        """Why this layer scores NaN, for the warning, if the metric can tell."""
+        return None
+
+    def final(self, scores: Matrix) -> Matrix:
+        """The plan's scores as users get them: clipped to the range that rounding can leave."""
+        return clipped(scores, -math.inf, self.maximum)
+
+    def unbiased_score(self, a: Matrix, b: Matrix) -> float:
+        """An estimate of the score that many more rows would give; NaN if there is none."""
+        return math.nan
+
+    def directions(self, width: int) -> int:
+        """How many canonical directions it fits to a layer of this width: 0 unless it is a CCA."""
+        return 0
+
+    def components(self) -> int | None:
+        """How many principal components can replace a layer in an interval; None for all."""
+        return None
+
+    def scratch_bytes(self, job: Job) -> int:
+        """A bound on the memory that a thread needs besides copies of the layers."""
+        return 0
+
+    def matrices(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Named, Named]:
+        """Each side's named layers, checked to be real matrices with the same number of rows."""
         named = {
-            name: self.read(x, name, side, **options)
+            name: self.read(x, name, side)
             for side, layers in enumerate((a, b))
             for name, x in layers.items()
         }
-        checked = inputs.as_matrices(named, divided=divided)
+        checked = inputs.as_matrices(named, sharded=True)
         return {name: checked[name] for name in a}, {name: checked[name] for name in b}
 
-    @property
-    def costly_interval(self) -> bool:
-        """Whether an interval scores many parts of the rows afresh, for want of a formula."""
-        return self.interval == "splits"
+    def finish(self, scores: Matrix, a: Named, b: Named) -> Any:
+        """`final(scores)`, with a reason for any NaN, and an error in place of a wrong gradient."""
+        inputs.explain_nan(scores[0] if scores.ndim == 3 else scores, a, b, self.flaw)
+        scores = self.final(scores)
+        return scores if self.differentiable else without_gradient(scores, *(a | b).values())
 
 
-def dot(x: Array, y: Array) -> Array:
-    """A full float32 product: the defaults of GPUs and TPUs would change neighbours."""
-    return jnp.matmul(x, y, precision="highest")
+def choose_plan(measure: Measure, job: Job) -> Plan:
+    """`measure.plan(job)`, or an error if the rows are sharded and the plan needs them whole."""
+    plan = measure.plan(job)
+    if job.sharded and not plan.accepts_sharded:
+        raise ValueError(sharded.REFUSAL)
+    return plan
 
 
-def inverted(order: Order) -> Order:
-    return jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
-
-
-def round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
-
-
-def usual_width(width: int) -> int:
-    """Zero columns change no distance, and layers padded to a few widths share their programs."""
-    return round_up(width, 64 if width <= 256 else 128)
-
-
-def padded(x: Matrix, rows: int, columns: int) -> Matrix:
-    """`x` in float32, with zeros below and to the right. A host array needs no compilation."""
-    if isinstance(x, jax.Array):
-        return jnp.pad(x.astype(jnp.float32), ((0, rows - len(x)), (0, columns - x.shape[1])))
-    if x.shape == (rows, columns) and x.dtype == np.float32:
-        return x
-    result = np.zeros((rows, columns), np.float32)
-    with np.errstate(all="ignore"):
-        result[: len(x), : x.shape[1]] = x
-    return result
-
-
-def prepare_all(plan: Plan, layers: Sequence[tuple[Matrix, int]], options: Any) -> list[Any]:
-    """`plan.prepare` of each layer and its side, several at once where that is quicker."""
-    if not plan.differentiable:
+def prepare_all(
+    plan: Plan[State], layers: Sequence[tuple[Matrix, int]], differentiable: bool
+) -> list[State]:
+    """The state of each (layer, side), prepared in several threads where that is quicker."""
+    if not differentiable:
         layers = [(jax.lax.stop_gradient(x) if inputs.is_traced(x) else x, s) for x, s in layers]
-    # Large layers fill the cores alone, and would multiply the scratch memory. An n x n kernel
-    # needs several times its own size.
-    large = any(x.size > LARGE_LAYER or (plan.stores_kernels and len(x) > 2**11) for x, _ in layers)
+    # A large layer fills the cores by itself, and threads would multiply its scratch memory.
+    # Making a Gram matrix takes several times the matrix's size.
+    large = any(x.size > LARGE_LAYER or (plan.stores_grams and len(x) > 2**11) for x, _ in layers)
     large = large or sharded.is_sharded(*(x for x, _ in layers))
-    if large or threads.streams() == 1 or inputs.is_traced(layers, options):
-        return [plan.prepare(*layer) for layer in layers]
-    return threads.concurrently(lambda layer: jax.block_until_ready(plan.prepare(*layer)), layers)
+    if large or threads.streams() == 1 or inputs.is_traced(layers, vars(plan)):
+        return [plan.prepare_once(*layer) for layer in layers]
+    return threads.concurrently(lambda x: jax.block_until_ready(plan.prepare_once(*x)), layers)
 
 
 @jax.custom_vjp
-def _refusing_gradient(score: Array, layers: Any) -> Array:
+def _refusing_gradient(score: Array, layers: list[Array]) -> Array:
     return score
 
 
-def _refuse_gradient(_: None, slope: Any) -> tuple[None, None]:
-    if isinstance(slope, jax.custom_derivatives.SymbolicZero):  # it is only logged beside a loss
+def _refuse_gradient(_: None, cotangent: Any) -> tuple[None, None]:
+    # A score that is only logged beside a loss gets a symbolic zero, and is allowed.
+    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
         return None, None
     raise UserError(
         "This metric has no gradient; for a loss, use cka, procrustes or distance_correlation."
@@ -209,47 +225,27 @@ def without_gradient(score: Any, *layers: Matrix) -> Any:
     return _refusing_gradient(score, traced) if traced else score
 
 
-def scores_on_host(plan: Plan, a: Named, b: Named, orders: Any) -> Float[np.ndarray, "K La Lb"]:
-    """The grid of an `on_host` plan for each order of b's rows, or once if `orders` is None."""
-    require(
-        not inputs.is_traced(a, b),
-        f"{plan.on_host}, so it cannot be traced by jax.jit, vmap or grad; call it outside them.",
-    )
-    inputs.require_finite(a | b)
-    prepared_b = [plan.prepare(x, 1) for x in b.values()]
-    tasks = [(y, order) for order in ([None] if orders is None else orders) for y in prepared_b]
-
-    def of_layer(x: Matrix) -> list[float]:
-        first = plan.prepare(x, 0)
-
-        def score(task: tuple[Any, Order | None]) -> float:
-            second, order = task
-            return plan.compare(first, second if order is None else second.permuted(order))
-
-        return threads.concurrently(score, tasks)
-
-    # Only one layer of a is held prepared, since that side may be several times its own size.
-    scores = np.array([of_layer(x) for x in a.values()], np.float32)
-    return scores.reshape(len(a), -1, len(b)).swapaxes(0, 1)
-
-
 @jax.jit(static_argnums=(0, 3))
-def _compare(compare: Callable, a: Any, b: Any, per_row: bool) -> Array:
+def _compare(compare: Callable[[State, State], Array], a: State, b: State, per_row: bool) -> Array:
     return compare(a, b) if per_row else compare(a, b).mean()
 
 
 @sharded.accepted
 def score_pair(
-    make_plan: Callable[..., Plan], a: Any, b: Any, per_row: bool = False, **options: Any
+    kind: type[Measure], a: Any, b: Any, per_row: bool = False, **options: Any
 ) -> Float[Array, "..."]:
-    a, b = inputs.as_matrices({"a": a, "b": b}, divided=True).values()
-    plan = make_plan(Job(len(a), (a.shape[1],), (b.shape[1],)), **options)
-    plan.require_fit(a, b)
-    if plan.on_host:
-        score = jnp.asarray(scores_on_host(plan, {"a": a}, {"b": b}, None)[0, 0, 0])
+    """The score of two layers by `kind(**options)`, which is what a public function returns.
+
+    The options come apart from the class so that the decorator can move their arrays to its mesh.
+    """
+    measure = kind(**options)
+    named_a, named_b = measure.matrices({"a": a}, {"b": b})
+    job = Job.of(named_a, named_b)
+    plan = choose_plan(measure, job)
+    if isinstance(plan, LoopPlan):
+        score = plan.scores(named_a, named_b, None)[0, 0, 0]
+        score = score if job.sharded else jnp.asarray(score)
     else:
-        first, second = prepare_all(plan, [(a, 0), (b, 1)], options)
-        score = _compare(plan.compare, first, second, per_row)
-    inputs.explain_nan(score, {"a": a}, {"b": b}, plan.flaw)
-    score = clipped(score, *plan.bounds)
-    return score if plan.differentiable else without_gradient(score, a, b)
+        layers = [(named_a["a"], 0), (named_b["b"], 1)]
+        score = _compare(plan.compare, *prepare_all(plan, layers, measure.differentiable), per_row)
+    return measure.finish(score, named_a, named_b)

@@ -7,8 +7,8 @@ import math
 import numbers
 import pathlib
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxtyping import Float, Int
 from prh_jax import arrays
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import inputs
+from prh_jax.metrics.core import Grids, Job, LoopPlan, Measure, Permutations
 from prh_jax.metrics.inputs import Matrix, Named
 
 
@@ -83,7 +84,7 @@ class Metric:
 
 
 def _keywords(function: Callable[..., Any], arrays_taken: int) -> dict[str, inspect.Parameter]:
-    """The parameters that follow the arrays."""
+    """The parameters of a user's function that are options: all but its leading arrays."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a compiled function that shows no signature
@@ -150,67 +151,60 @@ def _as_score(metric: Metric, value: Any) -> Any:
 
 
 def _floating(x: Matrix) -> Matrix:
-    """In NumPy, products of small integers wrap round, and SciPy refuses 16-bit floats."""
+    """`x` in float32 or float64. Small integers would overflow, and SciPy refuses 16-bit floats."""
     x = x if inputs.is_traced(x) else np.asarray(x)
     if x.dtype in (np.float32, np.float64):
         return x
     return x.astype(np.float32 if x.dtype.itemsize < 4 else float)
 
 
-def scores_of(
-    metric: Metric, a: list[Matrix], b: list[Matrix], orders: Int[np.ndarray, "K n"] | None
-) -> Float[Any, "K La Lb"]:
-    """The grid for each order of b's rows. One of b's layers is held prepared at a time.
+class CustomMeasure(Measure, LoopPlan[Any]):
+    """A user's `Metric`, with its options bound, behind the interface of the built-in metrics."""
 
-    The calls are made one after another, because a user's function need not be safe in threads.
-    """
+    def __init__(self, metric: Metric) -> None:
+        self.metric, self.maximum = metric, metric.maximum
 
-    def prepare(x: Matrix) -> Any:
-        return (
-            _floating(x) if metric.prepare is None else _call(metric, metric.prepare, _floating(x))
-        )
+    def plan(self, job: Job) -> Self:
+        return self
 
-    def score(x: Any, y: Any) -> Any:
-        return _as_score(metric, _call(metric, metric.compare, x, y))
+    def prepare(self, x: Matrix, side: int) -> Any:
+        x, prepare = _floating(x), self.metric.prepare
+        return x if prepare is None else _call(self.metric, prepare, x)
 
-    prepared_a, columns = [prepare(x) for x in a], []
-    for layer in b:
-        if orders is None:
-            versions: Any = [prepare(layer)]
-        elif metric.permute is None:
-            versions = (prepare(layer[order]) for order in orders)
-        else:
-            once = prepare(layer)
-            versions = (_call(metric, metric.permute, once, order) for order in orders)
-        columns.append([[score(x, y) for x in prepared_a] for y in versions])
-    return (jnp if inputs.is_traced(columns) else np).array(columns).transpose(1, 2, 0)
+    def compare(self, a: Any, b: Any) -> Any:
+        return _as_score(self.metric, _call(self.metric, self.metric.compare, a, b))
 
+    def scores(self, a: Named, b: Named, permutations: Permutations | None) -> Grids:
+        """Makes one call at a time, because a user's function need not be safe in threads."""
+        if not inputs.is_traced(a, b):
+            inputs.require_finite(a | b)
+        states_a, columns = [self.prepare(x, 0) for x in a.values()], []
+        for layer in b.values():
+            if permutations is None:
+                states: Iterable[Any] = [self.prepare(layer, 1)]
+            elif self.metric.permute is None:
+                states = (self.prepare(layer[p], 1) for p in permutations)
+            else:
+                once = self.prepare(layer, 1)
+                states = (_call(self.metric, self.metric.permute, once, p) for p in permutations)
+            columns.append([[self.compare(x, y) for x in states_a] for y in states])
+        return (jnp if inputs.is_traced(columns) else np).array(columns).transpose(1, 2, 0)
 
-def score_orders(
-    metric: Metric,
-    a: Named,
-    b: Named,
-    orders: Int[np.ndarray, "K n"] | None,
-    options: Mapping[str, Any],
-) -> Float[Any, "K La Lb"]:
-    """`scores_of`, with the checks on its input and a warning for each way to get NaN."""
-    if not inputs.is_traced(a, b):
-        inputs.require_finite(a | b)
-    scores = scores_of(with_options(metric, options), list(a.values()), list(b.values()), orders)
-    if not inputs.is_traced(scores) and np.isnan(scores).any():
-        order, i, j = np.argwhere(np.isnan(scores))[0]
-        inputs.warn(
-            f"The metric {metric.name} returned NaN for {list(a)[i]} and {list(b)[j]}"
-            f"{' with permuted rows' if order else ''}, so that pair has no score. Is a layer "
-            "constant?"
-        )
-    return scores
+    def finish(self, scores: Matrix, a: Named, b: Named) -> Grids:
+        """The scores as they are, with a warning if one is NaN."""
+        if not inputs.is_traced(scores) and np.isnan(scores).any():
+            permuted, i, j = np.argwhere(np.isnan(scores))[0]
+            inputs.warn(
+                f"The metric {self.metric.name} returned NaN for {list(a)[i]} and {list(b)[j]}"
+                f"{' with permuted rows' if permuted else ''}, so that pair has no score. Is a "
+                "layer constant?"
+            )
+        return scores
 
-
-def warn_if_distance(metric: Metric, score: float, null: Float[np.ndarray, " K"]) -> None:
-    """A distance passed for a similarity would report related layers as unrelated, with p = 1."""
-    if null.std() > 0 and score < null.min() - 4 * null.std():
-        inputs.warn(
-            f"The metric {metric.name} scores the real rows far below permuted ones. Higher must "
-            "mean more alike; if it is a distance, negate it."
-        )
+    def warn_if_distance(self, score: float, null: Float[np.ndarray, " K"]) -> None:
+        """Warns of a distance given as a similarity, which would report related layers at p = 1."""
+        if null.std() > 0 and score < null.min() - 4 * null.std():
+            inputs.warn(
+                f"The metric {self.metric.name} scores the real rows far below permuted ones. "
+                "Higher must mean more alike; if it is a distance, negate it."
+            )

@@ -10,11 +10,12 @@ from prh_jax.metrics.core import score_pair
 from prh_jax.metrics.knn import Lists
 
 
-def _returns(a: Lists, b: Lists) -> Bool[Array, " n"]:
-    return knn.lists_back(a, b).any(axis=1)
+class CycleKNN(knn.ListMeasure):
+    costly_interval = False
 
-
-DEFINITION = knn.definition(knn.mean_over_rows(_returns), interval="cycles")
+    @staticmethod
+    def row_scores(a: Lists, b: Lists) -> Bool[Array, " n"]:
+        return knn.lists_back(a, b).any(axis=1)
 
 
 @with_checked_options
@@ -57,4 +58,4 @@ def cycle_knn(
         Huh, Cheung, Wang and Isola, "The Platonic Representation Hypothesis", 2024.
     """
     search = {"k": k, "similarity": similarity, "center": center, "seed": seed, "exclude": exclude}
-    return score_pair(DEFINITION.plan, a, b, per_row, **search)
+    return score_pair(CycleKNN, a, b, per_row, **search)

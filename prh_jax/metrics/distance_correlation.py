@@ -1,16 +1,17 @@
 """Distance correlation: dependence of any kind, linear or not, with nothing to tune."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import EPS, Definition, Job, Plan, score_pair
+from prh_jax.backend import host
+from prh_jax.metrics.core import Job, Measure, Plan, score_pair
 from prh_jax.metrics.hsic import distance_kernel
+from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.distances import root
+from prh_jax.metrics.numerics.float32 import EPS
 
 
 def _points(x: Array, _: Array | None) -> Array:
@@ -18,26 +19,21 @@ def _points(x: Array, _: Array | None) -> Array:
 
 
 _DISTANCE = distance_kernel.Kernel(_points, root, floor=0)
+_root = host.or_compiled("least")(root)
 
 
-# Cached, since a new function would be compiled anew.
-@functools.cache
-def _rooted(cosine: Callable[..., Array]) -> Callable[..., Array]:
-    # The root of a rounding error, where the cosine is exactly 0, would show in the fourth decimal.
-    return lambda *prepared: root(cosine(*prepared), EPS)
+class DistanceCorrelation(Measure):
+    """The square root of the CKA whose kernel is Euclidean distance."""
 
+    differentiable = True
+    costly_interval = False
 
-def plan(job: Job) -> Plan:
-    cosine = distance_kernel.plan(job, _DISTANCE)
-    null = cosine.null and _rooted(cosine.null)
-    return cosine._replace(compare=_rooted(cosine.compare), null=null, differentiable=True)
+    def plan(self, job: Job) -> Plan:
+        return distance_kernel.plan(job, _DISTANCE)
 
-
-DEFINITION = Definition(
-    plan,
-    interval="distance kernels",
-    high_chance=True,
-)
+    def final(self, scores: Any) -> Matrix:
+        # Where CKA is exactly 0, the root of its rounding error would show in the fourth decimal.
+        return super().final(_root(scores, least=EPS))
 
 
 @with_checked_options
@@ -67,4 +63,4 @@ def distance_correlation(a: Float[Any, "n da"], b: Float[Any, "n db"]) -> Float[
         Székely, Rizzo and Bakirov, "Measuring and testing dependence by correlation of distances",
         2007.
     """
-    return score_pair(plan, a, b)
+    return score_pair(DistanceCorrelation, a, b)

@@ -12,19 +12,21 @@ from prh_jax.metrics.core import score_pair
 from prh_jax.metrics.knn import Lists
 
 
-def _edit_similarity(a: Lists, b: Lists) -> Array:
-    n, k = a.shape
-    insertions = jnp.arange(k + 1, dtype=jnp.int32)[:, None]
+class EditDistanceKNN(knn.ListMeasure):
+    costly_interval = False
 
-    def extend(cost: Array, item: Array) -> tuple[Array, None]:
-        rest = jnp.minimum(cost[1:] + 1, cost[:-1] + (item != b.T))
-        cost = jnp.concatenate([cost[:1] + 1, rest])
-        return insertions + jax.lax.cummin(cost - insertions), None
+    @staticmethod
+    def row_scores(a: Lists, b: Lists) -> Float[Array, " n"]:
+        n, k = a.shape
+        insertions = jnp.arange(k + 1, dtype=jnp.int32)[:, None]
 
-    return 1 - jax.lax.scan(extend, jnp.tile(insertions, n), a.T)[0][-1] / k
+        # One step of Levenshtein's dynamic programme, for all n pairs of lists at once.
+        def extend(cost: Array, item: Array) -> tuple[Array, None]:
+            rest = jnp.minimum(cost[1:] + 1, cost[:-1] + (item != b.T))
+            cost = jnp.concatenate([cost[:1] + 1, rest])
+            return insertions + jax.lax.cummin(cost - insertions), None
 
-
-DEFINITION = knn.definition(knn.mean_over_rows(_edit_similarity), interval="ordered neighbours")
+        return 1 - jax.lax.scan(extend, jnp.tile(insertions, n), a.T)[0][-1] / k
 
 
 @with_checked_options
@@ -65,4 +67,4 @@ def edit_distance_knn(
         Huh, Cheung, Wang and Isola, "The Platonic Representation Hypothesis", 2024.
     """
     search = {"k": k, "similarity": similarity, "center": center, "seed": seed, "exclude": exclude}
-    return score_pair(DEFINITION.plan, a, b, per_row, **search)
+    return score_pair(EditDistanceKNN, a, b, per_row, **search)

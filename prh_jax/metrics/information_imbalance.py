@@ -3,7 +3,7 @@
 Distances are taken in float64, since the score rests on which of them are equal.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,11 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import devices
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import Definition, Job, Plan, dot, without_gradient
+from prh_jax.metrics.core import Job, Measure, without_gradient
 from prh_jax.metrics.hsic import kernels
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.float32 import dot
 
 Block = Float[Array, "rows n"]
 _EPS64 = float(np.finfo(np.float64).eps)
@@ -106,22 +107,22 @@ def _one_pair(a: Array, b: Array) -> Array:
     return 1 - _over_blocks(of_rows, _points(a), _points(b)).mean()
 
 
-def _prepare(x: Matrix, side: int) -> kernels.Gram:
-    with jax.enable_x64(True):
-        return _matrix(x, side)
+class InformationImbalance(Measure, kernels.StoredGrams):
+    """1 - the imbalance, for grids and nulls. One pair alone needs no n x n matrix."""
 
+    symmetric = False
 
-def plan(job: Job) -> Plan:
-    kernels.require_room("information_imbalance over a grid or a null", job)
-    return kernels.gram_plan(_prepare, symmetric=False)
+    def plan(self, job: Job) -> Self:
+        kernels.require_room("information_imbalance over a grid or a null", job)
+        return self
 
+    def prepare(self, x: Matrix, side: int) -> kernels.Gram:
+        with jax.enable_x64(True):
+            return _matrix(x, side)
 
-def _scratch(job: Job) -> int:
-    """A block's float64 distances, their bounds and their sorted copy."""
-    return 8 * 8 * job.n * kernels.row_blocks(job.n)[1]
-
-
-DEFINITION = Definition(plan, scratch=_scratch)
+    def scratch_bytes(self, job: Job) -> int:
+        """A block's float64 distances, their bounds and their sorted copy."""
+        return 8 * 8 * job.n * kernels.row_blocks(job.n)[1]
 
 
 @with_checked_options

@@ -10,17 +10,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
 from prh_jax.arrays import as_array
-from prh_jax.backend.sharded import DividedRows
+from prh_jax.backend.sharded import ShardedRows
 
 Matrix = np.ndarray | jax.Array
-# Layers, by what a message calls them: "a[0]", "b['top']".
+Indices = Int[np.ndarray, " rows"]
+# Layers, keyed by the name that an error message uses: "a[0]", "b['top']".
 Named = dict[str, Matrix]
 
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def row_count(layers: Named) -> int:
+    return len(next(iter(layers.values())))
 
 
 def as_layers(layers: Any, side: str) -> dict[str, Any]:
@@ -29,7 +35,7 @@ def as_layers(layers: Any, side: str) -> dict[str, Any]:
         named = {f"{side}[{name!r}]": x for name, x in layers.items()}
     elif isinstance(layers, Sequence) and all(np.ndim(x) > 1 for x in layers[:1]):
         named = {f"{side}[{i}]": x for i, x in enumerate(layers)}
-    elif isinstance(layers, DividedRows):
+    elif isinstance(layers, ShardedRows):
         named = {side: layers}
     elif (array := as_array(layers, side)).ndim == 3:
         named = {f"{side}[:, {i}]": array[:, i] for i in range(array.shape[1])}
@@ -41,11 +47,11 @@ def as_layers(layers: Any, side: str) -> dict[str, Any]:
 
 
 def as_matrices(
-    named: Mapping[str, Any], fewest_rows: int = 2, *, divided: bool = False
+    named: Mapping[str, Any], fewest_rows: int = 2, *, sharded: bool = False
 ) -> dict[str, Matrix]:
-    """Checks that the inputs are real matrices with the same rows, and lets `divided` ones by."""
+    """The inputs as real matrices with equal row counts. `sharded` allows `ShardedRows` too."""
     matrices: dict[str, Any] = {
-        name: x if divided and isinstance(x, DividedRows) else as_array(x, name)
+        name: x if sharded and isinstance(x, ShardedRows) else as_array(x, name)
         for name, x in named.items()
     }
     first, reference = next(iter(matrices.items()))
@@ -93,9 +99,10 @@ def explain_nan(
     b: Mapping[str, Matrix],
     flaw: Callable[[Matrix], str | None] | None = None,
 ) -> None:
-    """Raises for non-finite inputs and warns of degenerate ones, given the [a, b] scores.
+    """If any of the [La, Lb] scores is NaN, raises for a non-finite layer, or else warns why.
 
-    Kernels turn both into NaN, so that sound input pays for no separate pass.
+    Every metric turns non-finite and degenerate layers into NaN. Looking at the layers only then
+    spares sound input a pass over its values.
     """
     if is_traced(scores, a, b):
         return

@@ -1,21 +1,22 @@
 """What the metrics that compare two lists of neighbours have in common."""
 
+import abc
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from prh_jax.metrics.core import Definition, Job, Plan
-from prh_jax.metrics.neighbours import Neighbours, finder, lister
+from prh_jax.metrics.core import Job, Measure, Plan, State
+from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.neighbours import Neighbours, Search
 
 Lists = Int[Array, "n k"]
 
 
 def contains(lists: Lists, items: Lists) -> Bool[Array, "n k"]:
-    """Whether each item is in its row's list."""
+    """Whether items[i, j] is in lists[i]."""
     if lists.shape[1] <= 32:
         return functools.reduce(jnp.logical_or, (items == slot[:, None] for slot in lists.T))
     ordered = jnp.sort(lists, axis=1)
@@ -29,20 +30,28 @@ def lists_back(a: Lists, b: Lists) -> Bool[Array, "n k"]:
     return jax.lax.map(lambda slot: (b[slot] == rows).any(axis=1), a.T).T
 
 
-def definition(plan: Callable[..., Plan], **traits: Any) -> Definition:
-    """The definition of a metric that takes the options of `nearest_neighbors`."""
+class NeighbourMeasure(Search, Measure, Plan[State]):
+    """A metric that takes the options of `nearest_neighbors`."""
+
+    neighbours = True
+    accepts_sharded = True
     settings = {"k": "k", "similarity": "similarity", "center": "center"}
-    return Definition(plan, options_of=finder, settings=settings, neighbours=True, **traits)
+
+    def plan(self, job: Job) -> Self:
+        return self.checked(job.n)
 
 
-def mean_over_rows(per_row: Callable[[Lists, Lists], Float[Array, " n"]]) -> Callable[..., Plan]:
-    """Plans a metric that is the mean of a score for each row's two lists."""
+class ListMeasure(NeighbourMeasure[Neighbours]):
+    """A metric that is the mean, over rows, of a score of the row's two lists of neighbours."""
 
-    def compare(a: Neighbours, b: Neighbours) -> Array:
-        scores = per_row(a.indices, b.indices).astype(jnp.float32)
+    @staticmethod
+    @abc.abstractmethod
+    def row_scores(a: Lists, b: Lists) -> Float[Array, " n"]: ...
+
+    def prepare(self, x: Matrix, side: int) -> Neighbours:
+        return self.find(x, side)
+
+    @classmethod
+    def compare(cls, a: Neighbours, b: Neighbours) -> Float[Array, " n"]:
+        scores = cls.row_scores(a.indices, b.indices).astype(jnp.float32)
         return jnp.where(a.valid & b.valid, scores, jnp.nan)
-
-    def plan(job: Job, **options: Any) -> Plan:
-        return Plan(lister(job.n, **options), compare, divides=True)
-
-    return plan

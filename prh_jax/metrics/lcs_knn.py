@@ -12,17 +12,19 @@ from prh_jax.metrics.core import score_pair
 from prh_jax.metrics.knn import Lists
 
 
-def _common_subsequence(a: Lists, b: Lists) -> Array:
-    n, k = a.shape
+class LcsKNN(knn.ListMeasure):
+    costly_interval = False
 
-    def extend(best: Array, item: Array) -> tuple[Array, None]:
-        matched = jnp.pad(best[:-1] + (item == b.T), ((1, 0), (0, 0)))
-        return jax.lax.cummax(jnp.maximum(best, matched)), None
+    @staticmethod
+    def row_scores(a: Lists, b: Lists) -> Float[Array, " n"]:
+        n, k = a.shape
 
-    return jax.lax.scan(extend, jnp.zeros((k + 1, n), jnp.int32), a.T)[0][-1] / k
+        # One step of the usual dynamic programme, for all n pairs of lists at once.
+        def extend(best: Array, item: Array) -> tuple[Array, None]:
+            matched = jnp.pad(best[:-1] + (item == b.T), ((1, 0), (0, 0)))
+            return jax.lax.cummax(jnp.maximum(best, matched)), None
 
-
-DEFINITION = knn.definition(knn.mean_over_rows(_common_subsequence), interval="ordered neighbours")
+        return jax.lax.scan(extend, jnp.zeros((k + 1, n), jnp.int32), a.T)[0][-1] / k
 
 
 @with_checked_options
@@ -63,4 +65,4 @@ def lcs_knn(
         Huh, Cheung, Wang and Isola, "The Platonic Representation Hypothesis", 2024.
     """
     search = {"k": k, "similarity": similarity, "center": center, "seed": seed, "exclude": exclude}
-    return score_pair(DEFINITION.plan, a, b, per_row, **search)
+    return score_pair(LcsKNN, a, b, per_row, **search)

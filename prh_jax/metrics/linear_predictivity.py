@@ -3,12 +3,13 @@
 All that depends on a alone is done once, so that a permutation of b costs only matrix products.
 """
 
+import dataclasses
 import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
 from prh_jax.errors import require
@@ -16,20 +17,20 @@ from prh_jax.maps import left_out, ridge
 from prh_jax.maps.folds import split
 from prh_jax.maps.inputs import as_penalties, centre
 from prh_jax.metrics import permutations
-from prh_jax.metrics.core import Definition, Job, Order, Plan, score_pair
-from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.core import HostPlan, Job, Measure, Permutation, score_pair
+from prh_jax.metrics.inputs import Indices, Matrix
+from prh_jax.metrics.permutations import Codes
 
-# The side of the matrix that each fold decomposes: the lesser of a's rows and features.
+# Each fold decomposes a square matrix, whose side is the lesser of a's rows and features.
 MAX_RANK = 2**14
-Rows = Int[np.ndarray, " rows"]
 
 
 class Fold(NamedTuple):
     """One fold of a, whose centred training rows are U √Λ Vᵀ."""
 
-    train: Rows
-    test: Rows
-    groups: Rows  # training rows that are left out together when the penalty is chosen
+    train: Indices
+    test: Indices
+    groups: Codes  # training rows that are left out together when the penalty is chosen
     left: Float[np.ndarray, "train r"]  # U
     held_out: Float[np.ndarray, "test r"]  # the test rows times V / √Λ
     shrinkages: Float[np.ndarray, "penalties r"]  # α / (Λ + α)
@@ -38,11 +39,13 @@ class Fold(NamedTuple):
 class Targets(NamedTuple):
     rows: Float[np.ndarray, "n d"]
 
-    def permuted(self, order: Order) -> "Targets":
-        return Targets(self.rows[np.asarray(order)])
+    def permuted(self, permutation: Permutation) -> "Targets":
+        return Targets(self.rows[np.asarray(permutation)])
 
 
-def _fold(a: np.ndarray, train: Rows, test: Rows, labels: Rows | None, penalties: Any) -> Fold:
+def _fold(
+    a: np.ndarray, train: Indices, test: Indices, labels: Codes | None, penalties: Any
+) -> Fold:
     x, mean = centre(a[train])
     values, directions, _, left = ridge.factorise(x, np.empty((len(x), 0)))
     whiten = directions / np.sqrt(values)
@@ -55,7 +58,7 @@ def _fold(a: np.ndarray, train: Rows, test: Rows, labels: Rows | None, penalties
 
 
 def _best_shrinkage(fold: Fold, y: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " r"]:
-    """That of the penalty with the least error on training rows that are left out in turn."""
+    """The row of `fold.shrinkages` whose penalty has the least leave-one-group-out error."""
     if len(fold.shrinkages) == 1 or targets.size == 0:
         return fold.shrinkages[0]
     rows = left_out.rows_to_score(fold.groups, targets.size)
@@ -78,49 +81,49 @@ def _r2(fold: Fold, b: np.ndarray) -> float:
     return 1 - np.square(b[fold.test] - mean - predicted).sum() / spread if spread else np.nan
 
 
-def _compare(folds: list[Fold], b: Targets) -> np.float32:
-    return np.float32(np.mean([_r2(fold, b.rows) for fold in folds]))
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LinearPredictivity(Measure, HostPlan[list[Fold] | Targets]):
+    folds: int = 5
+    penalties: Any = None
+    exclude: Any = None
+    seed: int = 0
 
+    why_not_jax = "linear_predictivity is fitted in NumPy"
 
-def plan(
-    job: Job,
-    *,
-    folds: int = 5,
-    penalties: float | Sequence[float] | None = None,
-    exclude: Any = None,
-    seed: int = 0,
-) -> Plan:
-    require(
-        isinstance(folds, numbers.Integral) and folds >= 2,
-        f"folds={folds} is impossible; it must be a whole number, at least 2.",
-    )
-    require(
-        min(job.n, max(job.widths_a)) <= MAX_RANK,
-        f"linear_predictivity needs at most {MAX_RANK:,} rows or at most that many features in a, "
-        f"which has {job.n:,} and {max(job.widths_a):,}. Use fewer of either, or another metric.",
-    )
-    choices, labels = as_penalties(penalties), permutations.codes(exclude, "exclude", job.n)
-    require(
-        job.n >= 2 * folds and (labels is None or labels.max() + 1 >= folds),
-        f"linear_predictivity with folds={folds} needs {2 * folds} rows"
-        f"{'' if labels is None else f' and {folds} `exclude` labels'}; there are too few.",
-    )
+    def plan(self, job: Job) -> Self:
+        folds, width = self.folds, max(job.widths_a)
+        require(
+            isinstance(folds, numbers.Integral) and folds >= 2,
+            f"folds={folds} is impossible; it must be a whole number, at least 2.",
+        )
+        require(
+            min(job.n, width) <= MAX_RANK,
+            f"linear_predictivity needs at most {MAX_RANK:,} rows or at most that many features in "
+            f"a, which has {job.n:,} and {width:,}. Use fewer of either, or another metric.",
+        )
+        penalties = as_penalties(self.penalties)
+        labels = permutations.codes(self.exclude, "exclude", job.n)
+        require(
+            job.n >= 2 * folds and (labels is None or labels.max() + 1 >= folds),
+            f"linear_predictivity with folds={folds} needs {2 * folds} rows"
+            f"{'' if labels is None else f' and {folds} `exclude` labels'}; there are too few.",
+        )
+        return dataclasses.replace(self, penalties=penalties, exclude=labels)
 
-    def prepare(x: Matrix, side: int) -> list[Fold] | Targets:
+    def prepare(self, x: Matrix, side: int) -> list[Fold] | Targets:
         x = np.asarray(x)
         if side == 1:
             return Targets(x)
-        return [_fold(x, *rows, labels, choices) for rows in split(len(x), folds, labels, seed)]
+        splits = split(len(x), self.folds, self.exclude, self.seed)
+        return [_fold(x, *rows, self.exclude, self.penalties) for rows in splits]
 
-    return Plan(prepare, _compare, on_host="linear_predictivity is fitted in NumPy")
+    def compare(self, a: list[Fold] | Targets, b: list[Fold] | Targets) -> np.float32:
+        assert isinstance(a, list) and isinstance(b, Targets)
+        return np.float32(np.mean([_r2(fold, b.rows) for fold in a]))
 
-
-def _scratch(job: Job) -> int:
-    """Float64 copies of the widest layer: its folds, their factors and the residuals."""
-    return 8 * 12 * job.n * max(job.widths_a + job.widths_b)
-
-
-DEFINITION = Definition(plan, scratch=_scratch)
+    def scratch_bytes(self, job: Job) -> int:
+        """Float64 copies of the widest layer: its folds, their factors and the residuals."""
+        return 8 * 12 * job.n * max(job.widths_a + job.widths_b)
 
 
 @with_checked_options
@@ -143,11 +146,11 @@ def linear_predictivity(
 
     Args:
         a: The representation that predicts, with a row for each sample.
-        b: The same samples, in the same order, in the representation that is predicted.
+        b: The same samples, in the same permutation, in the representation that is predicted.
         folds: How many parts the shuffled rows are split into.
         penalties: The ridge penalties to choose from, as in `maps.fit`. A single one spares the
             search, which is most of the time that a permutation takes.
-        exclude: A label for each row, such as its clip. Rows that share one stay in one fold, so
+        exclude: A label for each row, such as its clip. Indices that share one stay in one fold, so
             that the map cannot score by remembering them.
         seed: Fixes the folds.
 
@@ -169,4 +172,6 @@ def linear_predictivity(
     References:
         Naselaris, Kay, Nishimoto and Gallant, "Encoding and decoding in fMRI", 2011.
     """
-    return score_pair(plan, a, b, folds=folds, penalties=penalties, exclude=exclude, seed=seed)
+    return score_pair(
+        LinearPredictivity, a, b, folds=folds, penalties=penalties, exclude=exclude, seed=seed
+    )

@@ -13,10 +13,13 @@ from prh_jax.metrics.knn import Lists
 
 @jax.jit
 def overlap(a: Lists, b: Lists) -> Float[Array, " n"]:
+    """For each row, the share of its neighbours in a that are its neighbours in b too."""
     return knn.contains(b, a).sum(axis=1) / a.shape[1]
 
 
-DEFINITION = knn.definition(knn.mean_over_rows(overlap), interval="shared neighbours")
+class MutualKNN(knn.ListMeasure):
+    costly_interval = False
+    row_scores = staticmethod(overlap)
 
 
 @with_checked_options
@@ -60,4 +63,4 @@ def mutual_knn(
         Huh, Cheung, Wang and Isola, "The Platonic Representation Hypothesis", 2024.
     """
     search = {"k": k, "similarity": similarity, "center": center, "seed": seed, "exclude": exclude}
-    return score_pair(DEFINITION.plan, a, b, per_row, **search)
+    return score_pair(MutualKNN, a, b, per_row, **search)

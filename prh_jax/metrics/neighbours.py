@@ -1,10 +1,11 @@
 """Each row's nearest neighbours."""
 
+import dataclasses
 import numbers
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -12,21 +13,22 @@ from prh_jax import arrays
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import devices, host, sharded
 from prh_jax.metrics import inputs, reuse
-from prh_jax.metrics.core import Order, inverted
+from prh_jax.metrics.core import Permutation
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.search import sharded_passes
-from prh_jax.metrics.search.passes import search
+from prh_jax.metrics.search import passes, sharded_passes
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import SIMILARITIES, Space, embed
 
 
 class Neighbours(NamedTuple):
-    indices: Int[Any, "n k"]
-    tied: Bool[Any, " n"]
-    valid: Bool[Any, ""]  # false where traced input would have raised
+    indices: Int[Any, "n k"]  # nearest first
+    tied: Bool[Any, " n"]  # whether the row's k-th place was drawn from several equally near rows
+    valid: Bool[Any, ""]  # false for bad input, which cannot raise an error under `jax.jit`
 
-    def permuted(self, order: Order) -> "Neighbours":
-        return Neighbours(inverted(order)[self.indices][order], self.tied[order], self.valid)
+    def permuted(self, permutation: Permutation) -> "Neighbours":
+        places = jnp.arange(len(permutation), dtype=permutation.dtype)
+        inverse = jnp.zeros_like(permutation).at[permutation].set(places)
+        return Neighbours(inverse[self.indices][permutation], self.tied[permutation], self.valid)
 
 
 @jax.jit(static_argnums=1)
@@ -34,57 +36,59 @@ def _unpad(found: Found, n: int) -> Neighbours:
     return devices.replicate(Neighbours(found.indices[:n], found.tied[:n], found.settled[:n].all()))
 
 
-def finder(
-    n: int,
-    *,
-    k: int = 10,
-    similarity: str = "cosine",
-    center: bool = False,
-    seed: int = 0,
-    exclude: Any = None,
-) -> Callable[[Matrix, int], tuple[Neighbours, Space]]:
-    """Checks the options of a search, and returns it as a function of the rows and their side."""
-    if similarity not in SIMILARITIES:
-        raise ValueError(f"similarity={similarity!r} is not one of {', '.join(SIMILARITIES)}.")
-    labels = None if exclude is None else arrays.as_codes(exclude, "exclude", n)
-    ruled_out = np.bincount(labels).max() if isinstance(labels, np.ndarray) else 1
-    if not isinstance(k, numbers.Integral) or not 1 <= k <= n - ruled_out:
-        raise ValueError(
-            f"k={k} is impossible; it must be a whole number from 1 to {n - ruled_out}, the "
-            f"number of possible neighbours among {n} rows."
-        )
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Search:
+    """The options of `nearest_neighbors`. Call `checked` before searching."""
 
-    def find(x: Matrix, side: int) -> tuple[Neighbours, Space]:
-        on_host = host.can_take(x, labels, seed) and not sharded.is_sharded(x)
-        space = embed(x, labels, similarity, bool(center), on_host)
+    k: int = 10
+    similarity: str = "cosine"
+    center: bool = False
+    seed: Any = 0  # it may be traced
+    exclude: Any = None
+
+    def checked(self, n: int) -> Self:
+        """This search with its `exclude` labels as integers, or an error if n rows rule it out."""
+        if self.similarity not in SIMILARITIES:
+            raise ValueError(
+                f"similarity={self.similarity!r} is not one of {', '.join(SIMILARITIES)}."
+            )
+        labels = None if self.exclude is None else arrays.as_codes(self.exclude, "exclude", n)
+        most = n - (np.bincount(labels).max() if isinstance(labels, np.ndarray) else 1)
+        if not isinstance(self.k, numbers.Integral) or not 1 <= self.k <= most:
+            raise ValueError(
+                f"k={self.k} is impossible; it must be a whole number from 1 to {most}, the "
+                f"number of possible neighbours among {n} rows."
+            )
+        return dataclasses.replace(self, exclude=labels)
+
+    def run(self, x: Matrix, side: int) -> tuple[Neighbours, Space]:
+        """Each row's neighbours, and the scaled points among which they were found."""
+        is_sharded, seed = sharded.is_sharded(x), self.seed
+        on_host = host.can_take(x, self.exclude, seed) and not is_sharded
+        space = embed(x, self.exclude, self.similarity, bool(self.center), on_host)
         # If both sides broke ties alike, two constant layers would share all their neighbours.
-        tie_seed: Any = 2 * (seed if inputs.is_traced(seed) else int(seed)) + side
-        tie_seed = (
-            tie_seed.astype(np.uint32)
-            if inputs.is_traced(tie_seed)
-            else np.uint32(tie_seed % 2**32)
-        )
-        passes = sharded_passes.search if sharded.is_sharded(x) else search
-        found = passes(space, n, tie_seed, int(k), similarity != "dot", labels is not None)
+        if inputs.is_traced(seed):
+            tie_seed = (2 * seed + side).astype(np.uint32)
+        else:
+            tie_seed = np.uint32((2 * int(seed) + side) % 2**32)
+        k, by_distance = int(self.k), self.similarity != "dot"
+        if is_sharded:
+            found = sharded_passes.search(space, len(x), tie_seed, k, by_distance)
+        else:
+            found = passes.search(space, len(x), tie_seed, k, by_distance, self.exclude is not None)
         if isinstance(found.indices, np.ndarray):
             return Neighbours(found.indices, found.tied, found.settled.all()), space
-        return _unpad(found, n), space
+        return _unpad(found, len(x)), space
 
-    return find
-
-
-def lister(n: int, **options: Any) -> Callable[[Matrix, int], Neighbours]:
-    """`finder`, for callers that want the lists alone."""
-    find = finder(n, **options)
-    if options.get("exclude") is not None:
-        options["exclude"] = arrays.as_codes(options["exclude"], "exclude", n)
-    return reuse.shared_search(lambda x, side: find(x, side)[0], options)
+    def find(self, x: Matrix, side: int) -> Neighbours:
+        """Each row's neighbours, searched for only once inside `reuse.neighbours_remembered`."""
+        return reuse.SEARCHES.get(lambda x, side: self.run(x, side)[0], x, side, vars(self))
 
 
 @sharded.accepted
 def _find(x: Any, **options: Any) -> Neighbours:
-    (x,) = inputs.as_matrices({"x": x}, divided=True).values()
-    found, _ = finder(len(x), **options)(x, 0)
+    (x,) = inputs.as_matrices({"x": x}, sharded=True).values()
+    found, _ = Search(**options).checked(len(x)).run(x, 0)
     if not inputs.is_traced(found) and not found.valid:
         inputs.require_finite({"x": x})
     return found

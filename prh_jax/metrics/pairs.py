@@ -64,7 +64,7 @@ class Scored(NamedTuple):
 
 def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
     given = inputs.as_layers(a, "a"), inputs.as_layers(b, "b")
-    named = registry.find(protocol.metric).matrices(*given, protocol.options)
+    named = registry.find(protocol.metric, **protocol.options).matrices(*given)
     return [[np.asarray(x) for x in side.values()] for side in named]
 
 
@@ -88,10 +88,10 @@ def _measurer(
 
 def _most_contenders(rows: int, metric: AnyMetric) -> int:
     """How many pairs of layers to measure. A bound covers the others, a little more widely."""
-    definition = registry.find(metric)
-    if definition.costly_interval:
+    measure = registry.find(metric)
+    if measure.costly_interval:
         return _FEW
-    if definition.neighbours:
+    if measure.neighbours:
         return _MANY
     return int(np.clip(_KERNEL_ENTRIES // rows**2, _FEW, _MANY))
 

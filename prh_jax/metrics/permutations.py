@@ -25,6 +25,10 @@ def codes(labels: Any, name: str, n: int) -> Codes | None:
     return None if labels is None else np.asarray(arrays.as_codes(labels, name, n), int)
 
 
+def label_codes(n: int, groups: Any, blocks: Any, exclude: Any) -> tuple[Codes | None, ...]:
+    return codes(groups, "groups", n), codes(blocks, "blocks", n), codes(exclude, "exclude", n)
+
+
 def connected(starts: np.ndarray, ends: np.ndarray, count: int) -> Codes:
     """The connected component of each of `count` nodes, numbered in order of appearance."""
     edges = scipy.sparse.csr_array((np.ones(len(starts), bool), (starts, ends)), (count, count))
@@ -188,8 +192,7 @@ def draw(
 
     With `check`, labels that leave few permutations or none draw a warning or an error.
     """
-    groups, blocks = codes(groups, "groups", n), codes(blocks, "blocks", n)
-    exclude = codes(exclude, "exclude", n)
+    groups, blocks, exclude = label_codes(n, groups, blocks, exclude)
     blocks = np.arange(n) if blocks is None else blocks
     groups = np.zeros(n, int) if groups is None else groups
     if exclude is None:
@@ -199,8 +202,9 @@ def draw(
     if check:
         _check_freedom(sets)
 
-    rng, orders = np.random.default_rng(seed), np.tile(np.arange(n, dtype=np.int32), (count + 1, 1))
+    rng = np.random.default_rng(seed)
+    permutations = np.tile(np.arange(n, dtype=np.int32), (count + 1, 1))
     for peers in sets:
         places = np.tile(np.arange(len(peers)), (count, 1))
-        orders[1:, peers] = peers[rng.permuted(places, axis=1, out=places)]
-    return orders
+        permutations[1:, peers] = peers[rng.permuted(places, axis=1, out=places)]
+    return permutations

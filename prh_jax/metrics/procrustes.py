@@ -1,13 +1,13 @@
 """Procrustes similarity: how well a rotation lays one representation on another."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import Definition, Job, Plan, score_pair
+from prh_jax.metrics.core import Job, Measure, Plan, score_pair
 from prh_jax.metrics.hsic.linear_kernel import Factor, cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
@@ -15,26 +15,27 @@ from prh_jax.metrics.numerics.factorisations import in_own_span, nuclear_norm
 
 
 @jax.jit
-def _prepare_shape(x: Array) -> Factor:
-    rows = centring.centred(x)
+def _centred(x: Array) -> Factor:
+    """The centred rows and their Frobenius norm, rotated into n columns if there are more."""
+    rows = centring.fit_traced(x)(x)
     if rows.shape[1] > len(rows):
         rows = in_own_span(rows)
     return Factor(rows, None, jnp.sqrt(jnp.square(rows).sum(axis=1).sum()))
 
 
-def _prepare(x: Matrix, side: int) -> Factor:
-    return _prepare_shape(centring.whole(x))
+class Procrustes(Measure, Plan[Factor]):
+    differentiable = True
+    fitted = True
 
+    def plan(self, job: Job) -> Self:
+        return self
 
-def _compare_shapes(a: Factor, b: Factor) -> Array:
-    return nuclear_norm(cross_product(a.rows, b.rows)) / a.norm / b.norm
+    def prepare(self, x: Matrix, side: int) -> Factor:
+        return _centred(centring.whole(x))
 
-
-def plan(job: Job) -> Plan:
-    return Plan(_prepare, _compare_shapes, differentiable=True)
-
-
-DEFINITION = Definition(plan, fitted=True)
+    @staticmethod
+    def compare(a: Factor, b: Factor) -> Array:
+        return nuclear_norm(cross_product(a.rows, b.rows)) / a.norm / b.norm
 
 
 @with_checked_options
@@ -62,4 +63,4 @@ def procrustes(a: Float[Any, "n da"], b: Float[Any, "n db"]) -> Float[Array, ""]
         Williams, Kunz, Kornblith and Linderman, "Generalized Shape Metrics on Neural
         Representations", 2021.
     """
-    return score_pair(plan, a, b)
+    return score_pair(Procrustes, a, b)

@@ -1,33 +1,41 @@
 """PWCCA: canonical correlations, weighted by how much of a layer each direction explains."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import Definition, Job, Plan, dot, score_pair
+from prh_jax.metrics.core import Job, Measure, Plan, score_pair
 from prh_jax.metrics.hsic.linear_kernel import cross_product
+from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import factorisations
+from prh_jax.metrics.numerics.float32 import dot
 from prh_jax.metrics.numerics.subspaces import Subspace, subspace, warn_if_saturated
 
 
-def _weighted_correlation(a: Subspace, b: Subspace) -> Array:
-    assert a.loadings is not None
-    rank = jnp.minimum(a.rank, b.rank)
-    cross = jnp.where(rank > 0, cross_product(a.basis, b.basis), 0)
-    variates, correlations, _ = factorisations.svd(cross)
-    weights = jnp.abs(dot(variates.T, a.loadings)).sum(axis=1)
-    weights = jnp.where(jnp.arange(len(weights)) < rank, weights, 0)
-    return (weights * jnp.minimum(correlations, 1)).sum() / weights.sum()
+class PWCCA(Measure, Plan[Subspace]):
+    fitted = True
 
+    def plan(self, job: Job) -> Self:
+        warn_if_saturated("PWCCA", job, max(job.widths_a + job.widths_b))
+        return self
 
-def plan(job: Job) -> Plan:
-    warn_if_saturated("PWCCA", job, max(job.widths_a + job.widths_b))
-    return Plan(lambda x, _: subspace(x, x.shape[1], weighted=True), _weighted_correlation)
+    def prepare(self, x: Matrix, side: int) -> Subspace:
+        return subspace(x, x.shape[1], weighted=True)
 
+    @staticmethod
+    def compare(a: Subspace, b: Subspace) -> Array:
+        assert a.loadings is not None
+        rank = jnp.minimum(a.rank, b.rank)
+        cross = jnp.where(rank > 0, cross_product(a.basis, b.basis), 0)
+        variates, correlations, _ = factorisations.svd(cross)
+        weights = jnp.abs(dot(variates.T, a.loadings)).sum(axis=1)
+        weights = jnp.where(jnp.arange(len(weights)) < rank, weights, 0)
+        return (weights * jnp.minimum(correlations, 1)).sum() / weights.sum()
 
-DEFINITION = Definition(plan, fitted=True, directions=lambda width: width)
+    def directions(self, width: int) -> int:
+        return width
 
 
 @with_checked_options
@@ -55,4 +63,4 @@ def pwcca(a: Float[Any, "n da"], b: Float[Any, "n db"]) -> Float[Array, ""]:
         Morcos, Raghu and Bengio, "Insights on representational similarity in neural networks with
         canonical correlation", 2018.
     """
-    return score_pair(plan, a, b)
+    return score_pair(PWCCA, a, b)

@@ -1,16 +1,16 @@
-"""From what a user passes as `metric` to its `Definition`; and names for users' own metrics."""
+"""From what a user passes as `metric` to its `Measure`; and names for users' own metrics."""
 
 import dataclasses
 import importlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from prh_jax import arrays
 from prh_jax.errors import UserError, require
 from prh_jax.metrics import custom
-from prh_jax.metrics.core import Definition
-from prh_jax.metrics.custom import Metric
+from prh_jax.metrics.core import Measure
+from prh_jax.metrics.custom import CustomMeasure, Metric
 from prh_jax.settings.known_metrics import BUILT_IN, METRICS
 
 AnyMetric = str | Callable[..., Any] | Metric
@@ -30,37 +30,28 @@ def _as_custom(metric: Any) -> Metric:
 
 
 def _built_in_name(function: Any) -> str | None:
-    """`metric=metrics.cka` means `metric="cka"`, which prepares each layer only once."""
+    """The name of one of our own functions, so that `metric=metrics.cka` means `metric="cka"`.
+
+    Taken for a user's function, it would prepare both layers again for every permutation.
+    """
     name = getattr(function, "__name__", "")
     ours = name in BUILT_IN and function.__module__ == f"prh_jax.metrics.{BUILT_IN[name].module}"
     return name if ours else None
 
 
-def find(metric: AnyMetric) -> Definition:
+def find(metric: AnyMetric, /, **options: Any) -> Measure:
+    """The metric with these options. An unknown option is a `TypeError` that lists the others."""
     metric = _built_in_name(metric) or metric
     if isinstance(metric, str):
-        if metric in BUILT_IN:
-            entry = BUILT_IN[metric]
-            module = importlib.import_module(f"prh_jax.metrics.{entry.module}")
-            metric = getattr(module, entry.attribute)
-        elif metric in METRICS:
-            metric = METRICS[metric]
-        else:
+        if metric not in METRICS:
             raise UserError(f"metric={metric!r} is not one of {', '.join(METRICS)}.")
-    if isinstance(metric, Definition):
-        return metric
-    own = _as_custom(metric)
-    return Definition(custom=own, maximum=own.maximum)
-
-
-def check_options(metric: AnyMetric, options: Mapping[str, Any]) -> None:
-    """Raises a `TypeError` that lists the metric's options, if one of these is not among them."""
-    definition = find(metric)
-    if definition.custom is not None:
-        custom.with_options(definition.custom, options)
-    else:
-        name = _built_in_name(metric) or str(metric)
-        arrays.check_options(name, options, definition.options_of or definition.plan)
+        if entry := BUILT_IN.get(metric):
+            module = importlib.import_module(f"prh_jax.metrics.{entry.module}")
+            kind = getattr(module, entry.measure)
+            arrays.check_options(metric, options, kind)
+            return kind(**{**entry.preset, **options})
+        metric = METRICS[metric]
+    return CustomMeasure(custom.with_options(_as_custom(metric), options))
 
 
 def register(name: str, metric: Callable[..., Any] | Metric, **options: Any) -> None:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from prh_jax.backend import devices, sharded
 from prh_jax.metrics import inputs, permutations, registry
-from prh_jax.metrics.core import dot
+from prh_jax.metrics.numerics.float32 import dot
 from prh_jax.metrics.permutations import Codes
 from prh_jax.metrics.registry import AnyMetric
 
@@ -129,16 +129,12 @@ def blocks_for(
     sides: dict[str, Any], metric: AnyMetric, groups: Any, blocks: Any, options: dict[str, Any]
 ) -> Codes | None:
     """Checks a user's labels, and gives the blocks that allow for every side's repeats too."""
-    registry.check_options(metric, options)
-    definition, (first, *others) = registry.find(metric), sides
+    measure, (first, *others) = registry.find(metric, **options), sides
     given = {name: inputs.as_layers(layers, name) for name, layers in sides.items()}
     checked = {}
     for name in others:
-        checked[first], checked[name] = definition.matrices(
-            given[first], given[name], options, divided=definition.custom is None
-        )
-    n = len(next(iter(checked[first].values())))
-    labels = {"groups": groups, "blocks": blocks, "exclude": options.get("exclude")}
-    groups, blocks, exclude = (permutations.codes(x, name, n) for name, x in labels.items())
+        checked[first], checked[name] = measure.matrices(given[first], given[name])
+    n = inputs.row_count(checked[first])
+    groups, blocks, exclude = permutations.label_codes(n, groups, blocks, options.get("exclude"))
     permutations.check_nesting(blocks, groups, exclude)
     return as_blocks((find(list(x.values())) for x in checked.values()), groups, blocks, exclude)

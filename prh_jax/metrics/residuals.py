@@ -115,7 +115,7 @@ def residualize(
     """
 
     def change(layers: Named) -> list[np.ndarray]:
-        n = len(next(iter(layers.values())))
+        n = inputs.row_count(layers)
         design = _design(confounds, n)
         units = permutations.codes(blocks, "blocks", n)
         units = np.arange(n) if units is None else units

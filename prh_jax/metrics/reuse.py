@@ -1,11 +1,14 @@
-"""Work on a layer that later calls can share. The arrays must not be changed in place meanwhile."""
+"""Caches that let several calls share their work on a layer, found by the layer's contents.
+
+They are off outside the `with` blocks below. Inside one, no array may be changed in place.
+"""
 
 import contextlib
 import contextvars
 import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,17 +16,17 @@ import numpy as np
 from prh_jax import arrays
 from prh_jax.metrics.inputs import Matrix
 
-Prepare = Callable[[Matrix, int], Any]
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass
-class _Memory:
+class _Contents:
     room: float  # the bytes that may still be kept
     results: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     digests: dict[int, tuple[Callable[[], Any], Any]] = dataclasses.field(default_factory=dict)
 
     def digest(self, value: Any) -> Hashable:
-        """An array's contents in brief. Hashing costs a fifth of a search, so it is done once."""
+        """A cache key for a value. An array is hashed only once, as that takes 1/5 of a search."""
         if not isinstance(value, np.ndarray):
             return value if isinstance(value, Hashable) else object()
         known, digest = self.digests.get(id(value), (lambda: None, None))
@@ -33,52 +36,45 @@ class _Memory:
         return digest
 
 
-_Slot = contextvars.ContextVar[_Memory | None]
-_neighbours: _Slot = contextvars.ContextVar("neighbours", default=None)
-_layers: _Slot = contextvars.ContextVar("layers", default=None)
+class Cache:
+    def __init__(self, name: str) -> None:
+        self._contents = contextvars.ContextVar[_Contents | None](name, default=None)
+
+    @contextlib.contextmanager
+    def enabled(self, room: float) -> Iterator[None]:
+        """Keeps up to `room` bytes until the block ends. A nested block shares the outer cache."""
+        token = self._contents.set(self._contents.get() or _Contents(room))
+        try:
+            yield
+        finally:
+            self._contents.reset(token)
+
+    def get(
+        self, compute: Callable[[Matrix, int], Result], x: Matrix, side: int, key: Mapping[str, Any]
+    ) -> Result:
+        """`compute(x, side)`, or its cached result. `key` must hold all else that it depends on."""
+        kept = self._contents.get()
+        if kept is None or not isinstance(x, np.ndarray):
+            return compute(x, side)
+        digest = (kept.digest(x), side, *((name, kept.digest(key[name])) for name in sorted(key)))
+        if digest in kept.results:
+            return kept.results[digest]
+        result = compute(x, side)
+        size = sum(getattr(part, "nbytes", 0) for part in jax.tree.leaves(result))
+        if size <= kept.room:
+            kept.results[digest], kept.room = result, kept.room - size
+        return result
 
 
-@contextlib.contextmanager
-def _filled(slot: _Slot, room: float) -> Iterator[None]:
-    token = slot.set(slot.get() or _Memory(room))
-    try:
-        yield
-    finally:
-        slot.reset(token)
+# Neighbours and top singular vectors are far smaller than a layer. Other states may not be.
+SEARCHES, LAYERS = Cache("searches"), Cache("layers")
 
 
 def neighbours_remembered() -> contextlib.AbstractContextManager[None]:
-    """Within this, calls that ask for the same neighbours, or top directions, share one search."""
-    return _filled(_neighbours, np.inf)
+    """Within this, a layer's neighbours and its top singular vectors are each found only once."""
+    return SEARCHES.enabled(np.inf)
 
 
 def layers_remembered(room: float) -> contextlib.AbstractContextManager[None]:
-    """Within this, grids share their prepared layers, of which `room` bytes are kept."""
-    return _filled(_layers, room)
-
-
-def _shared(slot: _Slot, prepare: Prepare, kind: Hashable, options: Mapping[str, Any]) -> Prepare:
-    def recall(x: Matrix, side: int) -> Any:
-        memory = slot.get()
-        if memory is None or not isinstance(x, np.ndarray):
-            return prepare(x, side)
-        chosen = ((name, memory.digest(options[name])) for name in sorted(options))
-        key = (kind, memory.digest(x), side, *chosen)
-        if key in memory.results:
-            return memory.results[key]
-        result = prepare(x, side)
-        size = sum(getattr(part, "nbytes", 0) for part in jax.tree.leaves(result))
-        if size <= memory.room:
-            memory.results[key], memory.room = result, memory.room - size
-        return result
-
-    return recall
-
-
-def shared_search(search: Prepare, options: Mapping[str, Any]) -> Prepare:
-    return _shared(_neighbours, search, None, options)
-
-
-def shared_preparation(prepare: Prepare, kind: Hashable, options: Mapping[str, Any]) -> Prepare:
-    """`kind` and the options must tell apart any two ways of preparing a layer."""
-    return _shared(_layers, prepare, kind, options)
+    """Within this, calls share their prepared layers, of which `room` bytes are kept."""
+    return LAYERS.enabled(room)

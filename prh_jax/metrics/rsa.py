@@ -1,6 +1,7 @@
 """Representational similarity analysis (RSA), from features or from dissimilarity matrices."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ from jaxtyping import Array, Float
 from prh_jax.arrays import with_checked_options
 from prh_jax.backend import threads
 from prh_jax.metrics import dissimilarities
-from prh_jax.metrics.core import Definition, Job, Plan, dot, score_pair
+from prh_jax.metrics.core import Job, Measure, score_pair
 from prh_jax.metrics.hsic import kernels
-from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.inputs import Indices, Matrix
+from prh_jax.metrics.numerics.float32 import clipped, dot
 
 _EPS64 = float(np.finfo(np.float64).eps)
 
@@ -74,40 +76,43 @@ def _prepare(x: Array) -> kernels.Gram:
     return _symmetric(ranks, n, jnp.isfinite(x).all())
 
 
-def _flat_rows(x: Matrix) -> str | None:
-    rows = np.flatnonzero(x.min(axis=1) == x.max(axis=1))
-    if not len(rows):
-        return None
-    what = "all zero" if (x[rows[0]] == 0).all() else "the same in every column"
-    return f"has row {rows[0]} {what} ({len(rows)} in all), and such a row has no correlation"
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RSA(Measure, kernels.StoredGrams):
+    precomputed: bool | str = False
 
+    costly_interval = False
 
-def plan(job: Job, *, precomputed: bool | str = False) -> Plan:
-    given = dissimilarities.sides(precomputed)
-    kernels.require_room("RSA", job)
+    def is_given(self, side: int) -> bool:
+        """Whether that side holds dissimilarities in place of features."""
+        return dissimilarities.sides(self.precomputed)[side]
 
-    def prepare(x: Matrix, side: int) -> kernels.Gram:
+    def plan(self, job: Job) -> Self:
+        kernels.require_room("RSA", job)
+        return self
+
+    def prepare(self, x: Matrix, side: int) -> kernels.Gram:
         with jax.enable_x64(True):
-            return _prepare_given(x) if given[side] else _prepare(x)
+            return _prepare_given(x) if self.is_given(side) else _prepare(x)
 
-    flaw = None if all(given) else _flat_rows
-    return kernels.gram_plan(prepare)._replace(flaw=flaw, bounds=(-1.0, 1.0))
+    def read(self, x: Any, name: str, side: int) -> Any:
+        return dissimilarities.as_square(x, name) if self.is_given(side) else x
 
+    def take(self, x: Matrix, rows: Indices, side: int) -> Matrix:
+        return x[rows][:, rows] if self.is_given(side) else x[rows]
 
-def _read(x: Any, name: str, side: int, precomputed: bool | str = False, **_: Any) -> Any:
-    return dissimilarities.as_square(x, name) if dissimilarities.sides(precomputed)[side] else x
+    def flaw(self, x: Matrix) -> str | None:
+        rows = np.flatnonzero(x.min(axis=1) == x.max(axis=1))
+        if not len(rows) or (self.is_given(0) and self.is_given(1)):
+            return None
+        what = "all zero" if (x[rows[0]] == 0).all() else "the same in every column"
+        return f"has row {rows[0]} {what} ({len(rows)} in all), and such a row has no correlation"
 
+    def final(self, scores: Matrix) -> Matrix:
+        return clipped(scores, -1.0, 1.0)
 
-def _take(x: Any, rows: Any, side: int, precomputed: bool | str = False) -> Any:
-    return x[rows][:, rows] if dissimilarities.sides(precomputed)[side] else x[rows]
-
-
-def _scratch(job: Job) -> int:
-    """The n x n arrays that rank one matrix. Large matrices take turns, so threads share them."""
-    return 44 * job.n**2 // threads.streams()
-
-
-DEFINITION = Definition(plan, interval="ranked kernels", scratch=_scratch, read=_read, take=_take)
+    def scratch_bytes(self, job: Job) -> int:
+        """The n x n arrays that rank one matrix. Large ones take turns, so threads share them."""
+        return 44 * job.n**2 // threads.streams()
 
 
 @with_checked_options
@@ -142,5 +147,4 @@ def rsa(
         Kriegeskorte, Mur and Bandettini, "Representational similarity analysis: connecting the
         branches of systems neuroscience", 2008.
     """
-    a, b = _read(a, "a", 0, precomputed), _read(b, "b", 1, precomputed)
-    return score_pair(plan, a, b, precomputed=precomputed)
+    return score_pair(RSA, a, b, precomputed=precomputed)

@@ -1,46 +1,54 @@
 """SVCCA: canonical correlation analysis of the top singular vectors of each layer."""
 
+import dataclasses
 import numbers
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import Definition, Job, Plan, score_pair
+from prh_jax.metrics.core import Job, Measure, Plan, score_pair
 from prh_jax.metrics.hsic.linear_kernel import cross_product
+from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics.factorisations import singular_values
 from prh_jax.metrics.numerics.subspaces import Subspace, top_subspace, warn_if_saturated
 
-# For an interval, SVCCA's directions in a part of the rows are sought among this many times as many
-# of the whole sample's, which spares a decomposition of the full width for every part.
+# An interval scores many subsamples. Each one's top directions are sought among this many times as
+# many principal components of the whole sample, which spares it a decomposition of the full width.
 _CANDIDATES = 12
 
 
-def _mean_correlation(a: Subspace, b: Subspace) -> Array:
-    correlations = jnp.minimum(singular_values(cross_product(a.basis, b.basis)), 1)
-    rank = jnp.minimum(a.rank, b.rank)
-    return jnp.where(rank > 0, correlations.sum() / rank, jnp.nan)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SVCCA(Measure, Plan[Subspace]):
+    dim: int = 10
+    standardize: bool = False
 
+    settings = {"dim": "svcca_dim"}
+    fitted = True
 
-def plan(job: Job, *, dim: int = 10, standardize: bool = False) -> Plan:
-    if not isinstance(dim, numbers.Integral) or dim < 1:
-        raise ValueError(f"dim={dim} is impossible; it must be a whole number, at least 1.")
-    warn_if_saturated("SVCCA", job, dim)
-    return Plan(lambda x, _: top_subspace(x, int(dim), bool(standardize)), _mean_correlation)
+    def plan(self, job: Job) -> Self:
+        if not isinstance(self.dim, numbers.Integral) or self.dim < 1:
+            raise ValueError(
+                f"dim={self.dim} is impossible; it must be a whole number, at least 1."
+            )
+        warn_if_saturated("SVCCA", job, self.dim)
+        return self
 
+    def prepare(self, x: Matrix, side: int) -> Subspace:
+        return top_subspace(x, int(self.dim), bool(self.standardize))
 
-def _directions(width: int, *, dim: int = 10, standardize: bool = False) -> int:
-    return min(width, dim)
+    @staticmethod
+    def compare(a: Subspace, b: Subspace) -> Array:
+        correlations = jnp.minimum(singular_values(cross_product(a.basis, b.basis)), 1)
+        rank = jnp.minimum(a.rank, b.rank)
+        return jnp.where(rank > 0, correlations.sum() / rank, jnp.nan)
 
+    def directions(self, width: int) -> int:
+        return min(width, self.dim)
 
-def _components(*, dim: int = 10, standardize: bool = False) -> int | None:
-    return None if standardize else _CANDIDATES * dim
-
-
-DEFINITION = Definition(
-    plan, settings={"dim": "svcca_dim"}, fitted=True, directions=_directions, components=_components
-)
+    def components(self) -> int | None:
+        return None if self.standardize else _CANDIDATES * self.dim
 
 
 @with_checked_options
@@ -72,4 +80,4 @@ def svcca(
         Raghu, Gilmer, Yosinski and Sohl-Dickstein, "SVCCA: Singular Vector Canonical Correlation
         Analysis for Deep Learning Dynamics and Interpretability", 2017.
     """
-    return score_pair(plan, a, b, dim=dim, standardize=standardize)
+    return score_pair(SVCCA, a, b, dim=dim, standardize=standardize)

@@ -1,6 +1,6 @@
 """Unit matching: whether single units correspond, which measures blind to rotation cannot see."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,12 @@ import scipy
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.metrics.core import Definition, Job, Plan, score_pair
+from prh_jax.metrics.core import HostPlan, Job, Measure, score_pair
 from prh_jax.metrics.hsic.linear_kernel import Factor, cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.centring import Centring
+from prh_jax.metrics.numerics.float32 import clipped
 
 # Two layers of width 8,192. The assignment's time grows with the cube of the width.
 MAX_PAIRS = 2**26
@@ -21,44 +22,43 @@ MAX_PAIRS = 2**26
 
 @jax.jit
 def _standardised(x: Array, centre: Centring) -> Factor:
-    """Columns of unit length, or of zeros where they are constant. `norm` is 0 if all are."""
+    """Centred columns of unit length, or zeros for a constant one. `norm` is 0 if all are so."""
     rows = centre(x)
     lengths = jnp.linalg.norm(rows, axis=0)
     return Factor(rows / jnp.where(lengths > 0, lengths, 1), None, lengths.max())
 
 
-def _prepare(x: Matrix, side: int) -> Factor:
-    return _standardised(centring.whole(x), centring.fit(x, each=True))
-
-
 _correlations = jax.jit(cross_product)
 
 
-def _compare(a: Factor, b: Factor) -> np.float32:
-    if not (a.norm and b.norm):
-        return np.float32(np.nan)
-    correlations = np.asarray(_correlations(a.rows, b.rows), np.float64)
-    matched = correlations[scipy.optimize.linear_sum_assignment(correlations, maximize=True)]
-    return np.float32(matched.mean())
+class UnitMatching(Measure, HostPlan[Factor]):
+    why_not_jax = "unit_matching solves an assignment in SciPy"
 
+    def plan(self, job: Job) -> Self:
+        width_a, width_b = max(job.widths_a), max(job.widths_b)
+        if width_a * width_b > MAX_PAIRS:
+            raise ValueError(
+                f"unit_matching takes at most {MAX_PAIRS:,} pairs of units (8,192 a side), not "
+                f"{width_a:,} x {width_b:,}. Use fewer units, or another metric."
+            )
+        return self
 
-def plan(job: Job) -> Plan:
-    width_a, width_b = max(job.widths_a), max(job.widths_b)
-    if width_a * width_b > MAX_PAIRS:
-        raise ValueError(
-            f"unit_matching takes at most {MAX_PAIRS:,} pairs of units (8,192 a side), not "
-            f"{width_a:,} x {width_b:,}. Use fewer units, or another metric."
-        )
-    reason = "unit_matching solves an assignment in SciPy"
-    return Plan(_prepare, _compare, on_host=reason, bounds=(-1.0, 1.0))
+    def prepare(self, x: Matrix, side: int) -> Factor:
+        return _standardised(centring.whole(x), centring.fit(x, each=True))
 
+    def compare(self, a: Factor, b: Factor) -> np.float32:
+        if not (a.norm and b.norm):
+            return np.float32(np.nan)
+        correlations = np.asarray(_correlations(a.rows, b.rows), np.float64)
+        matched = correlations[scipy.optimize.linear_sum_assignment(correlations, maximize=True)]
+        return np.float32(matched.mean())
 
-def _scratch(job: Job) -> int:
-    """The correlations and their scratch, a float64 copy, and the negated one for SciPy."""
-    return (4 + 4 + 8 + 8) * max(job.widths_a) * max(job.widths_b)
+    def final(self, scores: Matrix) -> Matrix:
+        return clipped(scores, -1.0, 1.0)
 
-
-DEFINITION = Definition(plan, high_chance=True, scratch=_scratch)
+    def scratch_bytes(self, job: Job) -> int:
+        """The correlations and their scratch, a float64 copy, and the negated one for SciPy."""
+        return (4 + 4 + 8 + 8) * max(job.widths_a) * max(job.widths_b)
 
 
 @with_checked_options
@@ -92,4 +92,4 @@ def unit_matching(a: Float[Any, "n da"], b: Float[Any, "n db"]) -> Float[Array, 
         Li, Yosinski, Clune, Lipson and Hopcroft, "Convergent Learning: Do different neural
         networks learn the same representations?", 2016.
     """
-    return score_pair(plan, a, b)
+    return score_pair(UnitMatching, a, b)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax import arrays
-from prh_jax.backend.sharded import DividedRows
+from prh_jax.backend.sharded import ShardedRows
 
 
 def as_array(x: Any, name: str) -> Any:
@@ -18,7 +18,7 @@ def as_array(x: Any, name: str) -> Any:
 
 def as_features(x: Any) -> Any:
     """A float32 matrix. Its values are checked unless it is traced, or was when it was divided."""
-    if isinstance(x, DividedRows):
+    if isinstance(x, ShardedRows):
         return x
     x = as_array(x, "x")
     if x.ndim != 2 or 0 in x.shape:

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from prh_jax import arrays
 from prh_jax.backend import devices, host, sharded
-from prh_jax.backend.sharded import DividedRows
+from prh_jax.backend.sharded import ShardedRows
 from prh_jax.probes import inputs, solver
 from prh_jax.probes.problem import Problems, Solution
 
@@ -59,7 +59,7 @@ class LinearSVM:
             raise ValueError(
                 f"x has {x.shape[1]} features, but the SVM was fitted on {self.weights.shape[-1]}."
             )
-        if isinstance(x, DividedRows):
+        if isinstance(x, ShardedRows):
             return np.asarray(_predict(self, x.rows))[: len(x)]  # type: ignore[return-value]
         return _predict(self, x)
 
@@ -125,7 +125,7 @@ def fit_linear_svm(
 
 
 def fit_rows(
-    x: Float[ArrayLike, "n d"] | DividedRows,
+    x: Float[ArrayLike, "n d"] | ShardedRows,
     labels: Int[Any, "n *targets"],
     used: Bool[np.ndarray, " n"],
     c: float,
@@ -135,7 +135,7 @@ def fit_rows(
     max_iterations: int,
 ) -> LinearSVM:
     """`fit_linear_svm` on the rows marked `used`, without its checks."""
-    if isinstance(x, DividedRows):
+    if isinstance(x, ShardedRows):
         problems, seen = _pose_divided(
             x.rows, x.padded(labels), x.padded(used), c, num_classes, loss
         )

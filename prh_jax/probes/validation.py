@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import arrays
 from prh_jax.backend import devices, sharded
-from prh_jax.backend.sharded import DividedRows
+from prh_jax.backend.sharded import ShardedRows
 from prh_jax.maps.folds import split
 from prh_jax.probes import inputs, svm
 
@@ -89,7 +89,7 @@ def cross_validate(
     """
     inputs.check_options(c, loss, tolerance, max_iterations)
     # Only the check is wanted: float64 input keeps its digits until it is centred.
-    x = x if isinstance(x, DividedRows) else inputs.as_array(x, "x")
+    x = x if isinstance(x, ShardedRows) else inputs.as_array(x, "x")
     inputs.as_features(x)
     labels, num_classes = inputs.as_labels(labels, len(x), num_classes)
     labels = np.reshape(labels, (len(x), -1))
@@ -99,7 +99,7 @@ def cross_validate(
     size = max(len(train) for train, _ in splits)
     accuracy, majority, converged = [], [], []
     for train, test in splits:
-        if isinstance(x, DividedRows):
+        if isinstance(x, ShardedRows):
             used = np.bincount(train, minlength=len(x)) > 0
             scaled: Any = dataclasses.replace(x, rows=_standardize_divided(x.rows, x.padded(used)))
             fold = scaled, labels, used

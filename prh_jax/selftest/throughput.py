@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 from prh_jax import metrics
 from prh_jax.backend import choices, devices
-from prh_jax.metrics.core import dot
+from prh_jax.metrics.numerics.float32 import dot
 from prh_jax.models.transformer import Transformer
 from prh_jax.settings.common import Train
 from prh_jax.training import objectives, step, trainee

@@ -3,8 +3,8 @@
 import numpy as np
 
 from prh_jax.backend import choices, host
-from prh_jax.metrics.core import EPS
 from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.float32 import EPS
 
 _PAIRS = (0, 1), (0, 0), (1, 1)
 

@@ -1,16 +1,15 @@
 """HSIC from its terms, and the stored form of a kernel."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax.backend import devices
-from prh_jax.metrics.core import EPS, Job, Order, Plan
+from prh_jax.metrics.core import Job, Permutation
 from prh_jax.metrics.hsic import panels
-from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.numerics.float32 import EPS
 
 # The entries of all layers' matrices together: 2 GiB, and two layers of 16,384 rows.
 MAX_ENTRIES = 2**29
@@ -52,8 +51,8 @@ class Gram(NamedTuple):
 
     matrix: Float[Array, "n n"]
 
-    def permuted(self, order: Order) -> "Gram":
-        return Gram(self.matrix[order][:, order])
+    def permuted(self, permutation: Permutation) -> "Gram":
+        return Gram(self.matrix[permutation][:, permutation])
 
 
 def _norm(matrix: Array) -> Array:
@@ -78,16 +77,18 @@ def row_blocks(n: int) -> tuple[int, int]:
     return count, -(-n // count)
 
 
-def _compare_grams(a: Gram, b: Gram) -> Array:
-    return (a.matrix * b.matrix).sum(axis=1).sum()
+class StoredGrams(panels.PanelPlan[Gram]):
+    """A plan that keeps each layer's n x n matrix. Subclasses say how to `prepare` it."""
 
+    stores_grams = True
 
-def _stored_rows(gram: Gram, rows: Array) -> Float[Array, "rows n"]:
-    return gram.matrix[rows]
+    @staticmethod
+    def compare(a: Gram, b: Gram) -> Array:
+        return (a.matrix * b.matrix).sum(axis=1).sum()
 
-
-def gram_plan(prepare: Callable[[Matrix, int], Any], symmetric: bool = True) -> Plan:
-    return Plan(prepare, _compare_grams, panels.Null(_stored_rows, symmetric))
+    @staticmethod
+    def gram_rows(state: Gram, rows: Array) -> Float[Array, "rows n"]:
+        return state.matrix[rows]
 
 
 def require_room(name: str, job: Job) -> None:

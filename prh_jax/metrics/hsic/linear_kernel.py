@@ -1,5 +1,6 @@
 """The arithmetic of linear CKA, from d x d products of the centred features."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,11 +12,12 @@ from jaxtyping import Array, Float
 
 from prh_jax.backend import choices, devices, host
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import EPS, Job, Order, Plan, dot
+from prh_jax.metrics.core import Job, Permutation, Plan
 from prh_jax.metrics.hsic import host_moments, kernels, panels
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.centring import Centring
+from prh_jax.metrics.numerics.float32 import EPS, dot
 
 # The most entries of a d x d product: 1 GiB, and two layers of width 16,384.
 MAX_PRODUCT = 2**28
@@ -29,8 +31,10 @@ class Factor(NamedTuple):
     sums: Float[Array, " n"] | None  # for the unbiased estimator: Σ K[i, j] over j ≠ i
     norm: Float[Array, ""]
 
-    def permuted(self, order: Order) -> "Factor":
-        return Factor(self.rows[order], None if self.sums is None else self.sums[order], self.norm)
+    def permuted(self, permutation: Permutation) -> "Factor":
+        return Factor(
+            self.rows[permutation], None if self.sums is None else self.sums[permutation], self.norm
+        )
 
 
 class Moments(NamedTuple):
@@ -163,26 +167,48 @@ def _prepare_factor(x: Array, unbiased: bool) -> Factor:
     return factor._replace(norm=norm_of(_pair_terms(factor, factor), len(x)))
 
 
-def _compare_factors(a: Factor, b: Factor) -> Array:
-    return hsic_of(_pair_terms(a, b, cross_product), len(a.rows)) / a.norm / b.norm
-
-
 @jax.jit(static_argnums=1)
 def _prepare_gram(x: Array, unbiased: bool) -> kernels.Gram:
     rows = _centred(x, unbiased)
     return kernels.centred_gram(cross_product(rows.T, rows.T), unbiased)
 
 
-def _kernel_rows(factor: Factor, rows: Array) -> Float[Array, "rows n"]:
-    block = dot(factor.rows[rows], factor.rows.T)
-    if factor.sums is not None:
-        terms = kernels.centring_terms(factor.sums, unbiased=True)
-        own = rows[:, None] == jnp.arange(len(terms))
-        block = kernels.centre_block(block, own, terms[rows], terms, unbiased=True)
-    return block / factor.norm
+@dataclasses.dataclass(frozen=True)
+class ByFeatures(Plan[Factor]):
+    """Keeps the centred features, and multiplies those of each pair under each permutation."""
+
+    unbiased: bool
+
+    def prepare(self, x: Matrix, side: int) -> Factor:
+        return _prepare_factor(centring.whole(centring.widened(x)), self.unbiased)
+
+    @staticmethod
+    def compare(a: Factor, b: Factor) -> Array:
+        return hsic_of(_pair_terms(a, b, cross_product), len(a.rows)) / a.norm / b.norm
 
 
-def _kernels_are_cheaper(job: Job, passes_over_b: int) -> bool:
+class ByPanels(ByFeatures, panels.PanelPlan[Factor]):
+    """Keeps the centred features, and computes their Gram matrices a panel at a time."""
+
+    @staticmethod
+    def gram_rows(state: Factor, rows: Array) -> Float[Array, "rows n"]:
+        block = dot(state.rows[rows], state.rows.T)
+        if state.sums is not None:
+            terms = kernels.centring_terms(state.sums, unbiased=True)
+            own = rows[:, None] == jnp.arange(len(terms))
+            block = kernels.centre_block(block, own, terms[rows], terms, unbiased=True)
+        return block / state.norm
+
+
+@dataclasses.dataclass(frozen=True)
+class ByGrams(kernels.StoredGrams):
+    unbiased: bool
+
+    def prepare(self, x: Matrix, side: int) -> kernels.Gram:
+        return _prepare_gram(centring.whole(x), self.unbiased)
+
+
+def _grams_are_cheaper(job: Job, passes_over_b: int) -> bool:
     """Whether a grid or its null costs less from the kernels' entries than from the factors."""
     widths_a, widths_b = job.widths_a, job.widths_b
     # A permutation costs 2 n da db operations on factors. A kernel's entry costs about 8 for each
@@ -205,24 +231,18 @@ def wants_grams(job: Job) -> bool:
         return job.n * len(widths) <= sum(widths)
     if job.n <= min(max(job.widths_a), max(job.widths_b)) or job.n * 2 <= max(widths):
         return True
-    return _kernels_are_cheaper(job, 1)
+    return _grams_are_cheaper(job, 1)
 
 
 def can_stream(job: Job) -> bool:
     """Whether `streamed_cka`, which holds three d x d products, suits a pair."""
-    return not wants_grams(job) and max(job.widths_a + job.widths_b) ** 2 <= MAX_PRODUCT
+    return max(job.widths_a + job.widths_b) ** 2 <= MAX_PRODUCT
 
 
 def plan(job: Job, unbiased: bool) -> Plan:
     if wants_grams(job):
-        return kernels.gram_plan(lambda x, _: _prepare_gram(centring.whole(x), unbiased))
-
-    def prepare(x: Matrix, side: int) -> Factor:
-        return _prepare_factor(centring.whole(centring.widened(x)), unbiased)
-
-    if _kernels_are_cheaper(job, panels.count(job)):
-        return Plan(prepare, _compare_factors, panels.Null(_kernel_rows), recomputes=True)
-    return Plan(prepare, _compare_factors)
+        return ByGrams(unbiased)
+    return (ByPanels if _grams_are_cheaper(job, panels.count(job)) else ByFeatures)(unbiased)
 
 
 @jax.jit(static_argnums=3)

@@ -1,18 +1,17 @@
-"""The null of a kernel metric: Σ A[i, j] B[o[i], o[j]] for many orders o and all pairs of layers.
+"""The permutation null of a Gram-matrix metric: Σ A[i, j] B[p[i], p[j]] for many permutations p.
 
-Under an order o, row i of a's kernel meets row o[i] of b's. So a *panel* of a's rows is kept, b's
-rows are taken a block at a time, and each block serves every order that pairs one of its rows with
-a row of the panel. Kernels that are too large to store are computed as they are needed: a's once,
-and b's once for each panel.
+Under p, row i of a's Gram matrix A is multiplied by row p[i] of b's, B. A *panel* is as many rows
+of A, in all of a's layers, as fit in memory. B is read a block of rows at a time, and each block
+serves every permutation that pairs one of its rows with a row of the panel. So matrices that are
+too large to store are computed only a few times: A once, and B once for each panel.
 
-A symmetric kernel is *folded*. Row i keeps only the n // 2 + 1 entries from its diagonal onwards,
-wrapping round, which list each pair once. That halves both the panel and the arithmetic.
+Of a symmetric matrix, row i keeps only the n // 2 + 1 entries from its diagonal onwards, wrapping
+round. Those list each pair of rows once, which halves both the panel and the arithmetic.
 """
 
-import dataclasses
+import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +19,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import choices, devices, threads
-from prh_jax.metrics.core import Job, dot, round_up
+from prh_jax.metrics.core import Grids, Job, Permutations, Plan, State
+from prh_jax.metrics.numerics.float32 import dot, round_up
 
-# `rows_of(layer, rows)`: those rows of a prepared layer's centred kernel, scaled to unit norm.
-KernelRows = Callable[[Any, Int[Array, " rows"]], Float[Array, "rows n"]]
+GramRows = Callable[[State, Int[Array, " rows"]], Float[Array, "rows n"]]
 Panel = Float[Array, "P La width"]
 
 # The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 128 MB. Both
@@ -32,68 +31,91 @@ PANEL_ENTRIES = 2**28
 BLOCK_ENTRIES = 2**25
 
 
+class PanelPlan(Plan[State]):
+    """A plan whose score is the inner product of two n x n matrices, so that `scores` suits it."""
+
+    symmetric = True
+
+    @abc.abstractmethod
+    def gram_rows(self, state: State, rows: Int[Array, " rows"]) -> Float[Array, "rows n"]:
+        """These rows of a layer's matrix, centred and scaled. It is static, as `compare` is."""
+
+
 def _width(n: int, symmetric: bool) -> int:
     return n // 2 + 1 if symmetric else n
 
 
 def count(job: Job, symmetric: bool = True) -> int:
-    """How many panels a's kernels make. A single one can take the room of a's prepared layers."""
+    """How many panels a's Gram matrices take.
+
+    A lone panel may exceed `PANEL_ENTRIES`, since a's prepared layers are freed as it is filled.
+    """
     needed = len(job.widths_a) * job.n * _width(job.n, symmetric)
     features = job.n * sum(job.widths_a)
     return 1 if needed <= 1.5 * features else -(-needed // max(PANEL_ENTRIES, features // 2))
 
 
 def block_rows(n: int, widths: Sequence[int]) -> int:
-    """The rows of a block. A product with few of them spends its time reading the layer."""
+    """How many Gram rows to compute at once. With few, the time goes on reading the features."""
     room = max(BLOCK_ENTRIES, n * sum(widths) // 16)
     # One layer's rows are also kept to 16 MB, since computing them takes several times their size.
     most = max(min(room // len(widths), 2**22) // n, 1)
     return -(-n // round_up(-(-n // most), threads.streams()))
 
 
-def _onwards(twice: Array, start: Array, width: int) -> Array:
-    """Entries from `start`, wrapping round, of a last axis that is written out twice."""
-    return jax.lax.dynamic_slice_in_dim(twice, start, width, axis=-1)
-
-
 @jax.jit(static_argnums=(0, 3, 4))
-def _rows(rows_of: KernelRows, layer: Any, start: Array, size: int, n: int) -> Array:
-    """[size, n]. Places past the end repeat the last row."""
-    return rows_of(layer, jnp.minimum(start + jnp.arange(size), n - 1))
+def _block(gram_rows: GramRows[State], state: State, start: Array, size: int, n: int) -> Array:
+    """`size` Gram rows from `start`. Rows past the end repeat the last, to keep one shape."""
+    return gram_rows(state, jnp.minimum(start + jnp.arange(size), n - 1))
 
 
-@jax.jit(static_argnums=(0, 5, 6), donate_argnums=1)
+@jax.jit(static_argnums=(0, 1, 6, 7), donate_argnums=2)
 def _with_layer(
-    null: "Null", panel: Panel, place: Array, layer: Any, start: Array, size: int, n: int
+    gram_rows: GramRows[State],
+    symmetric: bool,
+    panel: Panel,
+    layer: Array,
+    state: State,
+    start: Array,
+    size: int,
+    n: int,
 ) -> Panel:
-    """The panel, with one layer's rows from `start` written at that layer's `place`."""
+    """The panel, with `panel[:, layer]` set to that layer's Gram rows from `start` onwards."""
     width = panel.shape[2]
-    # A folded entry stands for its mirror image too, unless that is listed as well.
-    weights = np.where(null.symmetric & (2 * np.arange(width) % n > 0), 2, 1).astype(np.float32)
+    # Entry (i, j) counts twice, for (j, i), except on the diagonal and where both are kept.
+    weights = np.where(symmetric & (2 * np.arange(width) % n > 0), 2, 1).astype(np.float32)
+    from_diagonal = jax.vmap(lambda row, i: jax.lax.dynamic_slice_in_dim(row, i, width, axis=-1))
 
-    def block(i: Array, layer: Any, start: Array) -> Array:
-        rows = _rows(null.rows_of, layer, start + i * size, size, n)
-        fold = jax.vmap(functools.partial(_onwards, width=width))
-        return fold(jnp.tile(rows, 2), start + i * size + jnp.arange(size)) * weights
+    def block(i: Array, state: State, start: Array) -> Array:
+        rows = _block(gram_rows, state, start + i * size, size, n)
+        return from_diagonal(jnp.tile(rows, 2), start + i * size + jnp.arange(size)) * weights
 
-    folded = devices.split_map(block, len(panel) // size, layer, start).reshape(-1, 1, width)
-    return devices.replicate(jax.lax.dynamic_update_slice_in_dim(panel, folded, place, axis=1))
+    rows = devices.split_map(block, len(panel) // size, state, start).reshape(-1, 1, width)
+    return devices.replicate(jax.lax.dynamic_update_slice_in_dim(panel, rows, layer, axis=1))
 
 
 def _panel(
-    null: "Null", job: Job, layers: Iterable[Any], start: int, blocks: int, size: int
+    plan: PanelPlan[State], job: Job, states: Iterable[State], start: int, blocks: int, size: int
 ) -> Panel:
-    shape = blocks * size, len(job.widths_a), _width(job.n, null.symmetric)
+    shape = blocks * size, len(job.widths_a), _width(job.n, plan.symmetric)
     panel = jnp.zeros(shape, jnp.float32)
-    for place, layer in enumerate(layers):
-        panel = jax.block_until_ready(_with_layer(null, panel, place, layer, start, size, job.n))
+    for layer, state in enumerate(states):
+        panel = _with_layer(plan.gram_rows, plan.symmetric, panel, layer, state, start, size, job.n)
+        panel.block_until_ready()
     return panel
 
 
-def _meetings(partners: Int[np.ndarray, "rows K"], first: int, end: int, room: int) -> tuple:
-    """Each (row of a block, order, row of a) whose last is in a panel, padded; and their count."""
-    row, order = np.nonzero((first <= partners) & (partners < end))
-    listed = np.stack([row, order, partners[row, order]]).astype(np.int32)
+def _row_pairs(
+    partners: Int[np.ndarray, "rows K"], first: int, end: int, room: int
+) -> tuple[Int[np.ndarray, "3 room"], np.int32]:
+    """Lists the products that a block of B's rows makes with the panel of A's rows first:end.
+
+    `partners[r, p]` is the row of A that permutation p pairs with row r of the block. Returns a
+    column (r, p, row of A) for each partner that is in the panel, and the number of columns. The
+    list is padded to `room`, so that every block uses the same compiled program.
+    """
+    row, permutation = np.nonzero((first <= partners) & (partners < end))
+    listed = np.stack([row, permutation, partners[row, permutation]]).astype(np.int32)
     return np.pad(listed, ((0, 0), (0, room - len(row)))), np.int32(len(row))
 
 
@@ -102,66 +124,64 @@ def _against_block(
     panel: Panel,
     panel_start: Array,
     rows_b: list[Float[Array, "rows n"]],
-    orders_twice: Int[Array, "K 2n"],
-    meetings: tuple[Array, Array],
+    twice: Int[Array, "K 2n"],
+    row_pairs: tuple[Array, Array],
 ) -> Float[Array, "K La Lb"]:
-    """The part of each order's scores that comes from the panel and from one block of b's rows."""
-    n, width, shares = orders_twice.shape[1] // 2, panel.shape[2], devices.device_count()
-    step = min(max(choices.kernel_entries_per_block() // n, 1), meetings[0].shape[1])
+    """What the panel and one block of B's rows add to each permutation's scores.
+
+    `twice` holds each permutation twice over, so that a slice of it can wrap round.
+    """
+    n, width, shards = twice.shape[1] // 2, panel.shape[2], devices.device_count()
+    step = min(max(choices.kernel_entries_per_block() // n, 1), row_pairs[0].shape[1])
     # With b's layers innermost one gather moves them all, and one product compares every pair.
     block = jnp.stack(rows_b).reshape(len(rows_b), -1).T
 
-    def share(first: Array, panel: Array, block: Array, orders: Array, *others: Array) -> Array:
+    def on_device(device: Array, panel: Array, block: Array, twice: Array, *others: Array) -> Array:
         listed, length, panel_start = others
 
-        def columns(order: Array, partner: Array) -> Array:
-            return jax.lax.dynamic_slice(orders, (order, partner), (1, width))[0]
+        def columns(permutation: Array, partner: Array) -> Array:
+            return jax.lax.dynamic_slice(twice, (permutation, partner), (1, width))[0]
 
         def add(i: Array, total: Array) -> Array:
-            places = (first + i * shares) * step + jnp.arange(step)
-            row, order, partner = listed[:, jnp.minimum(places, length - 1)]
-            moved = block.at[row[:, None] * n + jax.vmap(columns)(order, partner)].get(
+            places = (device + i * shards) * step + jnp.arange(step)
+            row, permutation, partner = listed[:, jnp.minimum(places, length - 1)]
+            moved = block.at[row[:, None] * n + jax.vmap(columns)(permutation, partner)].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
             products = dot(panel[partner - panel_start], moved)
-            return total.at[order].add(jnp.where((places < length)[:, None, None], products, 0))
+            return total.at[permutation].add(jnp.where(places[:, None, None] < length, products, 0))
 
-        total = jnp.zeros((len(orders), panel.shape[1], block.shape[1]), jnp.float32)
-        return jax.lax.fori_loop(0, -(-length // (step * shares)), add, total)
+        total = jnp.zeros((len(twice), panel.shape[1], block.shape[1]), jnp.float32)
+        return jax.lax.fori_loop(0, -(-length // (step * shards)), add, total)
 
-    totals = devices.split_map(share, shares, panel, block, orders_twice, *meetings, panel_start)
+    totals = devices.split_map(on_device, shards, panel, block, twice, *row_pairs, panel_start)
     return devices.replicate(totals.sum(axis=0))
 
 
-@dataclasses.dataclass(frozen=True)
-class Null:
-    """A `Plan.null` for the layers whose kernels `rows_of` gives."""
+def scores(
+    plan: PanelPlan[State],
+    job: Job,
+    a: Iterable[State],
+    b: Sequence[State],
+    permutations: Permutations,
+) -> Grids:
+    """A grid for each permutation. If one panel is enough, `a` is read once, a state at a time."""
+    n, panels = job.n, count(job, plan.symmetric)
+    a = a if panels == 1 else list(a)
+    twice, partners = jnp.asarray(np.tile(permutations, 2)), np.argsort(permutations, axis=1).T
+    size_a, size_b = block_rows(n, job.widths_a), block_rows(n, job.widths_b)
+    blocks, room = -(-n // (panels * size_a)), size_b * len(permutations)
 
-    rows_of: KernelRows
-    symmetric: bool = True
+    def against_block(panel: Panel, first: int, start: int) -> np.ndarray:
+        row_pairs = _row_pairs(partners[start : start + size_b], first, first + len(panel), room)
+        rows_b = [_block(plan.gram_rows, state, start, size_b, n) for state in b]
+        part = _against_block(panel, first, rows_b, twice, row_pairs)
+        return np.asarray(jax.block_until_ready(part), np.float64)
 
-    def __call__(
-        self, job: Job, a: Iterable[Any], b: Sequence[Any], orders: Any
-    ) -> Float[np.ndarray, "K La Lb"]:
-        """If one panel holds all of a's kernels, each of its layers is read once and let go."""
-        n, panels = job.n, count(job, self.symmetric)
-        a = a if panels == 1 else list(a)
-        twice, partners = jnp.asarray(np.tile(orders, 2)), np.argsort(orders, axis=1).T
-        size_a, size_b = block_rows(n, job.widths_a), block_rows(n, job.widths_b)
-        blocks = -(-n // (panels * size_a))
-
-        def against_block(panel: Panel, first: int, start: int) -> np.ndarray:
-            meetings = _meetings(
-                partners[start : start + size_b], first, first + len(panel), size_b * len(orders)
-            )
-            rows_b = [_rows(self.rows_of, layer, start, size_b, n) for layer in b]
-            part = _against_block(panel, first, rows_b, twice, meetings)
-            return np.asarray(jax.block_until_ready(part), np.float64)
-
-        total = np.zeros((len(orders), len(job.widths_a), len(b)))
-        for first in range(0, n, blocks * size_a):
-            panel = _panel(self, job, a, first, blocks, size_a)
-            against = functools.partial(against_block, panel, first)
-            total += sum(threads.concurrently(against, range(0, n, size_b)))
-            panel.delete()  # before the next is made
-        return total.astype(np.float32)
+    total = np.zeros((len(permutations), len(job.widths_a), len(b)))
+    for first in range(0, n, blocks * size_a):
+        panel = _panel(plan, job, a, first, blocks, size_a)
+        against = functools.partial(against_block, panel, first)
+        total += sum(threads.concurrently(against, range(0, n, size_b)))
+        panel.delete()  # or two panels would be held while the next is made
+    return total.astype(np.float32)

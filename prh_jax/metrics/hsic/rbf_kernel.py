@@ -1,16 +1,14 @@
 """The Gaussian kernel of CKA, and its default width."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from prh_jax.metrics.core import EPS, Job, Plan
 from prh_jax.metrics.hsic import distance_kernel
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.distances import root, squared_distances
+from prh_jax.metrics.numerics.float32 import EPS
 
 _MEDIAN_ROWS = 1024
 
@@ -60,9 +58,3 @@ def _less_one(squares: Array) -> Array:
 
 
 GAUSSIAN = distance_kernel.Kernel(in_sigmas, _less_one, floor=1)
-
-
-def plan(job: Job, unbiased: bool, sigma: float | None) -> Plan:
-    if sigma is not None and not isinstance(sigma, jax.core.Tracer) and not 0 < sigma < math.inf:
-        raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
-    return distance_kernel.plan(job, GAUSSIAN, unbiased, sigma)

@@ -3,8 +3,8 @@
 A permutation sends b's rows to the devices that hold their new partners, a block at a time.
 """
 
-import itertools
-from collections.abc import Sequence
+import abc
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +15,16 @@ from jaxtyping import Array, Float, Int
 from prh_jax.backend import devices, sharded
 from prh_jax.backend.devices import AXIS
 from prh_jax.backend.sharded import Share
+from prh_jax.metrics.core import Grids, Job, LoopPlan, Permutations, State
 from prh_jax.metrics.hsic import kernels, linear_kernel, rbf_kernel
-from prh_jax.metrics.hsic.distance_kernel import Implicit
+from prh_jax.metrics.hsic.distance_kernel import LazyGram
 from prh_jax.metrics.hsic.linear_kernel import Moments
+from prh_jax.metrics.inputs import Matrix, Named
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.distances import squared_distances
 
-# Of all the rows, padding included. A real row's partner is real.
-Order = Int[Array, " padded"] | None
+# A permutation of the padded rows, which leaves the padding in place; or None for no permutation.
+Padded = Int[Any, " padded"] | None
 
 
 class Linear(NamedTuple):
@@ -49,10 +51,12 @@ def _over_devices(own: Moments) -> Moments:
     return Moments(total.cross, total.terms.at[0].add(jax.lax.psum(between, AXIS)))
 
 
-def _linear_terms(a: Linear, b: Linear, order: Order, n: int) -> Array:
-    def on_device(shares: tuple[Share, Share], origins: tuple, order: Order) -> Array:
+def _linear_terms(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
+    def on_device(shares: tuple[Share, Share], origins: tuple, permutation: Padded) -> Array:
         first, second = shares
-        turns = sharded.exchanges(second, sharded.all_rows(second, 1) if order is None else order)
+        turns = sharded.exchanges(
+            second, sharded.all_rows(second, 1) if permutation is None else permutation
+        )
         count, _, size = turns.shape
 
         def block(i: Array) -> Moments:
@@ -60,7 +64,7 @@ def _linear_terms(a: Linear, b: Linear, order: Order, n: int) -> Array:
                 jax.lax.dynamic_slice_in_dim(each, i * size, size)
                 for each in (first, second, sharded.own_rows(first))
             )
-            y = y if order is None else sharded.exchange(second, turns[i])
+            y = y if permutation is None else sharded.exchange(second, turns[i])
             left, right = (
                 linear_kernel.as_factor(jnp.where(rows[:, None] < n, centre(part), 0), total)
                 for part, (centre, total) in zip((x, y), origins, strict=True)
@@ -71,7 +75,7 @@ def _linear_terms(a: Linear, b: Linear, order: Order, n: int) -> Array:
         own = jax.lax.fori_loop(0, count, lambda i, x: linear_kernel.merge(x, block(i)), start)
         return linear_kernel.terms_of(_over_devices(own))
 
-    return sharded.on_shares(on_device, (a.rows, b.rows), (a.origin, b.origin), order)
+    return sharded.on_shares(on_device, (a.rows, b.rows), (a.origin, b.origin), permutation)
 
 
 @jax.jit(static_argnums=(1, 2))
@@ -83,8 +87,10 @@ def _fit_linear(x: Array, n: int, unbiased: bool) -> tuple[Any, Array]:
 
 
 @jax.jit(static_argnums=3)
-def _compare_linear(a: Linear, b: Linear, order: Order, n: int) -> Array:
-    return linear_kernel.hsic_of(_linear_terms(a, b, order, n), np.float32(n)) / a.norm / b.norm
+def _compare_linear(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
+    return (
+        linear_kernel.hsic_of(_linear_terms(a, b, permutation, n), np.float32(n)) / a.norm / b.norm
+    )
 
 
 def _gaussian(share: Share, rows: Array, n: int) -> Float[Array, "rows share"]:
@@ -104,13 +110,15 @@ def _kernel_blocks(share: Share) -> Int[Array, "blocks block"]:
     )
 
 
-def _inner_product(a: Implicit, b: Implicit, order: Order, n: int) -> Array:
-    def on_device(shares: list[Share], terms: list[Array], diagonal: Array, order: Order) -> Array:
+def _inner_product(a: LazyGram, b: LazyGram, permutation: Padded, n: int) -> Array:
+    def on_device(
+        shares: list[Share], terms: list[Array], diagonal: Array, permutation: Padded
+    ) -> Array:
         first, second = shares
-        if order is not None:
-            turns = sharded.exchanges(second, order)
+        if permutation is not None:
+            turns = sharded.exchanges(second, permutation)
             moved = jax.lax.map(lambda rows: sharded.exchange(second, rows), turns)
-            shares, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][order]]
+            shares, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][permutation]]
         own = sharded.own_rows(first)
 
         def block(rows: Array) -> Array:
@@ -123,11 +131,13 @@ def _inner_product(a: Implicit, b: Implicit, order: Order, n: int) -> Array:
 
         return jax.lax.psum(jax.lax.map(block, _kernel_blocks(first)).sum(), AXIS)
 
-    return sharded.on_shares(on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, order)
+    return sharded.on_shares(
+        on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, permutation
+    )
 
 
 @jax.jit(static_argnums=(1, 2))
-def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> Implicit:
+def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> LazyGram:
     def row_sums(share: Share) -> Array:
         sums = jax.lax.map(lambda rows: _gaussian(share, rows, n).sum(1), _kernel_blocks(share))
         return jax.lax.psum(sums.ravel(), AXIS)
@@ -135,45 +145,61 @@ def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> Implicit:
     points = devices.shard_rows(rbf_kernel.in_sigmas(x, sigma, n))
     terms = kernels.centring_terms(sharded.on_shares(row_sums, points)[:n], unbiased)
     padded = devices.replicate(jnp.pad(terms, (0, len(x) - n)))
-    layer = Implicit(points, padded, jnp.float32(not unbiased), jnp.float32(1))
+    layer = LazyGram(rbf_kernel.GAUSSIAN, points, padded, jnp.float32(not unbiased), jnp.float32(1))
     norm = kernels.above_rounding(jnp.sqrt(_inner_product(layer, layer, None, n)), terms)
     return layer._replace(norm=jnp.where(jnp.isfinite(points).all(), norm, jnp.nan))
 
 
 @jax.jit(static_argnums=3)
-def _compare_gaussian(a: Implicit, b: Implicit, order: Order, n: int) -> Array:
-    return _inner_product(a, b, order, n) / a.norm / b.norm
+def _compare_gaussian(a: LazyGram, b: LazyGram, permutation: Padded, n: int) -> Array:
+    return _inner_product(a, b, permutation, n) / a.norm / b.norm
 
 
-def scores(
-    a: Sequence[Any],
-    b: Sequence[Any],
-    orders: Int[np.ndarray, "K n"] | None,
-    *,
-    kernel: str = "linear",
-    unbiased: bool = False,
-    sigma: float | None = None,
-) -> Float[np.ndarray, "K La Lb"]:
-    """The grid for each order of b's rows, or once. A layer that is not yet divided is made so."""
-    n, widest = len(a[0]), max(x.shape[1] for x in (*a, *b))
-    if kernel == "linear" and widest**2 > linear_kernel.MAX_PRODUCT:
+@dataclasses.dataclass(frozen=True)
+class _ShardedPlan(LoopPlan[State]):
+    n: int
+    unbiased: bool
+
+    accepts_sharded = True
+
+    @abc.abstractmethod
+    def compare(self, a: State, b: State, permutation: Padded = None) -> Array:
+        """The score of a with `b[permutation]`, whose rows move a block at a time."""
+
+    def scores(self, a: Named, b: Named, permutations: Permutations | None) -> Grids:
+        first, second = ([self.prepare(x, i) for x in y.values()] for i, y in enumerate((a, b)))
+        padding = np.arange(self.n, len(jax.tree.leaves(first)[0]), dtype=np.int32)
+        each = [None] if permutations is None else (np.append(x, padding) for x in permutations)
+        # One program at a time: each is as large as the features, and Ctrl-C can come between them.
+        grids = [[float(self.compare(x, y, p)) for x in first for y in second] for p in each]
+        return np.array(grids, np.float32).reshape(-1, len(a), len(b))
+
+
+class ShardedLinear(_ShardedPlan[Linear]):
+    def prepare(self, x: Matrix, side: int) -> Linear:
+        rows = sharded.divide_rows(x).rows
+        return Linear(rows, *_fit_linear(rows, self.n, self.unbiased))
+
+    def compare(self, a: Linear, b: Linear, permutation: Padded = None) -> Array:
+        return _compare_linear(a, b, permutation, self.n)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardedGaussian(_ShardedPlan[LazyGram]):
+    sigma: float | None
+
+    def prepare(self, x: Matrix, side: int) -> LazyGram:
+        return _prepare_gaussian(sharded.divide_rows(x).rows, self.n, self.unbiased, self.sigma)
+
+    def compare(self, a: LazyGram, b: LazyGram, permutation: Padded = None) -> Array:
+        return _compare_gaussian(a, b, permutation, self.n)
+
+
+def linear_plan(job: Job, unbiased: bool) -> ShardedLinear:
+    widest = max(job.widths_a + job.widths_b)
+    if widest**2 > linear_kernel.MAX_PRODUCT:
         raise ValueError(
-            f"Linear CKA of divided rows keeps a d x d product on each device, so it takes widths "
+            f"Linear CKA of sharded rows keeps a d x d product on each device, so it takes widths "
             f"up to {int(linear_kernel.MAX_PRODUCT**0.5):,}, not {widest:,}."
         )
-
-    def prepare(layer: Any) -> Any:
-        x = sharded.divide_rows(layer).rows
-        if kernel == "linear":
-            return Linear(x, *_fit_linear(x, n, bool(unbiased)))
-        return _prepare_gaussian(x, n, bool(unbiased), sigma)
-
-    compare: Any = _compare_linear if kernel == "linear" else _compare_gaussian
-    first, second = ([prepare(x) for x in layers] for layers in (a, b))
-    padding = np.arange(n, len(first[0][0]), dtype=np.int32)
-    # One program at a time: each is as large as the features, and Ctrl-C can come between them.
-    grids = [
-        [float(compare(x, y, order, n)) for x, y in itertools.product(first, second)]
-        for order in ([None] if orders is None else (np.append(x, padding) for x in orders))
-    ]
-    return np.array(grids, np.float32).reshape(-1, len(a), len(b))
+    return ShardedLinear(job.n, unbiased)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from prh_jax.metrics import inputs, permutations, registry
+from prh_jax.metrics.custom import CustomMeasure
 from prh_jax.metrics.intervals import kernel_terms, neighbour_terms, splits
 from prh_jax.metrics.intervals.spread import Sample, Spread
-
-__all__ = ["Spread", "capped", "spreads"]
+from prh_jax.metrics.knn import NeighbourMeasure
 
 # With fewer independent rows or blocks, a variance is too uncertain to give an interval.
 FEWEST_UNITS = 10
@@ -51,24 +51,21 @@ def spreads(
     Returns:
         One or two spreads, each None if the sample is too small to give it.
     """
-    definition = registry.find(metric)
-    options = {**definition.preset, **options}
+    measure = registry.find(metric, **options)
     a, b = (np.asarray(x) for x in inputs.as_matrices({"a": a, "b": b}).values())
-    labels = {"groups": groups, "blocks": blocks, "exclude": options.get("exclude")}
-    groups, blocks, exclude = (permutations.codes(x, name, len(a)) for name, x in labels.items())
+    exclude = options.get("exclude")
+    groups, blocks, exclude = permutations.label_codes(len(a), groups, blocks, exclude)
     sample = Sample(a, b, seed, groups, blocks, exclude, shared)
     found: list[Spread | None]
     if sample.unit_count < FEWEST_UNITS:
         found = [None, None]
-    elif definition.neighbours and not definition.costly_interval:
-        # Chance depends on k and the sizes of the groups, and hardly on the sample.
-        found = [neighbour_terms.terms(sample, definition, **options).compact()] * 2
-    elif definition.interval in kernel_terms.FORMULAS:
-        found = [
-            x.compact() for x in kernel_terms.terms(sample, definition.interval, excess, **options)
-        ]
-    else:
+    elif measure.costly_interval:
         found = [*splits.scores(sample, metric, subsamples, excess, options)] or [None, None]
+    elif isinstance(measure, NeighbourMeasure):
+        # Chance depends on k and the sizes of the groups, and hardly on the sample.
+        found = [neighbour_terms.terms(sample, measure).compact()] * 2
+    else:
+        found = [x.compact() for x in kernel_terms.terms(sample, measure, excess)]
     if excess and found[1]:
         # Where blocks are cut to swap, the excess is measured on fewer rows, and varies more.
         kept = permutations.swappable_rows(len(a), groups, blocks, exclude)
@@ -78,7 +75,7 @@ def spreads(
 
 def capped(high: float, score: float, metric: registry.AnyMetric) -> float:
     """An upper bound, cut off at the metric's maximum."""
-    definition = registry.find(metric)
+    measure = registry.find(metric)
     # A user's metric that was given too low a maximum has drawn a warning, and is not cut off.
-    exceeded = definition.custom is not None and score > definition.maximum
-    return high if exceeded else float(np.minimum(high, definition.maximum))
+    exceeded = isinstance(measure, CustomMeasure) and score > measure.maximum
+    return high if exceeded else float(np.minimum(high, measure.maximum))

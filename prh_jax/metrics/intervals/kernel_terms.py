@@ -13,15 +13,17 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from prh_jax.metrics import dissimilarities
+from prh_jax.metrics.cka import CKA
+from prh_jax.metrics.core import Measure
+from prh_jax.metrics.distance_correlation import DistanceCorrelation
 from prh_jax.metrics.intervals.pair_terms import PairTerms, Rows, Terms
 from prh_jax.metrics.intervals.spread import Sample
 from prh_jax.metrics.permutations import places_in
+from prh_jax.metrics.rsa import RSA
 
 Block = Float[np.ndarray, "rows n"]
 Kernel = Callable[[Rows], Block]
 
-FORMULAS = ("centred kernels", "ranked kernels", "distance kernels")
 # A larger sample gives the terms of this many random rows, each still paired with every row.
 _MOST_ROWS = 4096
 _BATCH_ENTRIES = 2**22
@@ -123,24 +125,17 @@ def _centred(kernel: Kernel, batches: Sequence[Rows], unbiased: bool) -> Kernel:
     return lambda rows: masked(kernel(rows) - offsets[rows, None] - offsets, rows)
 
 
-def _kernel(
-    x: np.ndarray,
-    batches: Sequence[Rows],
-    formula: str,
-    side: int,
-    precomputed: bool | str = False,
-    kernel: str = "linear",
-    unbiased: bool = False,
-    sigma: float | None = None,
-) -> Kernel:
-    if formula == "ranked kernels":
-        given = dissimilarities.sides(precomputed)[side]
+def _kernel(x: np.ndarray, batches: Sequence[Rows], measure: Measure, side: int) -> Kernel:
+    """The matrix of one layer whose cosine with the other layer's is the measure's score."""
+    if isinstance(measure, RSA):
+        given = measure.is_given(side)
         return _ranks((lambda rows: -x[rows]) if given else _correlations(x), len(x))
-    if formula == "distance kernels":
+    if isinstance(measure, DistanceCorrelation):
         return _centred(_distances(x), batches, unbiased=False)
-    if kernel == "rbf":
-        return _centred(_gaussian(x, sigma), batches, unbiased)
-    return _centred(_linear(x), batches, unbiased) if unbiased else _linear(x)
+    assert isinstance(measure, CKA)
+    if measure.kernel == "rbf":
+        return _centred(_gaussian(x, measure.sigma), batches, measure.unbiased)
+    return _centred(_linear(x), batches, unbiased=True) if measure.unbiased else _linear(x)
 
 
 def _pair_classes(sample: Sample) -> Callable[[Rows], Int[np.ndarray, "rows n"]]:
@@ -219,12 +214,12 @@ def _rooted(value: float, spread: PairTerms) -> PairTerms:
     return dataclasses.replace(spread, terms=terms)
 
 
-def terms(sample: Sample, formula: str, excess: bool, **options: Any) -> list[PairTerms]:
+def terms(sample: Sample, measure: Measure, excess: bool) -> list[PairTerms]:
     """The terms of the score and, with `excess`, of the score less chance."""
     batches = _batches(sample)
 
     def make(x: np.ndarray, side: int) -> Kernel:
-        return _once(_kernel(x, batches, formula, side, **options), batches)
+        return _once(_kernel(x, batches, measure, side), batches)
 
     def kernel_of(x: np.ndarray, side: int) -> Kernel:
         shared = sample.shared
@@ -238,7 +233,7 @@ def terms(sample: Sample, formula: str, excess: bool, **options: Any) -> list[Pa
 
     kernels = [kernel_of(sample.a, 0), kernel_of(sample.b, 1)]
     cosine, of_cosine = _cosine_terms(sample, batches, kernels, kernels)
-    rooted = formula == "distance kernels"
+    rooted = isinstance(measure, DistanceCorrelation)
     of_score = _rooted(cosine, of_cosine) if rooted else of_cosine
     if not excess:
         return [of_score]

@@ -5,16 +5,21 @@ lists, where it may match; and each time it enters a list it pushes out the k-th
 might have matched. What that last one was worth is estimated from the ranks on either side of k.
 """
 
+import dataclasses
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
 from jaxtyping import Float
 
-from prh_jax.metrics import neighbours
-from prh_jax.metrics.core import Definition, score_pair
+from prh_jax.metrics.cknna import CKNNA
+from prh_jax.metrics.core import score_pair
+from prh_jax.metrics.cycle_knn import CycleKNN
 from prh_jax.metrics.intervals.pair_terms import PairTerms
 from prh_jax.metrics.intervals.spread import Sample
+from prh_jax.metrics.knn import NeighbourMeasure
+from prh_jax.metrics.mutual_knn import MutualKNN
+from prh_jax.metrics.neighbours import Search
 
 # [n, n]: entry (i, j) is about row j as a neighbour of row i.
 Edges: TypeAlias = "scipy.sparse.csr_array"
@@ -50,12 +55,11 @@ def _edges(lists: np.ndarray, values: Any = 1.0) -> Edges:
     return scipy.sparse.csr_array((values, (np.arange(n).repeat(k), lists.ravel())), shape=(n, n))
 
 
-def _graph(x: np.ndarray, side: int, sample: Sample, k: int = 10, **options: Any) -> Graph:
+def _graph(x: np.ndarray, side: int, sample: Sample, search: Search) -> Graph:
     ruled_out = 1 if sample.exclude is None else np.bincount(sample.exclude).max()
-    reach = max(k // 3, 1)
-    longer = min(k + reach, len(x) - ruled_out)
-    find = neighbours.lister(len(x), k=longer, seed=sample.seed, **options)
-    lists = np.asarray(find(x, side).indices)
+    k, reach = search.k, max(search.k // 3, 1)
+    longer = dataclasses.replace(search, k=min(k + reach, len(x) - ruled_out))
+    lists = np.asarray(longer.checked(len(x)).find(x, side).indices)
     around = lists[:, k - reach :]
     return Graph(_edges(lists[:, :k]), _edges(around, 1 / around.shape[1]))
 
@@ -92,12 +96,10 @@ def _similarities(x: np.ndarray, graph: Graph, similarity: str, center: bool) ->
     return _edges(lists, np.stack([np.vecdot(x, x[slot]) for slot in lists.T], axis=1)).T
 
 
-def _cknna(
-    sample: Sample, a: Graph, b: Graph, similarity: str = "cosine", center: bool = False, **_: Any
-) -> Sum:
+def _cknna(sample: Sample, a: Graph, b: Graph, search: Search) -> Sum:
     """HSIC's leading term sums over the pairs of rows that list each other, on both sides."""
-    kernel_a = _similarities(sample.a, a, similarity, center)
-    kernel_b = _similarities(sample.b, b, similarity, center)
+    kernel_a = _similarities(sample.a, a, search.similarity, search.center)
+    kernel_b = _similarities(sample.b, b, search.similarity, search.center)
 
     def hsic(products: Edges, matched: Edges, displaced: Edges) -> Sum:
         # An edge that leaves a list takes the entries (i, j) and (j, i) with it.
@@ -114,24 +116,23 @@ def _cknna(
     return Sum(*(x * weights[0] + y * weights[1] + z * weights[2] for x, y, z in parts))
 
 
-def terms(sample: Sample, definition: Definition, **options: Any) -> PairTerms:
+def terms(sample: Sample, measure: NeighbourMeasure) -> PairTerms:
+    measure = dataclasses.replace(measure, seed=sample.seed)
     graphs = {} if sample.shared is None else sample.shared
     keys = 2 * id(sample.a), 2 * id(sample.b) + 1  # the sides break their ties differently
     for side, (key, x) in enumerate(zip(keys, (sample.a, sample.b), strict=True)):
         if key not in graphs:
-            graphs[key] = _graph(x, side, sample, **options)
+            graphs[key] = _graph(x, side, sample, measure)
     a, b = (graphs[key] for key in keys)
-    if definition.interval == "weighted neighbours":
-        own, effects = _cknna(sample, a, b, **options)
-    elif definition.interval == "cycles":
+    if isinstance(measure, CKNNA):
+        own, effects = _cknna(sample, a, b, measure)
+    elif isinstance(measure, CycleKNN):
         own, effects = _cycles(a, b)
-    elif definition.interval == "ordered neighbours":
-        scores = score_pair(
-            definition.plan, sample.a, sample.b, per_row=True, seed=sample.seed, **options
-        )
-        own, effects = _shared(a, b, np.asarray(scores, float))
-    else:
+    elif isinstance(measure, MutualKNN):
         own, effects = _shared(a, b, None)
+    else:
+        scores = score_pair(type(measure), sample.a, sample.b, per_row=True, **vars(measure))
+        own, effects = _shared(a, b, np.asarray(scores, float))
     n = len(own)
     # A row's own part already holds its neighbours' effects on it, which `pairs` holds too.
     own, pairs = (own - effects.sum(axis=1)) / n, scipy.sparse.csr_array(effects + effects.T) / n
@@ -141,5 +142,5 @@ def terms(sample: Sample, definition: Definition, **options: Any) -> PairTerms:
     inside = entries.data[sample.units[entries.row] == sample.units[entries.col]].sum()
     own -= own.mean() + (pairs.sum() - inside / 2) / n
     # Cycle kNN is a share of rows. That none of n failed leaves a rate of up to 3 / n possible.
-    least = (1.5 / n) ** 2 if definition.interval == "cycles" else 0
+    least = (1.5 / n) ** 2 if isinstance(measure, CycleKNN) else 0
     return PairTerms(sample, [np.arange(n)], lambda rows: (own[rows], pairs[rows]), least)

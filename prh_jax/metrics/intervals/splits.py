@@ -12,12 +12,14 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from prh_jax.backend import threads
 from prh_jax.errors import UserError
-from prh_jax.metrics import custom, grid, inputs, permutations, registry, reuse
-from prh_jax.metrics.core import Definition, Job, scores_on_host
+from prh_jax.metrics import grid, inputs, permutations, registry, reuse
+from prh_jax.metrics.core import Job, LoopPlan, Permutations, Plan, State
+from prh_jax.metrics.custom import CustomMeasure
+from prh_jax.metrics.inputs import Indices, Matrix
 from prh_jax.metrics.intervals.spread import Sample, Spread, Variance
 from prh_jax.metrics.numerics.subspaces import principal_components
 
@@ -65,37 +67,35 @@ def _parts(sample: Sample, count: int, parts: int, rng: np.random.Generator) -> 
     Parts of one size share their programs, so where units differ in size one may lie in two parts.
     """
     size = sample.unit_count // parts * len(sample.units) // sample.unit_count
-    orders = (permutations.by_shuffled_units(sample.units, rng) for _ in range(count))
-    return [np.sort(part) for rows in orders for part in rows[: size * parts].reshape(parts, size)]
+    shuffles = (permutations.by_shuffled_units(sample.units, rng) for _ in range(count))
+    return [
+        np.sort(part) for rows in shuffles for part in rows[: size * parts].reshape(parts, size)
+    ]
 
 
 @jax.jit(static_argnums=0)
-def _under_orders(compare: Callable, a: Any, b: Any, orders: Int[Array, "K n"]) -> Array:
-    return jax.lax.map(lambda order: compare(a, b.permuted(order)).mean(), orders)
+def _under_permutations(
+    compare: Callable[[State, State], Array], a: State, b: Any, permutations: Array
+) -> Float[Array, " K"]:
+    return jax.lax.map(lambda p: compare(a, b.permuted(p)).mean(), permutations)
 
 
-def _scorer(
-    a: np.ndarray, b: np.ndarray, definition: Definition, job: Job, options: dict[str, Any]
-) -> Callable[[np.ndarray, np.ndarray], Any]:
-    """A function of some rows, and some orders of those rows in `b`, which gives their scores."""
-    if definition.custom is not None:
-        metric = custom.with_options(definition.custom, options)
-        return lambda rows, orders: custom.scores_of(metric, [a[rows]], [b[rows]], orders)
-    plan = definition.plan(job, **options)
-    if plan.on_host:
-        return lambda rows, orders: scores_on_host(plan, {"a": a[rows]}, {"b": b[rows]}, orders)
+def _score_rows(
+    plan: Plan, a: np.ndarray, b: np.ndarray, rows: Indices, drawn: Permutations, cached: bool
+) -> Matrix:
+    """The score of these rows under each permutation. `cached` keeps their states for reuse."""
+    if isinstance(plan, LoopPlan):
+        return plan.scores({"a": a[rows]}, {"b": b[rows]}, drawn)
 
-    def prepared(rows: np.ndarray) -> tuple[Any, Any]:
-        def prepare(x: Any, side: int) -> Any:
-            return plan.prepare(x[rows], side)
+    def prepare(x: Matrix, side: int) -> Any:
+        return plan.prepare(x[rows], side)
 
-        if not definition.components(**options):
-            return prepare(a, 0), prepare(b, 1)
-        # A layer is split alike in all its pairs, and these parts are small enough to keep.
-        recall = reuse.shared_preparation(prepare, definition.plan, options | {"rows": rows})
-        return recall(a, 0), recall(b, 1)
-
-    return lambda rows, orders: _under_orders(plan.compare, *prepared(rows), orders)
+    key = vars(plan) | {"plan": type(plan), "rows": rows}
+    states = (
+        reuse.LAYERS.get(prepare, x, side, key) if cached else prepare(x, side)
+        for side, x in enumerate((a, b))
+    )
+    return _under_permutations(plan.compare, *states, drawn)
 
 
 def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:
@@ -119,39 +119,38 @@ def scores(
     """
     # In a part, few units of unequal sizes could swap. The score's spread then stands for both.
     has_null = excess and np.ptp(np.bincount(sample.units)) == 0
-    a, b, definition = sample.a, sample.b, registry.find(metric)
-    widths = a.shape[1], b.shape[1]
-    directions = sum(definition.directions(width, **options) for width in widths)
+    a, b, measure = sample.a, sample.b, registry.find(metric, **options)
+    job = Job.of({"a": a}, {"b": b})
+    directions = measure.directions(a.shape[1]) + measure.directions(b.shape[1])
     if len(a) // 4 <= directions:
         return []
-    if components := definition.components(**options):
-        narrowed = reuse.shared_preparation(
-            lambda x, _: principal_components(np.asarray(x), components),
-            principal_components,
-            {"count": components},
-        )
-        a, b = narrowed(a, 0), narrowed(b, 0)
-    score_orders = _scorer(a, b, definition, Job(len(a), widths[:1], widths[1:]), options)
+    # Every pair of layers splits a layer alike, and the states of narrowed layers are small enough
+    # to keep for the next pair.
+    if components := measure.components():
+        narrow, key = lambda x, _: principal_components(x, components), {"components": components}
+        a, b = (reuse.LAYERS.get(narrow, x, 0, key) for x in (a, b))
+    whole_plan = measure.plan(job)
 
-    def measure(rows: Int[np.ndarray, " rows"]) -> tuple[float, float]:
+    def score_part(rows: Indices) -> tuple[float, float]:
         groups, blocks = (x if x is None else x[rows] for x in (sample.groups, sample.blocks))
-        orders = permutations.draw(
+        drawn = permutations.draw(
             len(rows), _PERMUTATIONS * has_null, groups, blocks, sample.seed, check=False
         )
-        scorer = score_orders
+        plan = whole_plan
         if sample.exclude is not None:  # the one option that has a value for each row
-            job = Job(len(rows), widths[:1], widths[1:])
-            scorer = _scorer(a, b, definition, job, options | {"exclude": sample.exclude[rows]})
-        score, *null = np.asarray(scorer(rows, orders), float).ravel()
+            of_part = registry.find(metric, **options | {"exclude": sample.exclude[rows]})
+            plan = of_part.plan(job._replace(n=len(rows)))
+        scores = _score_rows(plan, a, b, rows, drawn, cached=bool(components))
+        score, *null = np.asarray(scores, float).ravel()
         return score, score - np.mean(null or 0)
 
     rng = np.random.default_rng(sample.seed)
     # A user's function need not be safe in threads.
-    each: Any = threads.concurrently if definition.custom is None else map
+    each: Any = map if isinstance(measure, CustomMeasure) else threads.concurrently
     try:
         # Each size gets 4 * count parts.
         halves, quarters = (
-            np.reshape(list(each(measure, _parts(sample, times, into, rng))), (-1, into, 2))
+            np.reshape(list(each(score_part, _parts(sample, times, into, rng))), (-1, into, 2))
             for times, into in ((2 * count, 2), (count, 4))
         )
     except UserError as error:
@@ -159,6 +158,6 @@ def scores(
         inputs.warn(f"There is no interval, which scores halves and quarters of the rows. {error}")
         return []
     if directions:
-        whole = grid.score_orders(a, b, metric, None, **options).item()
+        whole = grid.permuted_grids(a, b, metric, None, **options).item()
         halves, quarters = _as_if_scoring(whole, halves), _as_if_scoring(whole, quarters)
     return [Splits(halves[..., i], quarters[..., i], sample.unit_count) for i in range(2)]

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from prh_jax.backend import choices, host
-from prh_jax.metrics.core import EPS, padded, usual_width
 from prh_jax.metrics.inputs import Matrix
+from prh_jax.metrics.numerics.float32 import EPS, padded, usual_width
 
 # Where `usual_row` looks, as shares of the rows. Uneven, so that no period in the data fits them.
 _PLACES = np.array([[0.03, 0.38, 0.71], [0.14, 0.47, 0.83], [0.26, 0.59, 0.97]], np.float32)
@@ -104,11 +104,6 @@ def fit_traced(x: Array, n: int | None = None) -> Centring:
     first = jax.lax.stop_gradient(usual_row(x, n)).astype(jnp.float32)
     x = x if n is None else jnp.where(jnp.arange(len(x))[:, None] < n, x, first)
     return from_summary(first, *column_summary(x, first), n or len(x), each=False)
-
-
-def centred(x: Array) -> Array:
-    """Inside `jax.jit`: the centred, scaled matrix."""
-    return fit_traced(x)(x)
 
 
 def sample(x: Matrix, n: int | None = None) -> Matrix:

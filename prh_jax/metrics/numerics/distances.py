@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from prh_jax.metrics.core import EPS, dot
+from prh_jax.backend import host
+from prh_jax.metrics.numerics.float32 import EPS, dot
 
 # A difference this many times smaller than its terms keeps about four digits in float32.
 _CANCELLATION = 2**9
@@ -47,5 +48,5 @@ def _slope(values: tuple, changes: tuple) -> tuple[Array, Array]:
 
 def root(squares: Array, least: Array | float = 0) -> Array:
     """The square root, and 0 up to `least`. Its slope there is 0, where `sqrt`'s is infinite."""
-    small = squares <= least
-    return jnp.where(small, 0, jnp.sqrt(jnp.where(small, 1, squares)))
+    xp, small = host.namespace(squares), squares <= least
+    return xp.where(small, 0, xp.sqrt(xp.where(small, 1, squares)))

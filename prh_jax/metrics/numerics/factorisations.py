@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from prh_jax.backend import host, threads
-from prh_jax.metrics.core import EPS, dot
+from prh_jax.metrics.numerics.float32 import EPS, dot
 
 
 @threads.one_matrix_at_a_time

@@ -9,11 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import choices, devices, host
 from prh_jax.metrics import inputs, reuse
-from prh_jax.metrics.core import EPS, Job, Order, dot
+from prh_jax.metrics.core import Job, Permutation
 from prh_jax.metrics.hsic.linear_kernel import cross_product
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring, factorisations
 from prh_jax.metrics.numerics.centring import Centring
+from prh_jax.metrics.numerics.float32 import EPS, dot
 
 _QR_ROWS = 2**13
 # A float64 covariance gives six digits of a direction with this share of the top singular value.
@@ -25,8 +26,8 @@ class Subspace(NamedTuple):
     loadings: Float[Any, "r d"] | None  # the features in that basis, which PWCCA weighs by
     rank: Int[Any, ""]
 
-    def permuted(self, order: Order) -> "Subspace":
-        return self._replace(basis=self.basis[order])
+    def permuted(self, permutation: Permutation) -> "Subspace":
+        return self._replace(basis=self.basis[permutation])
 
 
 @jax.jit
@@ -151,7 +152,7 @@ def top_subspace(x: Matrix, dim: int, standardize: bool = False) -> Subspace:
         return subspace(x, dim, standardize)
     options = {"dim": dim, "standardize": standardize}
     # Unlike neighbours, whose ties differ by side, it is the same on either.
-    return reuse.shared_search(lambda x, _: subspace(x, dim, standardize), options)(x, 0)
+    return reuse.SEARCHES.get(lambda x, _: subspace(x, dim, standardize), x, 0, options)
 
 
 def warn_if_saturated(name: str, job: Job, dim: int) -> None:

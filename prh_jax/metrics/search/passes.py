@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import choices, devices, host
 from prh_jax.metrics import inputs
-from prh_jax.metrics.core import dot
+from prh_jax.metrics.numerics.float32 import dot
 from prh_jax.metrics.search import host_passes, ranking, selection
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from prh_jax.backend import host
-from prh_jax.metrics.core import EPS
+from prh_jax.metrics.numerics.float32 import EPS
 from prh_jax.metrics.search.selection import top_k
 from prh_jax.metrics.search.space import Space
 

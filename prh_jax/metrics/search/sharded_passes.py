@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from prh_jax.backend import choices, host, sharded
 from prh_jax.backend.devices import AXIS
 from prh_jax.backend.sharded import Share
-from prh_jax.metrics.core import dot
+from prh_jax.metrics.numerics.float32 import dot
 from prh_jax.metrics.search import ranking, selection
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space
@@ -85,10 +85,8 @@ def _by_distances(space: Space, found: Found, tie_seed: Array, k: int, by_distan
     return sharded.on_shares(on_device, space.points, _outline(space), found, tie_seed)
 
 
-def search(
-    space: Space, n: int, tie_seed: Array, k: int, by_distance: bool, grouped: bool
-) -> Found:
-    """As `passes.search`."""
+def search(space: Space, n: int, tie_seed: Array, k: int, by_distance: bool) -> Found:
+    """`passes.search`, for sharded points."""
     found = _by_products(space, tie_seed, k, by_distance)
     if np.asarray(found.settled)[:n].all():
         return found

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from prh_jax.backend import host
-from prh_jax.backend.sharded import DividedRows
-from prh_jax.metrics.core import EPS, padded, round_up, usual_width
+from prh_jax.backend.sharded import ShardedRows
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
+from prh_jax.metrics.numerics.float32 import EPS, padded, round_up, usual_width
 
 SIMILARITIES = ("cosine", "dot", "euclidean")
 
@@ -86,7 +86,7 @@ _embed_compiled = jax.jit(_embed, static_argnames=("similarity", "center"))
 def embed(x: Matrix, labels: Matrix | None, similarity: str, center: bool, on_host: bool) -> Space:
     n, width = x.shape
     labels = np.arange(n, dtype=np.int32) if labels is None else labels
-    if isinstance(x, DividedRows):
+    if isinstance(x, ShardedRows):
         labels = x.padded(labels, -1)
         return _embed_compiled(x.rows, labels, np.float32(width), similarity, center)
     x = np.asarray(x) if on_host else x

@@ -27,7 +27,7 @@ def side_by_side(a: Side, b: Side, inputs: Inputs, config: Config) -> Tables:
     """Rows of `neighbours.csv` for two sides of one layer each. Rank 0 is the sample itself."""
     samples = inputs.samples
     options = alignment.options("mutual_knn", config.analysis, inputs.null.exclude)
-    find = neighbours.lister(len(samples), seed=config.seed, **options)
+    find = neighbours.Search(seed=config.seed, **options).checked(len(samples)).find
     lists = [
         np.asarray(find(next(iter(side.layers.values())), place).indices)
         for place, side in enumerate((a, b))
