@@ -124,12 +124,13 @@ def coverage(rows: pd.DataFrame, value: str = "score") -> pd.DataFrame:
     return pd.DataFrame(found).groupby(rows["metric"], sort=False).mean()
 
 
-def of_maps(world: World, trials: int) -> pd.Series:
-    """The share of a ridge map's intervals that hold the mean R², and the mean recalls."""
-    rng, rows = np.random.default_rng(0), []
+def of_maps(world: World, kind: str, trials: int) -> pd.Series:
+    """The share of a map's intervals that hold the mean R², and the mean recalls."""
+    # The intervals' one free constant was chosen on the samples of seed 0.
+    rng, rows = np.random.default_rng(1), []
     for seed in range(trials):
         (a, b, _), null = world.draw(rng)
-        rows.append(mapping.evaluate(a, b, ["ridge"], groups=null.blocks, seed=seed))
+        rows.append(mapping.evaluate(a, b, [kind], groups=null.blocks, seed=seed))
     table = pd.concat(rows).query("direction == 'a_to_b'")
     means = table[["r2", "recall_1", "recall_5", "recall_10"]].mean()
     covers = {

@@ -7,7 +7,7 @@ import scipy.stats
 import study_checks
 
 from prh_jax import maps
-from prh_jax.analysis import mapping
+from prh_jax.analysis import map_intervals, mapping
 from prh_jax.analysis.alignment import Side
 from prh_jax.errors import UserError
 
@@ -32,7 +32,24 @@ def test_one_pair_gives_what_the_toolkit_gives():
         assert row.r2 == pytest.approx(expected.r2.mean(), abs=0.01)
         assert (row.recall_5, row.chance_5) == pytest.approx((expected.recall[5].mean(), 5 / 40))
         wilson = scipy.stats.binomtest(round(row.recall_5 * 200), 200).proportion_ci(0.95, "wilson")
-        assert (row.recall_5_low, row.recall_5_high) == pytest.approx(wilson, abs=1e-3)
+        assert row.recall_5_low < wilson.low + 1e-3 and row.recall_5_high > wilson.high - 1e-3
+
+
+@pytest.mark.parametrize("found", [0, 1, 70, 200])
+def test_a_recall_of_independent_rows_has_wilsons_interval(found):
+    share, z = found / 200, scipy.stats.norm.ppf(0.975)
+    ours = map_intervals.wilson(share, share * (1 - share) / 200, z, rows=200, draws=200)
+    assert ours[1:] == pytest.approx(
+        scipy.stats.binomtest(found, 200).proportion_ci(0.95, "wilson")
+    )
+
+
+@pytest.mark.parametrize("folds", [3, 5, 12])
+def test_a_perfect_map_has_an_interval_at_any_number_of_folds(folds):
+    a, _ = related(60)
+    row = mapping.evaluate(side(x=a), side(y=a), ["orthogonal"], folds=folds).iloc[0]
+    assert (row.r2_low, row.r2_high, row.recall_1_high) == pytest.approx((1, 1, 1))
+    assert 0.9 < row.recall_1_low < 1
 
 
 def test_tested_rows_have_no_say_in_the_pair():

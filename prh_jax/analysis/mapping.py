@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from prh_jax import metrics
+from prh_jax.analysis import map_intervals
 from prh_jax.analysis.alignment import Rows, Side
 from prh_jax.analysis.limits import Need
-from prh_jax.analysis.statistics import student
 from prh_jax.errors import require
 from prh_jax.maps import fitting, inputs, scoring
 from prh_jax.maps.folds import split
@@ -122,48 +121,20 @@ def _held_out(
     x: np.ndarray, y: np.ndarray, kind: str, tests: list[Rows], units: Rows
 ) -> dict[str, float]:
     """The columns of one map. Every tested row counts alike, whatever the size of its fold."""
-    scores = []
-    for test in tests:
-        train = np.delete(np.arange(len(x)), test)
+
+    def score_without(folds: Sequence[int]) -> dict[int, scoring.RowScores]:
+        train = np.delete(np.arange(len(x)), np.concatenate([tests[fold] for fold in folds]))
         require(len(train), "All rows are in one group, so none is left to fit a map; give more.")
         fitted = fitting.fit_checked(x[train], y[train], kind, None, units[train])
-        scores.append(scoring.score(fitted, x[test], y[test]))
-    rows = scoring.RowScores(*map(np.concatenate, zip(*scores, strict=True)))
-    draws = np.unique(units[np.concatenate(tests)], return_inverse=True)[1]
+        return {fold: scoring.score(fitted, x[tests[fold]], y[tests[fold]]) for fold in folds}
+
+    fold_units = [units[test] for test in tests]
+    r2, *recalls = map_intervals.estimate(score_without, fold_units, is_ridge=kind == "ridge")
     sizes = np.array([len(test) for test in tests])
 
-    columns = dict(zip(("r2", "r2_low", "r2_high"), _r2(rows, draws), strict=True))
-    for k, hits in zip(scoring.KS, rows.hits.T, strict=True):
+    columns = dict(zip(("r2", "r2_low", "r2_high"), r2, strict=True))
+    for k, recall in zip(scoring.KS, recalls, strict=True):
         names = (f"recall_{k}{end}" for end in ("", "_low", "_high"))
-        columns |= dict(zip(names, _recall(hits, draws), strict=True))
+        columns |= dict(zip(names, recall, strict=True))
         columns[f"chance_{k}"] = np.minimum(k, sizes).sum() / sizes.sum()
     return columns | {"gallery": float(sizes.mean())}
-
-
-def _variance(terms: Float[np.ndarray, " n"], draws: Rows) -> float:
-    """Of a sum of terms that average 0, where the rows of one draw may depend on each other."""
-    totals = np.bincount(draws, terms)
-    return len(totals) * totals.var(ddof=1)
-
-
-def _r2(rows: scoring.RowScores, draws: Rows) -> tuple[float, float, float]:
-    """With a 95% interval, by the delta method on log(1 - R²), which keeps it below 1."""
-    if np.isnan(rows.r2) or draws.max() == 0:
-        return rows.r2, np.nan, np.nan
-    terms = rows.error / (rows.error.sum() or 1) - rows.spread / rows.spread.sum()
-    factor = np.exp(student(draws.max() + 1) * _variance(terms, draws) ** 0.5)
-    return rows.r2, 1 - (1 - rows.r2) * factor, 1 - (1 - rows.r2) / factor
-
-
-def _recall(hits: Float[np.ndarray, " n"], draws: Rows) -> tuple[float, float, float]:
-    """With Wilson's 95% interval, which keeps a width where no row, or every row, is found."""
-    mean, count = float(hits.mean()), draws.max() + 1
-    if count == 1:
-        return mean, np.nan, np.nan
-    variance = _variance((hits - mean) / len(hits), draws)
-    # The number of independent rows that would give this variance.
-    effective = min(mean * (1 - mean) / variance, len(hits)) if variance > 1e-20 else count
-    pull = student(count) ** 2 / effective
-    margin = (pull * mean * (1 - mean) + pull**2 / 4) ** 0.5
-    low, high = ((mean + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1))
-    return mean, float(np.clip(low, 0, mean)), float(np.clip(high, mean, 1))

@@ -59,8 +59,8 @@ def section(table: pd.DataFrame, keys: Sequence[str] = ()) -> Section:
         "the share of the target's variance that it predicts. Recall at k is the share of rows "
         "whose own partner is among the k nearest to their translation, in a gallery of held-out "
         "rows. Recall falls as the gallery grows, so quote the two together.",
-        "Brackets are 95% intervals over the tested rows, for these fitted maps. They leave out "
-        "how a map fitted on other rows would differ, which matters most for R².",
+        "Brackets are 95% intervals for the mean over fresh samples of this size. They need at "
+        "least three folds.",
     ]
     if (table["folds"] == "grouped").any():
         text[-1] += " Rows of one group are held out together, and count as one draw."

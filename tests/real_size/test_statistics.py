@@ -53,10 +53,10 @@ def test_a_surveys_gain_allows_for_the_twins_seeds(case):
     assert 0.92 <= found["covers"].mean() <= 0.98
 
 
-@pytest.mark.xfail(strict=True, reason="they leave out how the fitted map varies between samples")
-@pytest.mark.parametrize("world", ["weak", "clips"])
-def test_a_maps_intervals_cover(world):
-    check(of_maps(WORLDS[world], 400).to_frame("coverage"))
+@pytest.mark.parametrize("kind", ["ridge", "orthogonal"])
+@pytest.mark.parametrize("world", ["weak", "clips", "classes"])
+def test_a_maps_intervals_cover(world, kind):
+    check(of_maps(WORLDS[world], kind, 400).to_frame("coverage"))
 
 
 @pytest.mark.parametrize("metric", ["mutual_knn", "cka"])
