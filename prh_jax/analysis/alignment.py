@@ -32,7 +32,7 @@ NULL_FIELDS = ("groups", "blocks", "exclude")
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    """A representation: [n, d] features by point."""
+    """One network of a compared pair. `layers` has [n, d] features for each point (layer) read."""
 
     model: str
     state: str
@@ -60,7 +60,7 @@ class Null:
     def checked(
         cls, n: int, given: dict[str, Any], sources: Iterable[str], analysis: Analysis
     ) -> "Null":
-        """The null of a user's labels, or a refusal that names their `sources`."""
+        """The null for a user's labels. An error names `sources`, the flags that gave them."""
         null = cls("+".join(given) or "rows", **given)
         try:
             permutations.check_nesting(null.blocks, null.groups, null.exclude)
@@ -72,7 +72,10 @@ class Null:
         return null
 
     def _moving_excluded_rows_together(self, k: int) -> "Null":
-        """They depend on each other for every metric, and not only those that seek neighbours."""
+        """Makes rows that share an `exclude` label a block of the permutation test too.
+
+        Such rows (frames of a clip) are dependent for every metric, not only for the kNN ones.
+        """
         assert self.exclude is not None
         if (others := len(self.exclude) - np.bincount(self.exclude).max()) < k:
             raise ValueError(
@@ -85,6 +88,7 @@ class Null:
         return dataclasses.replace(self, blocks=self.exclude)
 
     def _require_freedom(self, n: int) -> None:
+        """Raises `ValueError` if the labels leave no permutation but the identity."""
         rows = permutations.swappable_rows(n, self.groups, self.blocks, self.exclude)
         rows = np.arange(n) if rows is None else rows
         part = self.take(rows)
@@ -127,6 +131,8 @@ class Null:
 
 
 class Headline(NamedTuple):
+    """A pair's row of `calibration.csv`, and the scores and variances that it came from."""
+
     row: dict[str, Any]
     scored: pairs.Scored
 
@@ -175,7 +181,7 @@ def keys(a: Side, b: Side, metric: str, analysis: Analysis) -> dict[str, Any]:
 
 
 def tidy(a: Side, b: Side, metric: str, analysis: Analysis, **grids: np.ndarray) -> pd.DataFrame:
-    """[La, Lb] grids as rows of `alignment.csv`."""
+    """Grids of [layers of a, layers of b] as rows of `alignment.csv`, a column for each grid."""
     points = pd.MultiIndex.from_product(
         [list(a.layers), list(b.layers)], names=["point_a", "point_b"]
     )
@@ -195,7 +201,8 @@ def grid(
 def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
     """For each point, the share of rows whose k-th neighbour is tied, and SVCCA's rank.
 
-    `position` is 1 for a side that was compared as b, whose search then serves again.
+    `position` is 0 or 1 as the side was a or b of its pair. It seeds the breaking of ties, so the
+    right one reuses the neighbours that the comparison found.
     """
     search = neighbours.Search(seed=config.seed, **options("mutual_knn", config.analysis))
     find, dim = search.checked(_size(side)).find, config.analysis.svcca_dim
@@ -216,7 +223,7 @@ def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
 
 
 def by_metric(function: Callable[[str], Any], config: Config) -> list[Any]:
-    """`function(metric)` for each metric. Those that share neighbours take turns in one thread."""
+    """`function(metric)` for each metric, in threads. The kNN ones share one, and one search."""
     shared = [metric for metric in config.metrics if _finds_neighbours(metric)]
     batches = [shared, *([metric] for metric in config.metrics if metric not in shared)]
     done = threads.concurrently(lambda batch: {m: function(m) for m in batch}, batches)

@@ -10,7 +10,7 @@ _HIGH_CHANCE = 0.1
 
 
 def _whose(row: pd.Series) -> str:
-    """The worst row may be a control's, and a reader would take it for the headline's."""
+    """Names the row's models, lest a reader take a control's scores for the headline pair's."""
     if "model_a" not in row:
         return ""
     untrained = row["point_a"] != "input" and "untrained" in (row["state_a"], row["state_b"])

@@ -14,7 +14,7 @@ from prh_jax.metrics.intervals.best_pair import Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
 
-# How often a twin's units are split in two.
+# How many random splits of an untrained layer's features estimate its variance between seeds.
 _SPLITS = 8
 
 
@@ -22,8 +22,8 @@ class Control(NamedTuple):
     """A pair in which one network, or both, are untrained.
 
     Attributes:
-        contest: That of its excess over chance.
-        noise: How far a further untrained pair would lie from it by the luck of the seeds alone.
+        contest: Its best pairs of layers, with their scores less chance and those scores' variance.
+        noise: The variance that the seeds of the untrained networks add to that score.
     """
 
     contest: Contest
@@ -34,11 +34,11 @@ class Gain(NamedTuple):
     gain: float
     low: float
     high: float
-    p_value: float  # of the trained pair's being above every control; doubled, as for the interval
+    p_value: float  # two-sided, for the trained pair's being above every control
 
 
 def _halves(side: Side, point: str, rng: np.random.Generator) -> list[Side]:
-    """Two random halves of an untrained layer's units, or a trained layer twice."""
+    """An untrained layer's features split at random into two halves; a trained layer, twice."""
     x = side.layers[point]
     if side.state != "untrained":
         return [side.only(point)] * 2
@@ -49,11 +49,11 @@ def _halves(side: Side, point: str, rng: np.random.Generator) -> list[Side]:
 def _between_halves(
     pair: tuple[Side, Side], row: dict, null: Null, config: Config, less_noise: bool
 ) -> Variance:
-    """A twin's variance between seeds, from one twin.
+    """Estimates from a single untrained network how much its score varies between seeds.
 
-    The units of an untrained layer are independent draws, so two halves of them differ as two seeds
-    would. Halves vary more than whole layers do, which leaves some room for the seed's effect on
-    the layers before. With `less_noise`, the part that is the rows' noise is taken off.
+    The features of an untrained layer have independent weights, so two halves of them differ as two
+    seeds would. Halves vary more than whole layers do, which allows for the seed's effect on the
+    earlier layers. `less_noise` subtracts the variance that comes from sampling the rows.
     """
     points = row["point_a"], row["point_b"]
     sides = list(zip(pair, points, strict=True))

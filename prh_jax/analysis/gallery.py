@@ -22,7 +22,7 @@ LARGEST = 32_768
 def _of_independent_rows(
     a: np.ndarray, b: np.ndarray, ks: list[int], config: Config
 ) -> list[tuple[float, float]]:
-    """The score and its chance level for each k. One search serves them all."""
+    """Mutual kNN and its chance level for each k, from one search for the largest k."""
     options = alignment.options("mutual_knn", config.analysis)
     options["k"] = max(ks)
     first, second = (
@@ -35,6 +35,7 @@ def _of_independent_rows(
 def _under_null(
     a: np.ndarray, b: np.ndarray, k: int, null: Null, config: Config
 ) -> tuple[float, float]:
+    """Mutual kNN, and its chance level by permutation, for rows that are not independent."""
     first, second = (Side("", "trained", config.seed, {"": x}) for x in (a, b))
     settings = Config(seed=config.seed, analysis=dataclasses.replace(config.analysis, k=k))
     try:

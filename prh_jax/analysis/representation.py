@@ -157,7 +157,7 @@ class Comparison:
         return Null(self._null_name, **codes | {"blocks": repeats.as_blocks(found, **codes)})
 
     def _choosing_rows(self, null: Null, n: int) -> Bool[np.ndarray, " n"]:
-        """Rows that depend on each other stay in one half, or the choice would leak."""
+        """Marks the half that chooses the layers. Blocks stay whole, or the choice would leak."""
         if self._choose_on is not None:
             marked = np.asarray(self._choose_on)
             if marked.shape != (n,) or marked.dtype != bool or marked.all() or not marked.any():
@@ -168,7 +168,7 @@ class Comparison:
         return places[units] < len(places) // 2
 
     def _score(self, a: Side, b: Side, null: Null, n: int, several: bool) -> Headline:
-        """Controls that several pairs share are scored once."""
+        """Scores a pair, and remembers the result, since several pairs share a control."""
         layers = [*a.layers.values(), *b.layers.values()]
         names = [(side.model, side.state, side.seed, *side.layers) for side in (a, b)]
         key = (*names, several, arrays.digest(*layers, null.units(n)))

@@ -14,7 +14,7 @@ from prh_jax.errors import UserError, require
 
 
 def _slurm_gpus() -> list[int] | None:
-    """This task's GPUs, where JAX's rule, the one numbered as the task is, would be wrong."""
+    """This Slurm task's GPUs, or None where JAX's default (task i takes GPU i) is right."""
     visible = len([x for x in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if x])
     tasks, nodes = (os.environ.get(x) for x in ("SLURM_NTASKS", "SLURM_STEP_NUM_NODES"))
     if tasks is None or "JAX_LOCAL_DEVICE_IDS" in os.environ:

@@ -1,6 +1,6 @@
-"""The mesh, and how arrays and work are divided over it.
+"""The mesh, and how arrays and work are sharded over it.
 
-Work is divided over the mesh set by `jax.set_mesh`: over its `data` axis if it has one, or else
+Work is sharded over the mesh set by `jax.set_mesh`: over its `data` axis if it has one, or else
 over all. Without a mesh, every function here runs on one device, so library code calls them
 unconditionally.
 """
@@ -46,6 +46,7 @@ def divide_cpu() -> None:
 
 
 def _for_training_alone() -> bool:
+    """Whether the devices are the cores that `divide_cpu` made, which analysis leaves unused."""
     return _cpu_is_sharded and jax.default_backend() == "cpu"
 
 
@@ -63,7 +64,7 @@ def training_mesh(batch_size: int) -> contextlib.AbstractContextManager:
 
 
 def _axes() -> tuple[str, ...]:
-    """The axes that work is divided over: none inside work that is already divided."""
+    """The mesh axes to shard over. There are none inside `shard_map`, which has used them."""
     mesh = jax.sharding.get_abstract_mesh()
     if AXIS in mesh.auto_axes:
         return (AXIS,)
@@ -71,7 +72,7 @@ def _axes() -> tuple[str, ...]:
 
 
 def device_count() -> int:
-    """How many devices work can be divided over here."""
+    """How many devices work can be sharded over here."""
     return math.prod(jax.sharding.get_abstract_mesh().shape[axis] for axis in _axes())
 
 
@@ -129,7 +130,7 @@ def _with_automatic_axes(function: Callable[[PyTree], PyTree], arrays: PyTree) -
 
 
 def shard_rows(tree: PyTree) -> PyTree:
-    """Inside `jax.jit`, splits the leading axis of each array over the mesh."""
+    """Inside `jax.jit`, shards the leading axis of each array over the mesh."""
     return jax.lax.with_sharding_constraint(tree, P(_axes())) if device_count() > 1 else tree
 
 
@@ -164,5 +165,5 @@ def split_map(function: Callable[..., PyTree], count: int, *shared: PyTree) -> P
     if size == 1:
         return share(jnp.arange(count), shared)
     padded = jnp.minimum(jnp.arange(count + -count % size), count - 1)
-    divided = jax.shard_map(share, in_specs=(P(axes), P()), out_specs=P(), check_vma=False)
-    return jax.tree.map(lambda x: x[:count], divided(padded, shared))
+    sharded = jax.shard_map(share, in_specs=(P(axes), P()), out_specs=P(), check_vma=False)
+    return jax.tree.map(lambda x: x[:count], sharded(padded, shared))

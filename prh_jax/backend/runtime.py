@@ -14,6 +14,8 @@ from typing import Any
 import jax
 import psutil
 
+from prh_jax.backend import cluster, devices
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 # The driver's own device on Linux, and on WSL.
 _NVIDIA_DEVICES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so")
@@ -24,7 +26,7 @@ def _asked_for_cpu() -> bool:
 
 
 def _may_have_accelerator() -> bool:
-    """Known without starting JAX, whose threads take their arenas as they start."""
+    """Judged by the installed plug-ins: starting JAX would start threads before `mallopt` runs."""
     return not _asked_for_cpu() and any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
@@ -74,7 +76,7 @@ def cache_compilations(clustered: bool = False) -> None:
 
 
 def compile_quickly() -> None:
-    """Unoptimised machine code, for runs that are nearly all compilation. Call it before any."""
+    """Turns XLA's optimiser off, for runs that are nearly all compilation. Call it first."""
     flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
     if jax.__version_info__ < (0, 11):  # later versions abort on this flag
         flags.append("--xla_cpu_use_fusion_emitters=false")
@@ -110,3 +112,16 @@ def tune(quick_compile: bool) -> None:
         compile_quickly()
     keep_freed_memory()
     hide_repeated_io_errors()
+
+
+def start(
+    quick_compile: bool, address: str | None, size: int | None, rank: int | None, detect: bool
+) -> None:
+    """Readies JAX for a study, before its first use. The last four are `start_cluster`'s."""
+    tune(quick_compile)
+    clustered = cluster.start_cluster(address, size, rank, detect)
+    cache_compilations(clustered)
+    if not clustered and not quick_compile:
+        devices.divide_cpu()
+    if warning := unused_gpu():
+        print(f"warning: {warning}", file=sys.stderr)

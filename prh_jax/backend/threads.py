@@ -28,7 +28,7 @@ def streams() -> int:
 
 @functools.cache
 def _blas_libraries() -> threadpoolctl.ThreadpoolController:
-    """NumPy's and SciPy's. Finding them takes milliseconds, as long as a small search does."""
+    """NumPy's and SciPy's BLAS. Cached: finding them costs as much as a small search."""
     # jaxlib calls SciPy's LAPACK, which takes no limit until it has been loaded.
     import scipy.linalg  # noqa: F401
 
@@ -51,7 +51,7 @@ class _BlasThreads:
 
     @contextlib.contextmanager
     def shared_by(self, workers: int) -> Iterator[None]:
-        """Gives each of `workers` its share.
+        """Gives each of `workers` threads an equal share of BLAS's threads.
 
         Otherwise each worker's factorisations ask for every core and wait for one another, and on a
         busy machine take up to ten times as long.

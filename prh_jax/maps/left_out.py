@@ -33,7 +33,10 @@ def squared_errors(
     shrinkages: Float[np.ndarray, "penalties r"],
     groups: Int[np.ndarray, " m"],
 ) -> Float[np.ndarray, "penalties t"]:
-    """Summed over the rows, which are in the order that `rows_to_score` gives."""
+    """The left-out squared error of each penalty on each target, summed over the rows.
+
+    `left` is U and `targets` is UᵀY. The rows must be in the order that `rows_to_score` gives.
+    """
     # A residual is that of least squares plus what the penalty takes away. Written so, nothing
     # cancels where the fit is nearly exact, and each penalty's product can be in float32.
     unit = np.maximum(np.abs(y).max(axis=0), np.abs(targets).max(axis=0))
@@ -60,7 +63,7 @@ def _sum_of_squares(
     residuals: Float[np.ndarray, "groups size t"],
     kept: Float[np.ndarray, " r"],
 ) -> Float[np.ndarray, " t"]:
-    """Of (I - H_gg)⁻¹ E_g, over groups of one size."""
+    """The sum of squares of the left-out residuals (I - H_gg)⁻¹ E_g, over groups of one size."""
     _, size, rank = left.shape
     # Keeps I - H invertible where a penalty is too small to show in float64.
     one = 1 + 1e-14

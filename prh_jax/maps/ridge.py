@@ -20,12 +20,12 @@ RELATIVE_PENALTIES = np.logspace(-6, 3, 10)
 
 
 class Spectrum(NamedTuple):
-    """Λ, V and Z, without the directions in which X has no variance."""
+    """The module docstring's Λ, V and Z, without the directions in which X has no variance."""
 
     values: Float[np.ndarray, " r"]
     directions: Float[np.ndarray, "d r"]
     targets: Float[np.ndarray, "r t"]
-    left: Float[np.ndarray, "n r"] | None  # U, where the factorisation gives it for nothing
+    left: Float[np.ndarray, "n r"] | None  # U, where the factorisation gives it at no extra cost
 
 
 class Path(NamedTuple):
