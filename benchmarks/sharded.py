@@ -1,4 +1,4 @@
-"""What each device holds of divided features: `python -m benchmarks.sharded`.
+"""What each device holds of sharded features: `python -m benchmarks.sharded`.
 
 The programs are compiled for eight simulated devices, and not run. Each figure is the arguments,
 results and scratch space of the work's largest program, as a share of one layer.

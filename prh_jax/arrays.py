@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def require_unmasked(x: Any, name: str) -> None:
-    """NumPy and scikit-learn drop a mask on conversion, and take what it hid for data."""
+    """Refuses masked values: NumPy and scikit-learn would drop the mask and use them as data."""
     if isinstance(x, list | tuple):
         rows = [row for row, each in enumerate(x) if _is_masked(each)]
     else:
@@ -57,13 +57,13 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _is_missing(label: Any) -> bool:
-    """None, or what does not equal itself: NaN, NaT and pandas' NA, which equals only NA."""
+    """Whether a label is None, or NaN, NaT or pandas' NA, none of which equals itself."""
     same = label == label
     return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
 def as_codes(labels: Any, name: str, n: int) -> np.ndarray | jax.Array:
-    """Labels of any type as integers, equal where the labels are and in their order."""
+    """Labels of any type as integers from 0, numbered in the labels' sorted order."""
     given, labels = labels, as_array(labels, name)
     if labels.shape != (n,):
         raise ValueError(f"{name} has shape {labels.shape}; expected one label a row, ({n},).")
@@ -113,7 +113,7 @@ def check_options(name: str, given: Iterable[str], function: Callable) -> None:
 
 
 def with_checked_options(function: Function) -> Function:
-    """Python's own message for a wrong keyword does not list the right ones."""
+    """Makes a misspelt keyword's error list the valid ones, which Python's own does not."""
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The toolkit on divided rows: `python -m on_sharded FOLDER [ADDRESS PROCESSES RANK]`."""
+"""The toolkit on sharded rows: `python -m on_sharded FOLDER [ADDRESS PROCESSES RANK]`."""
 
 import json
 import sys

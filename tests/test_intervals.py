@@ -29,7 +29,7 @@ def test_a_count_of_rare_rows_gets_wilsons_interval():
     own = (np.arange(n) < 100) / n
     terms = PairTerms(sample, [np.arange(n)], lambda rows: (own, sparse.csr_array((n, n))))
     expected = stats.binomtest(100, n).proportion_ci(method="wilson")
-    assert terms.compact().interval(0.02) == pytest.approx(expected, abs=6e-5)
+    assert terms.totals().interval(0.02) == pytest.approx(expected, abs=6e-5)
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -46,7 +46,7 @@ def test_pair_terms_give_the_variance_of_a_known_sum(size, form):
         sample = Sample(x, x, 0, None, units, None)
         batches = [sample.rows_of(part) for part in np.array_split(np.arange(count), 2)]
         terms = PairTerms(sample, batches, lambda rows, h=pairs: (0 * x[rows], form(h[rows])))  # noqa: B023
-        found.append(terms.compact().variance()[0])
+        found.append(terms.totals().variance()[0])
     assert np.mean(found) == pytest.approx(exact * count / (count - 2), rel=0.08)
 
 
@@ -89,7 +89,7 @@ def test_a_ccas_spread_is_that_at_its_own_score():
     """Fisher's z gives a correlation the same variance at any level, so it is the oracle."""
     z = 0.02 * np.random.default_rng(0).normal(size=(500, 4, 1))
     in_quarters = np.tanh(np.arctanh(0.9) + z).repeat(2, axis=2)
-    rescaled = splits._as_if_scoring(0.5, in_quarters)
+    rescaled = splits._rescaled_to(0.5, in_quarters)
     assert rescaled.std() == pytest.approx(np.tanh(np.arctanh(0.5) + z).std(), rel=0.01)
 
 

@@ -1,4 +1,4 @@
-"""Rows that are divided over devices and hosts give the answers of undivided ones."""
+"""Rows that are sharded over devices and hosts give the answers of unsharded ones."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from prh_jax.backend import choices
 
 
 @pytest.fixture(scope="module")
-def undivided():
+def unsharded():
     """By the compiled search. NumPy's sums in another order, and so sees other ties to rounding."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choices, "reading_results_is_cheap", lambda: False)
@@ -52,8 +52,8 @@ def check_same(file, expected):
 
 
 @pytest.mark.slow
-def test_eight_devices_give_the_undivided_answers(eight, undivided):
-    assert check_same(eight / "found0.json", undivided) == list(range(ROWS))
+def test_eight_devices_give_the_unsharded_answers(eight, unsharded):
+    assert check_same(eight / "found0.json", unsharded) == list(range(ROWS))
 
 
 @pytest.mark.slow
@@ -71,8 +71,8 @@ def test_no_program_gives_a_device_over_a_quarter_of_the_features(eight):
 
 
 @pytest.mark.slow
-def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(
-    tmp_path, undivided, monkeypatch
+def test_two_processes_give_the_unsharded_answers_and_read_their_own_rows(
+    tmp_path, unsharded, monkeypatch
 ):
     address = programs.free_address()
     cache = tmp_path / "compiled"
@@ -83,7 +83,7 @@ def test_two_processes_give_the_undivided_answers_and_read_their_own_rows(
             programs.finish(process)
     finally:
         both[1].kill()
-    first, second = (check_same(tmp_path / f"found{rank}.json", undivided) for rank in (0, 1))
+    first, second = (check_same(tmp_path / f"found{rank}.json", unsharded) for rank in (0, 1))
     assert first + second == list(range(ROWS)) and len(first) == pytest.approx(ROWS / 2, rel=0.05)
     # A second run would crash on what the first had left there.
     assert not list(cache.glob("*"))

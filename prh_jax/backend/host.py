@@ -1,8 +1,8 @@
-"""Running a kernel's one definition in NumPy, where compiling it would cost more than it saves.
+"""One function that runs in either NumPy or JAX, for work too light to be worth compiling.
 
-A kernel that is written against `namespace` serves both ways: under `jax.jit`, on a mesh and on an
-accelerator it is traced, and on a lone CPU it runs at once. `x += y` suits both libraries, provided
-that `x` is the kernel's own array, since NumPy overwrites it.
+Written against `namespace`, a function is traced under `jax.jit`, on a mesh and on an accelerator,
+and runs at once in NumPy on a lone CPU. It may use `x += y` only on arrays that it made itself,
+since NumPy then overwrites `x`.
 """
 
 import functools
@@ -15,13 +15,13 @@ import numpy as np
 import scipy
 
 from prh_jax.backend import choices, devices, threads
+from prh_jax.backend.devices import Function
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 State = TypeVar("State")
 
 
 def can_take(*trees: Any) -> bool:
-    """Whether NumPy can work on these arrays with no transfer, and leave no device idle."""
+    """Whether to use NumPy: the arrays are concrete and in host memory, with one device in use."""
     arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]
     readable = all(not isinstance(x, jax.core.Tracer) and x.is_fully_addressable for x in arrays)
     return readable and choices.reading_results_is_cheap() and devices.device_count() == 1
@@ -33,25 +33,25 @@ def namespace(*arrays: Any) -> Any:
 
 
 def as_jax(x: Any) -> jax.Array:
-    """A result from either library, as JAX's, with no compilation and no move between devices."""
+    """`x` as a JAX array. Unlike `jnp.asarray`, this compiles nothing."""
     return x if isinstance(x, jax.Array) else jax.device_put(x)
 
 
 def or_compiled(*static: str) -> Callable[[Function], Function]:
-    """`jax.jit`, for a kernel so light that NumPy should run it wherever it can.
+    """A decorator that runs a function in NumPy where `can_take` allows, or else under `jax.jit`.
 
-    The `static` arguments are given by name. The results are JAX's arrays either way.
+    The `static` arguments must be passed by keyword. The results are JAX arrays either way.
     """
 
-    def decorate(kernel: Function) -> Function:
-        compiled = jax.jit(kernel, static_argnames=static)
+    def decorate(function: Function) -> Function:
+        compiled = jax.jit(function, static_argnames=static)
 
-        @functools.wraps(kernel)
+        @functools.wraps(function)
         def call(*arrays: Any, **options: Any) -> Any:
             if not can_take(arrays):
                 return compiled(*arrays, **options)
             with quietly():
-                return jax.device_put(kernel(*jax.tree.map(np.asarray, arrays), **options))
+                return jax.device_put(function(*jax.tree.map(np.asarray, arrays), **options))
 
         return cast(Function, call)
 
@@ -59,7 +59,10 @@ def or_compiled(*static: str) -> Callable[[Function], Function]:
 
 
 def spectral(decompose: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """An SVD or eigendecomposition, written against `namespace`, as each back end should run it."""
+    """Wraps an SVD or eigendecomposition that is written against `namespace`.
+
+    It runs on the device, or by a callback to NumPy where `choices` says that the host is quicker.
+    """
     on_device = threads.one_matrix_at_a_time(decompose)
 
     def call(matrix: jax.Array) -> Any:
@@ -90,7 +93,7 @@ def squared_lengths(x: Any) -> Any:
 def top_singular_vectors(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A float64 matrix's top singular values and right vectors, from its smaller Gram matrix.
 
-    Values under 1e-8 of the first are rounding, and their vectors mean nothing.
+    Squaring halves the digits, so values under 1e-8 of the first are noise, as are their vectors.
     """
     tall = len(x) >= x.shape[1]
     gram = x.T @ x if tall else x @ x.T
@@ -112,7 +115,7 @@ def while_loop(
 
 
 def repeat(times: int, step: Callable[[State], State], state: State) -> State:
-    """`step`, so many times over. Compiled, it is a loop, and so is compiled once."""
+    """Applies `step` so many times: by `jax.lax.fori_loop`, or in Python for a NumPy state."""
     if namespace(*jax.tree.leaves(state)) is jnp:
         return jax.lax.fori_loop(0, times, lambda _, state: step(state), state)
     for _ in range(times):

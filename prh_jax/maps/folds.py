@@ -8,10 +8,10 @@ from jaxtyping import Int
 
 from prh_jax import arrays
 
-Rows = Int[np.ndarray, " rows"]
+Indices = Int[np.ndarray, " rows"]
 
 
-def as_groups(groups: Any, rows: int) -> Rows | None:
+def as_groups(groups: Any, rows: int) -> Indices | None:
     """Labels of any type as integers from 0."""
     if groups is None:
         return None
@@ -20,7 +20,7 @@ def as_groups(groups: Any, rows: int) -> Rows | None:
     return np.asarray(arrays.as_codes(groups, "groups", rows))
 
 
-def split(rows: int, folds: int, groups: Any, seed: int) -> list[tuple[Rows, Rows]]:
+def split(rows: int, folds: int, groups: Any, seed: int) -> list[tuple[Indices, Indices]]:
     """The training and held-out rows of each fold.
 
     They are those of scikit-learn's shuffled `KFold` or `GroupKFold`, which takes longer to import

@@ -62,6 +62,7 @@ class Calibration:
 
 
 def _tolerance(score: Any) -> Any:
+    """The difference from `score` under which another score is equal to it but for rounding."""
     return 1e-5 * np.abs(score) + 1e-9
 
 
@@ -84,20 +85,22 @@ def _calibrated(score: float, threshold: float, measure: Measure) -> float:
 def summarise(
     scores: Float[np.ndarray, "K+1 La Lb"], alpha: float, metric: AnyMetric = "mutual_knn"
 ) -> Calibration:
-    """Calibrates `scores[0]` against the permuted grids that follow it."""
+    """The `Calibration` of the observed grid `scores[0]` against the permuted grids after it."""
     observed, count = scores[0], len(scores) - 1
     grids = {"grid": observed, "grid_chance": scores[1:].mean(axis=0)}
     defined = ~np.isnan(scores).any(axis=0)
     if not defined.any():
         nan = math.nan
         return Calibration(nan, nan, nan, nan, nan, np.full(count, nan), None, **grids)
-    # A pair that no permutation moves says nothing, and is chosen only if there is no other.
+    # A pair whose score no permutation changes tests nothing, and is a last resort.
     movable = defined & (np.ptp(scores, axis=0) > _tolerance(observed))
-    # The observed grid counts as the others do, which keeps the test exact. Each pair's highest
-    # score is left out, or a real alignment would raise its own chance level.
+    # Each pair's chance level. The observed grid counts as a permuted one does, which keeps the
+    # test exact. The highest score is left out, or a real alignment would raise its own chance.
     means = (scores.sum(axis=0) - scores.max(axis=0)) / count
     excess = np.where(movable if movable.any() else defined, scores - means, -np.inf)
     row, column = np.unravel_index(excess[0].argmax(), observed.shape)
+    # Each permutation chooses its own best pair, whose score is shifted to the observed pair's
+    # chance level. So the null includes the luck of choosing among many pairs.
     best = excess.reshape(count + 1, -1).argmax(axis=1)
     winners = scores.reshape(count + 1, -1)[np.arange(count + 1), best]
     maxima = winners + (means[row, column] - means.flat[best])
@@ -169,6 +172,8 @@ def permuted_scores(
 
 
 def with_names(result: Calibration, a: Any, b: Any) -> Calibration:
+    """`result`, with `best_names` filled in from the keys of the user's layers."""
+
     def key(layers: Any, index: int) -> Any:
         return list(layers)[index] if isinstance(layers, Mapping) else index
 

@@ -12,7 +12,7 @@ from prh_jax.errors import require
 from prh_jax.metrics import inputs
 from prh_jax.metrics.inputs import Matrix
 
-# Rounding can make a matrix this lopsided, as a share of its largest entry.
+# The asymmetry that is put down to rounding, as a fraction of the matrix's largest entry.
 _LOPSIDED = 1e-3
 
 
@@ -28,6 +28,7 @@ def sides(precomputed: Any) -> tuple[bool, bool]:
 
 
 def _expanded(x: Matrix, name: str) -> Matrix:
+    """The square matrix of a condensed one, which lists the upper triangle row by row."""
     n = (1 + math.isqrt(1 + 8 * len(x))) // 2
     require(
         n * (n - 1) // 2 == len(x),
@@ -41,7 +42,7 @@ def _expanded(x: Matrix, name: str) -> Matrix:
 
 
 def _checked(x: np.ndarray, name: str) -> np.ndarray:
-    """A copy with a diagonal of zeros, since that is often saved as NaN."""
+    """Checks a square matrix. Returns a copy with a zero diagonal, as it is often saved as NaN."""
     diagonal, x = x.diagonal().astype(float), x.astype(np.float32 if x.dtype == "f" else float)
     np.fill_diagonal(x, 0)
     inputs.require_finite({name: x})

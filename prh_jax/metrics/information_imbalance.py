@@ -53,6 +53,7 @@ def _nearness(below: Array, through: Array, n: int) -> Array:
 
 
 def _all_nearness(squares: Block, gap: Block) -> Block:
+    """`_nearness` of every row to each query, by the rank of its distance."""
     # Floats that are not negative sort as their bits do, and integers sort several times faster.
     keys, low, high = (
         jax.lax.bitcast_convert_type(x, jnp.int64) for x in (squares, squares - gap, squares + gap)
@@ -63,7 +64,7 @@ def _all_nearness(squares: Block, gap: Block) -> Block:
 
 
 def _over_blocks(function: Any, *points: Array) -> Array:
-    """`function` of each side's `_squares`, for all rows; NaN for points that are not finite."""
+    """`function(squares, gap, ...)` of each layer's `_squares`, for all rows, a block at a time."""
     n = len(points[0])
     count, size = kernels.row_blocks(n)
 
@@ -78,7 +79,7 @@ def _over_blocks(function: Any, *points: Array) -> Array:
 
 @jax.jit(static_argnums=1)
 def _matrix(x: Array, side: int) -> kernels.Gram:
-    """For a, the nearest neighbours; for b, the ranks. Their inner product is 1 - the imbalance."""
+    """For a, the `_nearest` weights / n; for b, the nearness. Their product is 1 - imbalance."""
     if side == 0:
         return kernels.Gram(_over_blocks(_nearest, _points(x)) / len(x))
     return kernels.Gram(_over_blocks(_all_nearness, _points(x)))

@@ -146,11 +146,11 @@ def linear_predictivity(
 
     Args:
         a: The representation that predicts, with a row for each sample.
-        b: The same samples, in the same permutation, in the representation that is predicted.
+        b: The same samples, in the same order, in the representation that is predicted.
         folds: How many parts the shuffled rows are split into.
         penalties: The ridge penalties to choose from, as in `maps.fit`. A single one spares the
             search, which is most of the time that a permutation takes.
-        exclude: A label for each row, such as its clip. Indices that share one stay in one fold, so
+        exclude: A label for each row, such as its clip. Rows that share one stay in one fold, so
             that the map cannot score by remembering them.
         seed: Fixes the folds.
 

@@ -1,6 +1,6 @@
-"""The one scorer of two representations: their best pair of layers, its chance and its interval.
+"""Scores two representations: their best pair of layers, its chance level and its interval.
 
-`interval`, `difference` and every study go through `score`. `calibrate` is its first half.
+`interval`, `difference` and every study call `score`. `calibrate` does the same without intervals.
 """
 
 import dataclasses
@@ -19,9 +19,9 @@ from prh_jax.metrics.intervals.best_pair import Contest
 from prh_jax.metrics.intervals.spread import Spread, Variance
 from prh_jax.metrics.registry import AnyMetric
 
-# The bounds on the contenders that are measured, and on the entries of their kernels together.
+# Spreads are measured for 8 to 64 pairs of layers, as far as this many Gram entries allow.
 _FEW, _MANY, _KERNEL_ENTRIES = 8, 64, 2**24
-# Contenders share layers, whose parts are prepared once while they fit in this many bytes.
+# Those pairs have layers in common, whose prepared states are cached up to this many bytes.
 _SHARED_BYTES = 2**27
 
 
@@ -30,7 +30,7 @@ class Protocol:
     """How a pair is scored. The fields are the arguments of `calibrate`.
 
     Attributes:
-        blocks: Those that `repeats` gives, if the rows may repeat.
+        blocks: The user's blocks, merged with any repeated rows by `repeats.as_blocks`.
         subsamples: How often the rows are split, for the metrics whose intervals need it.
     """
 
@@ -71,7 +71,11 @@ def _matrices(a: Any, b: Any, protocol: Protocol) -> list[list[np.ndarray]]:
 def _measurer(
     layers: Sequence[list[list[np.ndarray]]], protocol: Protocol, excess: bool
 ) -> Callable[[int, int], list[list[Spread]]]:
-    """For a pair of layers, the replicates' spreads of the score and of the excess; or nothing."""
+    """A cached function from a pair of layers (i, j) to their spreads.
+
+    Its result is indexed [0 for the score or 1 for the excess][replicate], or is empty if any
+    replicate's sample is too small.
+    """
     arguments = {"groups": protocol.groups, "blocks": protocol.blocks, "seed": protocol.seed}
     arguments |= {"subsamples": protocol.subsamples, "excess": excess, "shared": {}}
 
@@ -87,7 +91,7 @@ def _measurer(
 
 
 def _most_contenders(rows: int, metric: AnyMetric) -> int:
-    """How many pairs of layers to measure. A bound covers the others, a little more widely."""
+    """How many pairs of layers get a spread. Bonferroni's bound covers the rest, more loosely."""
     measure = registry.find(metric)
     if measure.costly_interval:
         return _FEW
@@ -101,7 +105,11 @@ def _mean(spreads: Sequence[Spread]) -> Spread:
 
 
 def _between(values: Float[np.ndarray, " replicates"], spreads: Sequence[Spread]) -> Variance:
-    """A random-effects estimate. The rows' noise is in the contest, and must not count twice."""
+    """The variance of `values` between replicates, less the part that sampling the rows explains.
+
+    This is a random-effects estimate. The spreads already hold that part, which must not count
+    twice.
+    """
     if len(values) == 1:
         return best_pair.NO_NOISE
     freedom, observed = len(values) - 1, float(values.var(ddof=1))

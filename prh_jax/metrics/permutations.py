@@ -1,7 +1,10 @@
-"""Random reorderings of the rows that respect groups, blocks and excluded neighbours."""
+"""Random permutations of the rows for the null, which respect the user's three kinds of labels.
+
+Rows move only within their *group*. Rows of one *block* move together and keep their order, and so
+do rows that share an *exclude* label. A *unit* is whatever moves as one: a row, or such a block.
+"""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,14 +12,15 @@ import scipy
 from jaxtyping import Int
 
 from prh_jax import arrays
+from prh_jax.metrics import inputs
 
 Codes = Int[np.ndarray, " n"]
 
-# With fewer, the null often draws the rows in their own order.
+# With fewer possible permutations than this, the null often draws the identity.
 _FEW_WAYS = 100
-# A null that leaves more of the rows in place counts much of a real alignment as chance.
+# A null that leaves over this share of rows in place counts much of a real alignment as chance.
 _MOST_UNMOVED = 0.15
-# The fewest units that are cut to one size, where there are units enough.
+# When units are cut to equal sizes, the aim is for this many to share each size.
 _PEERS = 10
 
 
@@ -36,14 +40,14 @@ def connected(starts: np.ndarray, ends: np.ndarray, count: int) -> Codes:
 
 
 def join(labels: Codes, *others: Codes | None) -> Codes:
-    """Labels that rows share if they share any of these, directly or through other rows."""
+    """Merges labellings: rows get one label if any labelling links them, even through others."""
     given = [x for x in (labels, *others) if x is not None]
     firsts = np.concatenate([np.unique(x, return_index=True)[1][x] for x in given])
     return connected(np.tile(np.arange(len(labels)), len(given)), firsts, len(labels))
 
 
 def units_of(n: int, blocks: Codes | None, exclude: Codes | None) -> Codes:
-    """A label for each row, such that rows with different labels are independent draws."""
+    """Each row's unit: rows that share a block or an `exclude` label depend on each other."""
     if exclude is None:
         return np.arange(n) if blocks is None else blocks
     return exclude if blocks is None or lies_within(blocks, exclude) else join(exclude, blocks)
@@ -75,7 +79,7 @@ def check_nesting(blocks: Codes | None, *outer: Codes | None) -> None:
 
 
 def _swappable(units: Codes, blocks: Codes, groups: Codes) -> list[Int[np.ndarray, "units size"]]:
-    """The rows of each unit, in sets of units that may swap places.
+    """Sets of units that may swap places, each as a [units, size] matrix of row indices.
 
     Two units may swap when they are of one size and their rows are in the same groups, in order.
     """
@@ -91,26 +95,23 @@ def _swappable(units: Codes, blocks: Codes, groups: Codes) -> list[Int[np.ndarra
 
 
 def _log_ways(sets: list[np.ndarray]) -> float:
+    """The logarithm of the number of permutations that these sets allow."""
     return sum(math.lgamma(len(peers) + 1) for peers in sets)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
-
-
 def _stays_within(blocks: Codes, groups: Codes, exclude: Codes) -> bool:
-    """Whether the caller asks for a shuffle within each `exclude` label."""
+    """Whether the groups and blocks already keep every row within its `exclude` label."""
     return lies_within(groups, exclude) and lies_within(blocks, exclude)
 
 
 def _sets_with_exclude(
     blocks: Codes, groups: Codes, exclude: Codes, check: bool
 ) -> list[np.ndarray]:
-    """Rows that share an `exclude` label move together, where there are labels enough to swap.
+    """`_swappable` with each `exclude` label as a unit, or if too few can swap, within each label.
 
-    Such rows usually depend on each other, like the frames of a clip. A shuffle within each label
-    keeps a clip paired with itself, and a shuffle across labels scores neighbours that the real
-    lists cannot have.
+    Rows that share such a label usually depend on each other, like the frames of a clip. A shuffle
+    within each label would keep a clip paired with itself. A free shuffle would make neighbours of
+    rows that share a label, which the real lists cannot have.
     """
     within = _swappable(blocks, blocks, groups * len(exclude) + exclude)
     if _stays_within(blocks, groups, exclude):
@@ -119,7 +120,7 @@ def _sets_with_exclude(
     if _log_ways(whole) >= min(math.log(_FEW_WAYS), _log_ways(within)):
         return whole
     if check:
-        _warn(
+        inputs.warn(
             "Too few `exclude` labels can swap places, so rows are shuffled within each label. "
             "That null is wrong for the frames of clips: use more clips. If the rows are "
             "independent, pass the labels as `groups` too."
@@ -128,7 +129,7 @@ def _sets_with_exclude(
 
 
 def _common_sizes(sizes: np.ndarray, peers: int) -> np.ndarray:
-    """The size to cut each unit to. From the largest down, `peers` or more units share each."""
+    """The size to cut each unit to: the smallest in its bin, of `peers` or more similar units."""
     values, inverse, counts = np.unique(-sizes, return_inverse=True, return_counts=True)
     common, start = -values, 0
     for end in range(1, len(values) + 1):
@@ -138,18 +139,18 @@ def _common_sizes(sizes: np.ndarray, peers: int) -> np.ndarray:
 
 
 def _unmoved(sizes: np.ndarray, groups: Codes) -> float:
-    """The share of rows that stay in place: on average, one unit of each size in each group."""
+    """The expected share of rows that stay in place: one unit of each size in each group."""
     return np.unique([groups, sizes], axis=1)[1].sum() / sizes.sum()
 
 
 def swappable_rows(
     n: int, groups: Codes | None, blocks: Codes | None, exclude: Codes | None
 ) -> Int[np.ndarray, " rows"] | None:
-    """The rows on which to measure the null, or None for all of them.
+    """The subset of rows on which to measure the null, or None for all of them.
 
     Units swap only with units of their own size, since a swap that split one would lower the null
-    and so reject too often. Where that leaves many without peers, units of like size are cut to one
-    size. No more than half of the rows are given up.
+    and so reject too often. If that leaves too many rows in place, units of similar size are cut to
+    one size by dropping their last rows. No more than half of the rows are dropped.
     """
     if blocks is None and exclude is None:
         return None
@@ -173,13 +174,14 @@ def swappable_rows(
 
 
 def _check_freedom(sets: list[np.ndarray]) -> None:
+    """Raises if no two units can swap, and warns if there are few possible permutations."""
     log_ways = _log_ways(sets)
     if log_ways == 0:
         raise ValueError(
             "groups, blocks and repeated rows leave nothing to permute; no two can swap places."
         )
     if log_ways < math.log(_FEW_WAYS):
-        _warn(
+        inputs.warn(
             f"The rows can be permuted in only {math.exp(log_ways):.0f} ways, so p cannot fall "
             f"far under {math.exp(-log_ways):.2f} and chance is overstated; use more blocks."
         )
@@ -188,9 +190,9 @@ def _check_freedom(sets: list[np.ndarray]) -> None:
 def draw(
     n: int, count: int, groups: Any, blocks: Any, seed: int, exclude: Any = None, check: bool = True
 ) -> Int[np.ndarray, "count+1 n"]:
-    """The rows in their own order, then `count` permutations of them.
+    """The identity, then `count` random permutations of the rows.
 
-    With `check`, labels that leave few permutations or none draw a warning or an error.
+    With `check`, labels that allow few permutations draw a warning, and none an error.
     """
     groups, blocks, exclude = label_codes(n, groups, blocks, exclude)
     blocks = np.arange(n) if blocks is None else blocks

@@ -11,14 +11,14 @@ from prh_jax.metrics import inputs
 from prh_jax.metrics.inputs import Matrix, Named
 from prh_jax.settings.known_metrics import PREPROCESSING
 
-Rows = Float[np.ndarray, "n d"]
+Features = Float[np.ndarray, "n d"]
 
-# Features computed in float32 carry a few roundings, whatever type they are stored in.
+# The least relative error to assume: features computed in float32 have it, however stored.
 _LEAST_ROUNDING = 1e-6
 _BLOCK_VALUES = 2**22
 
 
-def each_layer(x: Any, change: Callable[[Named], list[Rows]]) -> Any:
+def each_layer(x: Any, change: Callable[[Named], list[Features]]) -> Any:
     """Gives the checked layers of `x` to `change`, and returns its results in the form of `x`."""
     layers = inputs.as_matrices(inputs.as_layers(x, "x"))
     if inputs.is_traced(layers):
@@ -32,8 +32,11 @@ def each_layer(x: Any, change: Callable[[Named], list[Rows]]) -> Any:
     return changed if isinstance(x, Sequence) else np.stack(changed, axis=1)
 
 
-def _standardized(x: Matrix) -> tuple[Rows, Float[np.ndarray, " d"]]:
-    """The columns at unit variance, and the size of each one's rounding on that scale."""
+def _standardized(x: Matrix) -> tuple[Features, Float[np.ndarray, " d"]]:
+    """The columns at zero mean and unit variance; and each one's root mean square over its sd.
+
+    The second says how much standardising has magnified that column's rounding error.
+    """
     x = np.array(x, np.float64)
     means = x.mean(axis=0)
     x -= means
@@ -44,7 +47,7 @@ def _standardized(x: Matrix) -> tuple[Rows, Float[np.ndarray, " d"]]:
     return x / deviations, np.where(constant, 0, np.hypot(1, means / deviations))
 
 
-def _whitened(x: Matrix, name: str, dim: int | None) -> Rows:
+def _whitened(x: Matrix, name: str, dim: int | None) -> Features:
     precision = float(jnp.finfo(x.dtype).eps) if jnp.issubdtype(x.dtype, jnp.floating) else 0
     z, sizes = _standardized(x)
     n, width = z.shape
@@ -66,6 +69,7 @@ def _whitened(x: Matrix, name: str, dim: int | None) -> Rows:
 
 
 def _outlier_limit(layers: list[Matrix]) -> float:
+    """The mean over rows of the 0.95 quantile of |x|, with the layers' rows side by side."""
     step = max(1, _BLOCK_VALUES // sum(x.shape[1] for x in layers))
     blocks = (
         np.hstack([np.asarray(x[start : start + step], np.float32) for x in layers])
@@ -74,8 +78,8 @@ def _outlier_limit(layers: list[Matrix]) -> float:
     return float(np.concatenate([np.quantile(np.abs(x), 0.95, axis=1) for x in blocks]).mean())
 
 
-def _platonic(layers: Named) -> list[Rows]:
-    """A row spans all layers where they have one width (platonic-rep's tensor), else one layer."""
+def _platonic(layers: Named) -> list[Features]:
+    """Clips outliers and normalises rows. Layers of one width share a limit, as in platonic-rep."""
     matrices = list(layers.values())
     shared = _outlier_limit(matrices) if len({x.shape for x in matrices}) == 1 else None
     changed = []

@@ -1,7 +1,7 @@
-"""Rows that repeat one sample, such as a photo's features beside each of its five captions.
+"""Finds rows that repeat one sample, such as a photo's features beside each of its five captions.
 
-Such rows are not independent. A null that parted them would take their being alike on both sides
-for alignment, so they are made a block.
+Such rows are alike on both sides. A null that separated them would take that for alignment, so they
+are made a block, and permuted together.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,10 +20,10 @@ from prh_jax.metrics.registry import AnyMetric
 
 # Rows are compared in a random projection of this width.
 _WIDTH = 8
-# One input's features differ by rounding between batches. Rows this close, as a share of the usual
-# distance, are copies. With only a few features, different samples come that close by chance.
+# One input's features differ by rounding between batches, so rows within this fraction of the
+# median distance are copies. Under `_NARROW` features, that happens by chance: they must be equal.
 _ROUNDING, _NARROW = 1e-3, 4
-# A representation that takes only this many values, each many times over, labels classes.
+# Features with at most this many distinct rows, each repeated often, are taken for class labels.
 _FEW_VALUES = 16
 _CHUNK_ENTRIES = 2**22
 
@@ -44,7 +44,7 @@ def _projected(x: Any, seed: int) -> Float[np.ndarray, "n width"]:
         rows = x.rows if sharded.is_sharded(x) else x
         return np.asarray(_project(rows, directions), float)[: len(x)]
     x, step = np.asarray(x), max(_CHUNK_ENTRIES // x.shape[1], 1)
-    # Taking off one row keeps a large offset from rounding the differences away.
+    # Subtracting one row keeps a large offset from rounding the differences away.
     first = x[0].astype(np.promote_types(x.dtype, np.float32))
     return np.concatenate([(x[i : i + step] - first) @ directions for i in range(0, len(x), step)])
 
@@ -59,7 +59,7 @@ def _near_copies(points: Float[np.ndarray, "m width"]) -> Codes:
     if len(rows) <= len(points):
         return alone
     sets = permutations.connected(rows, nearest[rows, ranks], len(points))
-    # Copies stand apart from all else. Samples that merely lie densely along a curve do not.
+    # True copies are far from other points. Samples that lie densely on a curve are not.
     _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
     tree = scipy.spatial.KDTree(points[firsts])
     gaps = tree.query(points[firsts[sizes > 1]], 2, distance_upper_bound=30 * radius)[0][:, 1]
@@ -102,13 +102,13 @@ def find(layers: Sequence[Any]) -> Codes | None:
 def as_blocks(
     found: Iterable[Codes | None], groups: Codes | None, blocks: Codes | None, exclude: Codes | None
 ) -> Codes | None:
-    """`blocks`, joined wherever they hold the same sample. It is `blocks` itself if none do.
+    """`blocks`, merged wherever they hold repeats of one sample; the same object if none do.
 
     Args:
         found: What `find` gives for each representation.
-        groups: The user's. Repeats that fill whole groups are not parted by the null anyway.
-        blocks: The user's. A block for each row declares the rows independent.
-        exclude: The user's. A null moves these whole, as it does blocks.
+        groups: The user's groups. Repeats that fill whole groups stay together anyway.
+        blocks: The user's blocks. A block for each row declares the rows independent.
+        exclude: The user's `exclude` labels, whose rows the null already moves together.
     """
     if blocks is not None and blocks.max() + 1 == len(blocks):
         return blocks
@@ -128,7 +128,7 @@ def as_blocks(
 def blocks_for(
     sides: dict[str, Any], metric: AnyMetric, groups: Any, blocks: Any, options: dict[str, Any]
 ) -> Codes | None:
-    """Checks a user's labels, and gives the blocks that allow for every side's repeats too."""
+    """Checks a user's layers and labels, and returns `blocks` merged with every side's repeats."""
     measure, (first, *others) = registry.find(metric, **options), sides
     given = {name: inputs.as_layers(layers, name) for name, layers in sides.items()}
     checked = {}

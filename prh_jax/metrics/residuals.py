@@ -10,15 +10,15 @@ from prh_jax.metrics import inputs, permutations
 from prh_jax.metrics.inputs import Matrix, Named
 from prh_jax.metrics.preprocessing import each_layer
 
-# Relative to the confounds' largest squared singular value. The first is plain least squares.
+# Ridge penalties, relative to the confounds' top squared singular value. The first is about 0.
 _PENALTIES = np.logspace(-12, 2, 29)[:, None]
 _MOST_COLUMNS = 8192
-# With this many rows for each confound, least squares hardly overfits, and it leaves no trace.
+# With this many rows for each confound, plain least squares hardly overfits, so no ridge is used.
 _ROWS_FOR_PLAIN = 50
 
 
 class _Fold(NamedTuple):
-    """The confounds of the other folds as U S Vᵀ, which every layer's regression shares."""
+    """The SVD, U S Vᵀ, of a fold's training confounds, which every layer's regression shares."""
 
     held_out: Bool[np.ndarray, " n"]
     u: Float[np.ndarray, "train rank"]
@@ -27,7 +27,7 @@ class _Fold(NamedTuple):
 
 
 def _columns(values: Any, name: str, n: int) -> Float[np.ndarray, "n p"]:
-    """Numbers as they are, and any other labels as one column for each class."""
+    """One confound as columns of a design matrix: numbers as they are, and labels one-hot."""
     array = np.asarray(arrays.as_array(values, name))
     if array.ndim not in (1, 2) or len(array) != n:
         raise ValueError(f"{name} has shape {array.shape}; expected ({n},) or ({n}, columns).")

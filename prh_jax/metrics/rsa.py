@@ -23,7 +23,7 @@ def _average_ranks(values: Float[Array, " pairs"], tolerance: float) -> Float[Ar
     """Ranks, from -1/2 to 1/2, of float64 values from -1 to 1.
 
     A value takes the mean rank of all those within `tolerance` of it, so values that are equal but
-    for rounding tie. Joining each to the next instead would make one tie of a dense run.
+    for rounding tie. Tying each to its successor would chain a dense run into one tie.
     """
     # Sorting integers is several times quicker than sorting floats.
     keys, window = (values * 2.0**60).astype(jnp.int64), int(tolerance * 2.0**60)
@@ -42,13 +42,14 @@ def _pairs(n: int) -> tuple[Array, Array]:
 
 
 def _symmetric(ranks: Float[Array, " pairs"], n: int, finite: Array) -> kernels.Gram:
+    """The ranks of `_pairs` as a symmetric matrix of unit norm; all NaN unless `finite`."""
     matrix = jnp.zeros((n, n), jnp.float32).at[_pairs(n)].set(ranks)
     return kernels.unit_gram(jnp.where(finite, matrix + matrix.T, jnp.nan))
 
 
 @jax.jit
 def _prepare_given(x: Array) -> kernels.Gram:
-    """The ranks of a user's dissimilarities, reversed to run as correlations do.
+    """The ranks of a user's dissimilarities, reversed so that higher means more alike.
 
     They tie only when they are equal, since nothing is known of how they were rounded.
     """

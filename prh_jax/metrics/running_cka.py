@@ -22,7 +22,11 @@ Extended = Float[Any, "rows d+2"]
 
 
 def _extended(x: Matrix, origin: Float[np.ndarray, " d"]) -> Extended:
-    """In float64, and on the accelerator if `x` is there. NumPy compiles for no size of batch."""
+    """The rows less `origin` as `Extended`, in float64, so that one product gives all HSIC's sums.
+
+    They stay on an accelerator if they are there. Otherwise NumPy spares a compile for each batch
+    size.
+    """
     stays = isinstance(x, jax.Array) and not choices.reading_results_is_cheap()
     xp: Any = jnp if stays and choices.has_float64() else np
     x = xp.asarray(x, np.float64) - origin
@@ -131,7 +135,7 @@ class RunningCKA:
         trace = np.square(cross[:-2, :-2] - np.outer(cross[:-2, -2], cross[-2, :-2]) / n).sum()
         if not self.unbiased:
             return float(trace)
-        # A centred kernel's rows sum to 0, so without its diagonal they sum to minus that diagonal.
+        # A centred Gram matrix's rows sum to 0, so without the diagonal they sum to minus it.
         length_a, length_b = _centred_length(own_a), _centred_length(own_b)
         diagonals = length_a @ cross @ length_b
         sum_a, sum_b = own_a[-2] @ length_a, own_b[-2] @ length_b

@@ -106,7 +106,7 @@ def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
             0, jax.lax.axis_size(AXIS), lambda i, r: add(r, sharded.from_device(own, i))[0], start
         )
 
-    return _singular_vectors(sharded.on_shares(triangle, problems.design))
+    return _singular_vectors(sharded.on_shards(triangle, problems.design))
 
 
 def _in_basis(

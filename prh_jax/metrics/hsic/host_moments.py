@@ -1,4 +1,4 @@
-"""The d x d products of linear CKA in NumPy, whose symmetric product spares a third of the work."""
+"""Linear CKA's d x d products in NumPy, which unlike XLA computes only half of a symmetric one."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _PAIRS = (0, 1), (0, 0), (1, 1)
 
 
 def _is_ordinary(own: np.ndarray, first: np.ndarray, n: int) -> bool:
-    """Whether float32 holds all that matters of a layer, and no column varies by rounding alone."""
+    """Whether a layer's AᵀA is safe in float32: in range, with no column that is only rounding."""
     squares = np.diagonal(own).astype(float)
     faint = (squares > 0) & (np.sqrt(squares / n) <= 16 * EPS * np.abs(first))
     return bool(1e-12 < squares.max() < 1e15) and not faint.any()
@@ -19,13 +19,13 @@ def _is_ordinary(own: np.ndarray, first: np.ndarray, n: int) -> bool:
 def traces(*pair: np.ndarray) -> list[float] | None:
     """‖AᵀB‖², ‖AᵀA‖² and ‖BᵀB‖² of the centred features, in one pass over the rows.
 
-    It is None for features that need all the care of `centring`, or are not finite.
+    Returns None for extreme or non-finite features, which need the scaling of `centring`.
     """
     n, size = len(pair[0]), choices.rows_per_chunk() // 2
     firsts = [centring.usual_row(x) for x in pair]
     buffers = [np.empty((min(size, n), x.shape[1]), np.float32) for x in pair]
     sums = [np.zeros(x.shape[1]) for x in pair]
-    # Only a long sum needs float64, which takes as long to convert as a piece takes to centre.
+    # Only a sum of many chunks needs float64, and converting takes as long as centring does.
     dtype = np.float32 if n <= 64 * size else np.float64
     products = [np.zeros((len(sums[i]), len(sums[j])), dtype) for i, j in _PAIRS]
     with host.quietly():

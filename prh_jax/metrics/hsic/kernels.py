@@ -1,4 +1,4 @@
-"""HSIC from its terms, and the stored form of a kernel."""
+"""Centring and storing Gram matrices, and the unbiased estimator of HSIC."""
 
 import math
 from typing import NamedTuple
@@ -11,20 +11,20 @@ from prh_jax.metrics.core import Job, Permutation
 from prh_jax.metrics.hsic import panels
 from prh_jax.metrics.numerics.float32 import EPS
 
-# The entries of all layers' matrices together: 2 GiB, and two layers of 16,384 rows.
+# The most entries of all layers' stored matrices together: 2 GiB, or two layers of 16,384 rows.
 MAX_ENTRIES = 2**29
 
 
 def unbiased_hsic(trace: Array, product: Array, sum_k: Array, sum_l: Array, n: int) -> Array:
-    """n (n - 3) times the estimator of Song et al. (2012), for kernels with zero diagonals.
+    """n (n - 3) times the unbiased HSIC of Song et al. (2012), for Gram matrices K and L.
 
-    The terms are tr(KL), the sum of KL's entries, and the sums of K and of L.
+    With their diagonals zeroed, the arguments are tr(KL) and the sums of KL's, K's and L's entries.
     """
     return trace + (sum_k / (n - 1)) * (sum_l / (n - 2)) - 2 * product / (n - 2)
 
 
 def centre_block(block: Array, own: Array, row_terms: Array, terms: Array, unbiased: bool) -> Array:
-    """Centres rows of a kernel, given `centring_terms`; `own` marks the diagonal."""
+    """Centres some rows of a Gram matrix by its `centring_terms`. `own` marks the diagonal."""
     block = block - row_terms[:, None] - terms
     return jnp.where(own, 0, block) if unbiased else block
 
@@ -33,7 +33,7 @@ def centring_terms(sums: Array, unbiased: bool) -> Array:
     """t such that K[i, j] - t[i] - t[j] is centred, or U-centred (Székely and Rizzo, 2014).
 
     `sums` are those of K's rows, without the diagonal if `unbiased`. Either form of HSIC is then
-    the plain inner product of two centred kernels.
+    the plain inner product of two centred Gram matrices.
     """
     n = len(sums)
     if unbiased:
@@ -42,7 +42,10 @@ def centring_terms(sums: Array, unbiased: bool) -> Array:
 
 
 def above_rounding(norm: Array, terms: Array) -> Array:
-    """A centred kernel's norm, or NaN if centring left only rounding, as of equidistant rows."""
+    """A centred Gram matrix's norm, or NaN if it is only the rounding error of centring.
+
+    That happens when all rows are equally far apart. Dividing by it would score pure noise.
+    """
     return jnp.where(norm > 32 * EPS * len(terms) ** 0.5 * jnp.linalg.norm(terms), norm, jnp.nan)
 
 
@@ -65,14 +68,14 @@ def unit_gram(matrix: Array) -> Gram:
 
 def centred_gram(kernel: Array, unbiased: bool) -> Gram:
     own = jnp.eye(len(kernel), dtype=bool)
-    # A massive row's own entry would swamp its sum, so it is left out, not subtracted afterwards.
+    # The diagonal is masked before summing: a huge entry there would round away the row's others.
     terms = centring_terms(jnp.where(own & unbiased, 0, kernel).sum(axis=1), unbiased)
     matrix = centre_block(kernel, own, terms, terms, unbiased)
     return Gram(matrix / above_rounding(_norm(matrix), terms))
 
 
 def row_blocks(n: int) -> tuple[int, int]:
-    """The number of blocks of an n x n kernel and their rows: about 16 MB each."""
+    """(how many blocks, rows in each) to compute an n x n matrix about 16 MB at a time."""
     count = max(math.ceil(n / max(2**22 // n, 64)), devices.device_count())
     return count, -(-n // count)
 
@@ -103,5 +106,5 @@ def require_room(name: str, job: Job) -> None:
 
 
 def grams_fit(n: int, layers: int) -> bool:
-    """Whether every layer's n x n kernel can be kept, in 1 GiB, for use over many permutations."""
+    """Whether all the layers' Gram matrices fit in 1 GiB, and so can be stored."""
     return layers * n * n <= 2**28

@@ -1,4 +1,7 @@
-"""The arithmetic of linear CKA, from d x d products of the centred features."""
+"""Linear CKA. HSIC(AAᵀ, BBᵀ) = ‖AᵀB‖², so tall layers need no n x n matrix.
+
+`plan` chooses the cheapest of three forms for a grid or a null. `streamed_cka` scores one pair.
+"""
 
 import dataclasses
 import functools
@@ -21,15 +24,16 @@ from prh_jax.metrics.numerics.float32 import EPS, dot
 
 # The most entries of a d x d product: 1 GiB, and two layers of width 16,384.
 MAX_PRODUCT = 2**28
-_QUICK_GRID = 2**37  # operations
+# A grid of fewer floating-point operations than this takes about a second.
+_QUICK_GRID = 2**37
 
 
 class Factor(NamedTuple):
-    """Centred features F that stand for the kernel F Fᵀ."""
+    """Centred features F, which stand for their Gram matrix K = F Fᵀ."""
 
     rows: Float[Array, "n d"]
     sums: Float[Array, " n"] | None  # for the unbiased estimator: Σ K[i, j] over j ≠ i
-    norm: Float[Array, ""]
+    norm: Float[Array, ""]  # the score is divided by this; for CKA, sqrt(HSIC(K, K))
 
     def permuted(self, permutation: Permutation) -> "Factor":
         return Factor(
@@ -38,14 +42,14 @@ class Factor(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The sums over rows that HSIC needs of two centred matrices."""
+    """What HSIC needs of some rows of two centred layers. `merge` adds more rows."""
 
-    cross: Float[Array, "da db"]
-    terms: Float[Array, " 4"] | None  # those of `kernels.unbiased_hsic`
+    cross: Float[Array, "da db"]  # AᵀB
+    terms: Float[Array, " 4"] | None  # the arguments of `kernels.unbiased_hsic`, if unbiased
 
 
 def cross_product(a: Array, b: Array) -> Array:
-    """aᵀb, with the rows divided over the devices."""
+    """aᵀb, with the rows sharded over the mesh."""
     padding = ((0, -len(a) % devices.device_count()), (0, 0))
     a, b = devices.shard_rows((jnp.pad(a, padding), jnp.pad(b, padding)))
     return devices.replicate(dot(a.T, b))
@@ -64,20 +68,22 @@ def _product_by_halves(a: Array, b: Array) -> Array:
 
 
 def as_factor(rows: Array, total: Array | None) -> Factor:
-    """`total` is the sum of all rows, these and any others, for the unbiased estimator."""
+    """Centred rows as a `Factor`. The unbiased estimator needs `total`, the sum of all rows."""
     sums = None if total is None else (rows * (total - rows)).sum(axis=1)
     return Factor(rows, sums, jnp.float32(1))
 
 
 def _centred(x: Array, unbiased: bool) -> Array:
+    """`x` about its mean; or, as the unbiased estimator allows any origin, about a robust mean."""
     centre = centring.fit_traced(x)
     return (centring.trimmed(centre, centring.sample(x)) if unbiased else centre)(x)
 
 
 def merge(first: Moments, second: Moments) -> Moments:
-    """The moments of two sets of rows together."""
+    """The moments of two disjoint sets of rows together."""
     if first.terms is None or second.terms is None:
         return Moments(first.cross + second.cross, None)
+    # Σ K[i, j] L[i, j], over the pairs with one row in each set, is 2 ⟨A₁ᵀB₁, A₂ᵀB₂⟩.
     between = 2 * (first.cross * second.cross).sum()
     return Moments(first.cross + second.cross, (first.terms + second.terms).at[0].add(between))
 
@@ -89,30 +95,30 @@ def _terms(trace: Array, sums_a: Array, sums_b: Any) -> Array:
 def _unbiased_moments(a: Factor, b: Factor) -> Moments:
     """Adds up K[i, j] L[i, j] over i ≠ j: within blocks of rows directly, between them by `merge`.
 
-    Subtracting the diagonal from ‖AᵀB‖² would be quicker, but with one massive value the diagonal
-    is all that float32 keeps of that sum.
+    Subtracting the diagonal from ‖AᵀB‖² would be quicker, but one huge activation makes the
+    diagonal so large that float32 keeps nothing else of that sum.
     """
-    size, shares = (
+    size, shards = (
         min(max(min(a.rows.shape[1], b.rows.shape[1]) // 2, 32), 256),
         devices.device_count(),
     )
     same = a is b
 
     def blocks(x: Any) -> Array:
-        padding = [(0, -len(x) % (size * shares))] + [(0, 0)] * (x.ndim - 1)
-        return jnp.pad(x, padding).reshape(shares, -1, size, *x.shape[1:])
+        padding = [(0, -len(x) % (size * shards))] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(shards, -1, size, *x.shape[1:])
 
     def add_block(total: Moments, block: tuple[Array, ...]) -> tuple[Moments, None]:
         x, sums_x, y, sums_y = block[:2] * 2 if same else block
         trace = jnp.where(jnp.eye(size, dtype=bool), 0, dot(x, x.T) * dot(y, y.T)).sum()
         return merge(total, Moments(dot(x.T, y), _terms(trace, sums_x, sums_y))), None
 
-    def share(device: Array, *parts: Array) -> Moments:
+    def on_device(device: Array, *parts: Array) -> Moments:
         cross = jnp.zeros((parts[0].shape[-1], parts[2].shape[-1]), jnp.float32)
         start = Moments(cross, jnp.zeros(4, jnp.float32))
         return jax.lax.scan(add_block, start, tuple(part[device] for part in parts))[0]
 
-    cross, terms = devices.split_map(share, shares, *map(blocks, (*a[:2], *b[:2])))
+    cross, terms = devices.split_map(on_device, shards, *map(blocks, (*a[:2], *b[:2])))
     return functools.reduce(merge, map(Moments, cross, terms))
 
 
@@ -121,15 +127,15 @@ def moments_of(a: Factor, b: Factor, product: Callable = _product_by_halves) -> 
 
 
 def _trace_by_rows(a: Factor, b: Factor) -> Array:
-    """Σ K[i, j] L[i, j] from blocks of the kernels' rows, with no d x d or n x n matrix."""
+    """Σ K[i, j] L[i, j] from blocks of Gram rows, for layers too wide for a d x d product."""
     n, same = len(a.rows), a is b
     count, size = kernels.row_blocks(n)
 
     def block(i: Array, a: Factor, b: Factor) -> Array:
         places = i * size + jnp.arange(size)
         rows = jnp.minimum(places, n - 1)
-        kernel = dot(a.rows, a.rows[rows].T)
-        products = kernel * (kernel if same else dot(b.rows, b.rows[rows].T))
+        gram = dot(a.rows, a.rows[rows].T)
+        products = gram * (gram if same else dot(b.rows, b.rows[rows].T))
         own = (jnp.arange(n)[:, None] == rows) & (a.sums is not None)
         return jnp.where(own | (places >= n), 0, products).sum(axis=0).sum()
 
@@ -142,6 +148,7 @@ def terms_of(moments: Moments) -> Array:
 
 
 def _pair_terms(a: Factor, b: Factor, product: Callable = _product_by_halves) -> Array:
+    """`terms_of` two whole layers: by their d x d product, or by Gram rows if that is cheaper."""
     (n, width_a), width_b = a.rows.shape, b.rows.shape[1]
     if width_a * width_b <= min(MAX_PRODUCT, n * (width_a + width_b) // 2):
         return terms_of(moments_of(a, b, product))
@@ -155,8 +162,9 @@ def hsic_of(terms: Array, n: Any) -> Array:
 
 
 def norm_of(own: Array, n: Any) -> Array:
+    """sqrt(HSIC(K, K)), given the terms of a layer with itself."""
     hsic = hsic_of(own, n)
-    # The unbiased estimate is a difference, which may be nothing but rounding.
+    # The unbiased estimate is a difference. If only rounding is left of it, the score is NaN.
     return jnp.where(hsic > 32 * EPS * own[0], jnp.sqrt(hsic), jnp.nan)
 
 
@@ -209,20 +217,23 @@ class ByGrams(kernels.StoredGrams):
 
 
 def _grams_are_cheaper(job: Job, passes_over_b: int) -> bool:
-    """Whether a grid or its null costs less from the kernels' entries than from the factors."""
+    """Whether a job takes fewer operations through Gram matrices than through d x d products.
+
+    `passes_over_b` is how many times b's Gram matrices would be computed.
+    """
     widths_a, widths_b = job.widths_a, job.widths_b
-    # A permutation costs 2 n da db operations on factors. A kernel's entry costs about 8 for each
-    # pair of layers, and moving it about 50 for each layer.
+    # Costs are per row and permutation. The products take 2 da db operations. Each of the row's n
+    # Gram entries takes about 8 for each pair of layers, and 50 for each layer to move it.
     entry = 8 * len(widths_a) * len(widths_b) + 50 * len(widths_a + widths_b)
     computing = 2 * (sum(widths_a) + passes_over_b * sum(widths_b)) / job.repeats
     by_factors = 2 * sum(widths_a) * sum(widths_b)
-    # A lone grid that takes under a second would not repay the kernels' further programs.
+    # A quick grid with no permutations would not repay compiling the further programs.
     costly = job.repeats > 1 or job.n * by_factors > _QUICK_GRID
     return costly and job.n * (entry + computing) < by_factors
 
 
 def wants_grams(job: Job) -> bool:
-    """Whether to keep n x n kernels, the cheaper form for wide features or many permutations.
+    """Whether to store Gram matrices, the cheaper form for wide features or many permutations.
 
     Together they take at most 1 GiB, or else no more than the features that they stand for.
     """
@@ -247,7 +258,7 @@ def plan(job: Job, unbiased: bool) -> Plan:
 
 @jax.jit(static_argnums=3)
 def origin_of(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tuple[Centring, Any]:
-    """How to centre chunks, and for the unbiased estimator what all the rows then sum to."""
+    """The centring for every chunk, and for the unbiased estimator the centred rows' sum."""
     if not unbiased:
         return centre, None
     moved = centring.trimmed(centre, sample)
@@ -256,6 +267,7 @@ def origin_of(centre: Centring, sample: Array, n: Array, unbiased: bool) -> tupl
 
 @jax.jit
 def _add_moments(pair: Any, before: Any, origins: list[tuple[Centring, Any]]) -> Any:
+    """Adds one chunk of both layers to the moments of (a, b), (a, a) and (b, b)."""
     a, b = (as_factor(centre(x), total) for (centre, total), x in zip(origins, pair, strict=True))
     moments = (moments_of(a, b), moments_of(a, a), moments_of(b, b))
     return tuple(map(merge, before, moments)) if before else moments
@@ -269,12 +281,13 @@ def _ratio(moments: tuple[Moments, ...], n: Array) -> Array:
 
 @jax.jit(static_argnums=2)
 def _whole_cka(a: Array, b: Array, unbiased: bool) -> Array:
-    # All three products take the same halves, so a centred matrix is never written whole.
+    # All three products read the same column halves, so XLA never writes a whole centred copy.
     first, second = _prepare_factor(a, unbiased), _prepare_factor(b, unbiased)
     return hsic_of(_pair_terms(first, second), len(a)) / first.norm / second.norm
 
 
 def _on_host(a: Matrix, b: Matrix) -> Array | None:
+    """Biased CKA in NumPy, or None if these arrays must go through JAX."""
     if not host.can_take(a, b) or any(x.dtype not in (np.float32, np.float64) for x in (a, b)):
         return None
     if (traces := host_moments.traces(np.asarray(a), np.asarray(b))) is None:
@@ -284,7 +297,7 @@ def _on_host(a: Matrix, b: Matrix) -> Array | None:
 
 
 def streamed_cka(a: Matrix, b: Matrix, unbiased: bool) -> Array:
-    """CKA of one pair, holding no more than a chunk of either."""
+    """Linear CKA of one pair. Long layers are read in chunks, and so are never copied whole."""
     if not unbiased and (score := _on_host(a, b)) is not None:
         return score
     if len(a) <= 2 * choices.rows_per_chunk() or inputs.is_traced(a, b):

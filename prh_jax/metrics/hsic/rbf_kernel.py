@@ -1,4 +1,4 @@
-"""The Gaussian kernel of CKA, and its default width."""
+"""The Gaussian (RBF) kernel of CKA, and its default width: the median distance between rows."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,10 @@ _MEDIAN_ROWS = 1024
 
 @jax.custom_jvp
 def _middle_two(values: Array) -> Array:
-    """The middle two positive values. Bisection on their bits is far quicker than a sort."""
+    """The two middle values among the positive ones, whose mean is their median.
+
+    Positive floats sort as their bits do, and bisecting on those is far quicker than a sort.
+    """
     bits = jax.lax.bitcast_convert_type(values, jnp.int32)
     zeros = (bits == 0).sum()
     count = bits.size - zeros
@@ -31,29 +34,29 @@ def _middle_two(values: Array) -> Array:
 
 @_middle_two.defjvp
 def _slope(values: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
-    """Bits have no derivative. With a fixed median, a loss would reward a change of scale."""
+    """The median's derivative, which bisection lacks. Without it a loss would reward rescaling."""
     middle = _middle_two(*values)
-    # Not equality: the compiler may compute the values twice, and round them differently.
+    # The median's entries are found by nearness, since XLA may recompute and re-round `values`.
     gaps = jnp.abs(values[0] - middle[:, None])
     there = gaps <= gaps.min(axis=1, keepdims=True) + 2 * EPS * middle[:, None]
     return middle, jnp.where(there, changes[0], 0).sum(axis=1) / there.sum(axis=1, dtype="f")
 
 
 def in_sigmas(x: Array, sigma: Array | None, n: int | None = None) -> Array:
-    """The rows in units of sigma. Where `n` is given, those after it are padding."""
+    """The centred rows divided by sigma, or by their median distance. Rows from `n` are padding."""
     centre = centring.trimmed(centring.fit_traced(x, n), centring.sample(x, n))
     points = centre(x)
     if sigma is not None:
         return points / (jnp.float32(sigma) * centre.gain.max())
     sample = points[np.random.default_rng(0).permutation(n or len(x))[:_MEDIAN_ROWS]]
-    # Rows within a few roundings of the input are copies, and no measure of the spread.
+    # Rows that differ only by rounding are copies. Counting them would pull the median to 0.
     copies = jnp.square(4 * EPS * centre.first * centre.gain).sum()
     squares = squared_distances(sample, sample, jnp.eye(len(sample), dtype=bool), copies)
     return points / _middle_two(root(squares, copies).ravel()).mean()
 
 
 def _less_one(squares: Array) -> Array:
-    """The kernel less one, which centring ignores and which stays accurate for a wide sigma."""
+    """exp(-d² / 2) - 1. Centring removes the 1, and without it a wide sigma loses no digits."""
     return jnp.expm1(-squares / 2)
 
 

@@ -1,6 +1,6 @@
-"""CKA where each device holds only its share of the rows.
+"""CKA where each device holds only its shard of the rows.
 
-A permutation sends b's rows to the devices that hold their new partners, a block at a time.
+To permute b, its rows are sent to the devices that hold their new partners in a, a block at a time.
 """
 
 import abc
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import devices, sharded
 from prh_jax.backend.devices import AXIS
-from prh_jax.backend.sharded import Share
+from prh_jax.backend.sharded import Shard
 from prh_jax.metrics.core import Grids, Job, LoopPlan, Permutations, State
 from prh_jax.metrics.hsic import kernels, linear_kernel, rbf_kernel
 from prh_jax.metrics.hsic.distance_kernel import LazyGram
@@ -28,7 +28,7 @@ Padded = Int[Any, " padded"] | None
 
 
 class Linear(NamedTuple):
-    """Features, which are centred block by block so that they are never copied."""
+    """Uncentred features and their centring, which is applied a block at a time to avoid a copy."""
 
     rows: Float[Array, "padded d"]
     origin: Any  # from `linear_kernel.origin_of`
@@ -36,13 +36,14 @@ class Linear(NamedTuple):
 
 
 def _over_devices(own: Moments) -> Moments:
-    """`merge` of every device's moments."""
+    """`linear_kernel.merge` of every device's moments."""
     total = jax.lax.psum(own, AXIS)
     if total.terms is None:
         return total
     count = jax.lax.axis_size(AXIS)
 
-    # Each product of two devices is taken directly: one massive value would swamp a difference.
+    # The terms between devices come from passing each AᵀB round a ring. Taking them as a difference
+    # of squared sums would lose them to rounding if one activation is huge.
     def pass_on(cross: Array, _: None) -> tuple[Array, Array]:
         cross = jax.lax.ppermute(cross, AXIS, [(i, (i + 1) % count) for i in range(count)])
         return cross, (cross * own.cross).sum()
@@ -52,8 +53,10 @@ def _over_devices(own: Moments) -> Moments:
 
 
 def _linear_terms(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
-    def on_device(shares: tuple[Share, Share], origins: tuple, permutation: Padded) -> Array:
-        first, second = shares
+    """`linear_kernel.terms_of` a and b permuted. The rows from `n` are padding."""
+
+    def on_device(shards: tuple[Shard, Shard], origins: tuple, permutation: Padded) -> Array:
+        first, second = shards
         turns = sharded.exchanges(
             second, sharded.all_rows(second, 1) if permutation is None else permutation
         )
@@ -75,11 +78,12 @@ def _linear_terms(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
         own = jax.lax.fori_loop(0, count, lambda i, x: linear_kernel.merge(x, block(i)), start)
         return linear_kernel.terms_of(_over_devices(own))
 
-    return sharded.on_shares(on_device, (a.rows, b.rows), (a.origin, b.origin), permutation)
+    return sharded.on_shards(on_device, (a.rows, b.rows), (a.origin, b.origin), permutation)
 
 
 @jax.jit(static_argnums=(1, 2))
 def _fit_linear(x: Array, n: int, unbiased: bool) -> tuple[Any, Array]:
+    """The `origin` and the `norm` of a `Linear`."""
     centre, sample = centring.fit_traced(x, n), centring.sample(x, n)
     layer = Linear(x, linear_kernel.origin_of(centre, sample, n, unbiased), jnp.float32(1))
     norm = linear_kernel.norm_of(_linear_terms(layer, layer, None, n), np.float32(n))
@@ -93,57 +97,60 @@ def _compare_linear(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
     )
 
 
-def _gaussian(share: Share, rows: Array, n: int) -> Float[Array, "rows share"]:
-    """The kernel between these rows and the device's own, and 0 for padding."""
-    own, kernel = sharded.own_rows(share), rbf_kernel.GAUSSIAN
+def _gaussian(shard: Shard, rows: Array, n: int) -> Float[Array, "rows shard"]:
+    """The uncentred Gram entries between these rows and the device's own; 0 for padding."""
+    own, kernel = sharded.own_rows(shard), rbf_kernel.GAUSSIAN
     real = (rows[:, None] < n) & (own < n)
     spared = (rows[:, None] == own) | ~real
     squares = squared_distances(
-        sharded.fetch(share, rows), share, spared, jnp.float32(kernel.floor)
+        sharded.fetch(shard, rows), shard, spared, jnp.float32(kernel.floor)
     )
     return kernel.of_squares(squares)
 
 
-def _kernel_blocks(share: Share) -> Int[Array, "blocks block"]:
+def _kernel_blocks(shard: Shard) -> Int[Array, "blocks block"]:
+    """All row indices, in blocks whose Gram entries take a small part of a shard's memory."""
     return sharded.all_rows(
-        share, sharded.block_size(share, min(max(share.shape[1] // 16, 8), 512))
+        shard, sharded.block_size(shard, min(max(shard.shape[1] // 16, 8), 512))
     )
 
 
 def _inner_product(a: LazyGram, b: LazyGram, permutation: Padded, n: int) -> Array:
+    """HSIC of a and b permuted. Each device sums the Gram columns of its own rows."""
+
     def on_device(
-        shares: list[Share], terms: list[Array], diagonal: Array, permutation: Padded
+        shards: list[Shard], terms: list[Array], diagonal: Array, permutation: Padded
     ) -> Array:
-        first, second = shares
+        first, second = shards
         if permutation is not None:
             turns = sharded.exchanges(second, permutation)
             moved = jax.lax.map(lambda rows: sharded.exchange(second, rows), turns)
-            shares, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][permutation]]
+            shards, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][permutation]]
         own = sharded.own_rows(first)
 
         def block(rows: Array) -> Array:
             x, y = (
-                _gaussian(share, rows, n) - t[rows, None] - t[own]
-                for share, t in zip(shares, terms, strict=True)
+                _gaussian(shard, rows, n) - t[rows, None] - t[own]
+                for shard, t in zip(shards, terms, strict=True)
             )
             weight = jnp.where(rows[:, None] == own, diagonal, 1) * (rows[:, None] < n) * (own < n)
             return (weight * x * y).sum(axis=1).sum()
 
         return jax.lax.psum(jax.lax.map(block, _kernel_blocks(first)).sum(), AXIS)
 
-    return sharded.on_shares(
+    return sharded.on_shards(
         on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, permutation
     )
 
 
 @jax.jit(static_argnums=(1, 2))
 def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> LazyGram:
-    def row_sums(share: Share) -> Array:
-        sums = jax.lax.map(lambda rows: _gaussian(share, rows, n).sum(1), _kernel_blocks(share))
+    def row_sums(shard: Shard) -> Array:
+        sums = jax.lax.map(lambda rows: _gaussian(shard, rows, n).sum(1), _kernel_blocks(shard))
         return jax.lax.psum(sums.ravel(), AXIS)
 
     points = devices.shard_rows(rbf_kernel.in_sigmas(x, sigma, n))
-    terms = kernels.centring_terms(sharded.on_shares(row_sums, points)[:n], unbiased)
+    terms = kernels.centring_terms(sharded.on_shards(row_sums, points)[:n], unbiased)
     padded = devices.replicate(jnp.pad(terms, (0, len(x) - n)))
     layer = LazyGram(rbf_kernel.GAUSSIAN, points, padded, jnp.float32(not unbiased), jnp.float32(1))
     norm = kernels.above_rounding(jnp.sqrt(_inner_product(layer, layer, None, n)), terms)

@@ -2,8 +2,10 @@
 
 The bootstrap cannot tell: a row drawn twice is its own nearest neighbour on both sides. Nor can
 plain subsampling, because a score on half the rows does not vary as the score on all of them does.
-So the metrics that are sums over pairs of rows get their variance from those pairs' terms
-(`pair_terms`), and the others from how their variance falls as the sample grows (`splits`).
+So metrics that are sums over pairs of rows get a jackknife variance from those pairs' terms
+(`pair_terms`). The others extrapolate it from quarters and halves of the sample (`splits`).
+
+A *unit* here is a sampling unit: a row, or a block of rows that depend on each other.
 """
 
 from typing import Any
@@ -62,19 +64,20 @@ def spreads(
     elif measure.costly_interval:
         found = [*splits.scores(sample, metric, subsamples, excess, options)] or [None, None]
     elif isinstance(measure, NeighbourMeasure):
-        # Chance depends on k and the sizes of the groups, and hardly on the sample.
-        found = [neighbour_terms.terms(sample, measure).compact()] * 2
+        # Chance depends on k and the groups' sizes, hardly on the sample, so one spread serves
+        # both.
+        found = [neighbour_terms.terms(sample, measure).totals()] * 2
     else:
-        found = [x.compact() for x in kernel_terms.terms(sample, measure, excess)]
+        found = [x.totals() for x in kernel_terms.terms(sample, measure, excess)]
     if excess and found[1]:
-        # Where blocks are cut to swap, the excess is measured on fewer rows, and varies more.
+        # If the null cut blocks to equal sizes, the excess rests on fewer rows, and varies more.
         kept = permutations.swappable_rows(len(a), groups, blocks, exclude)
         found[1] = found[1] if kept is None else found[1].times((len(a) / len(kept)) ** 0.5)
     return found[: 1 + excess]
 
 
 def capped(high: float, score: float, metric: registry.AnyMetric) -> float:
-    """An upper bound, cut off at the metric's maximum."""
+    """The upper end of an interval, cut off at the metric's maximum."""
     measure = registry.find(metric)
     # A user's metric that was given too low a maximum has drawn a warning, and is not cut off.
     exceeded = isinstance(measure, CustomMeasure) and score > measure.maximum

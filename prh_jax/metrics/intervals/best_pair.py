@@ -22,7 +22,7 @@ from prh_jax.metrics.intervals.splits import Splits
 from prh_jax.metrics.intervals.spread import Spread, Variance
 
 _DRAWS = 8192
-# A pair this many standard errors further behind than it could be by chance never wins.
+# A pair whose gap (see `Contest`) exceeds this many standard errors is dropped as a contender.
 _OUT_OF_REACH = 2.5
 NO_NOISE = Variance(0, math.inf)
 
@@ -34,8 +34,8 @@ class Contest(NamedTuple):
         score: The best observed score.
         pair: The indices of its layers.
         spreads: How each contender's score varies. Empty if the sample is too small to tell.
-        gaps: How far each is behind the best, less as much as chance could explain.
-        multiple: The number of contenders over the number that were measured.
+        gaps: How far each scores below the best, less the part that noise could explain; >= 0.
+        multiple: All contenders over those measured: a Bonferroni factor for the unmeasured ones.
     """
 
     score: float
@@ -68,13 +68,13 @@ def contest(
     spread_of: Callable[[int, int], Spread | None],
     most: int,
 ) -> Contest:
-    """Finds the contenders of a grid, measuring the spreads of `most` pairs at most."""
+    """The pairs of a grid that could truly beat `best`. Only the `most` closest are measured."""
     score, first = float(grid[best]), spread_of(*best)
     if first is None:
         return Contest(score, best, [], np.zeros(0))
     behind = np.where(grid <= score, score - grid, np.inf)  # NaN never contends
     behind[best] = np.inf
-    # About the range of that many tied scores, in standard errors of a difference of two.
+    # How far apart, in standard errors of a difference, noise alone would put that many scores.
     slack = math.sqrt(2 * math.log(1 + np.isfinite(behind).sum()))
     # Scores on the same rows are positively correlated, so this bounds a difference's error.
     widest = math.sqrt(2 * first.variance().estimate)
@@ -96,9 +96,10 @@ def contest(
 
 @dataclasses.dataclass
 class _LargestError:
-    """The distribution of max over j of (error_j - gap_j), where the errors are Student's.
+    """The distribution of the winner's curse: the maximum over contenders of (error - gap).
 
-    `noise` is the variance of a further error that they all share.
+    The errors follow a multivariate Student's t. `noise` is the variance of one more error that all
+    contenders share, such as that of an untrained network's seed.
     """
 
     spreads: list[Spread]
@@ -116,6 +117,7 @@ class _LargestError:
 
     @functools.cached_property
     def draws(self) -> Float[np.ndarray, " draws"]:
+        """Simulated values of the maximum, with the contenders' estimated correlations."""
         values, vectors = np.linalg.eigh(type(self.spreads[0]).covariance(self.spreads))
         root = vectors * np.sqrt(values.clip(min=0))
         root /= np.linalg.norm(root, axis=1, keepdims=True).clip(min=1e-300)
@@ -155,8 +157,8 @@ def bounds(found: Contest, level: float = 0.95, seed: int = 0) -> tuple[float, f
     low, high = found.spreads[0].interval(found.score, level)
     if largest.alone or largest.errors[0] == 0:
         return low, high
-    # With many contenders the upper bound hardly ever fails, so the lower one may use its share.
-    # Some is held back, since normal draws understate the largest of many skewed errors.
+    # With many contenders the upper end hardly ever misses, so the lower end may spend the rest of
+    # 1 - level. A fifth is held back, as normal draws understate the largest of skewed errors.
     too_low = np.mean(largest.draws < found.score - high)
     tail = max(0.8 * (1 - level) - too_low, (1 - level) / 2)
     t = largest.quantile(tail) / largest.errors[0]
@@ -166,10 +168,10 @@ def bounds(found: Contest, level: float = 0.95, seed: int = 0) -> tuple[float, f
 def contrast(
     a: Contest, b: Contest, level: float = 0.95, seed: int = 0, noise: Variance = NO_NOISE
 ) -> tuple[float, float, float]:
-    """The bounds of a's best score less b's, and the two-sided p-value of their being equal.
+    """(low, high, two-sided p-value) for a's best score less b's.
 
-    Each bound allows for the luck of the side that it would favour, and for none on the other.
-    `noise` is the variance of any error in the difference that other rows would not change.
+    The lower end allows for a's best pair having been lucky, and the upper end for b's. `noise` is
+    the variance of any further error that does not come from sampling the rows, such as a seed's.
     """
     if not (a.spreads and b.spreads):
         return math.nan, math.nan, math.nan

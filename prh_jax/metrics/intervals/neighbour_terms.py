@@ -1,8 +1,8 @@
-"""The pair terms of the metrics that compare neighbour lists.
+"""The pair terms (see `pair_terms`) of the metrics that compare lists of neighbours.
 
-A new row changes such a score in three ways: it brings a score of its own; it enters other rows'
-lists, where it may match; and each time it enters a list it pushes out the k-th neighbour, which
-might have matched. What that last one was worth is estimated from the ranks on either side of k.
+Adding a row changes such a score in three ways. It brings a score of its own. It enters other rows'
+lists, where it may match the other side's. And each time it enters a list it pushes out the k-th
+neighbour, which might have matched: that loss is estimated as the mean over the ranks near k.
 """
 
 import dataclasses
@@ -26,22 +26,25 @@ Edges: TypeAlias = "scipy.sparse.csr_array"
 
 
 class Graph(NamedTuple):
-    edges: Edges  # one for each of a row's k neighbours
-    boundary: Edges  # weights that average over the ranks around k
+    """One layer's k-nearest-neighbour graph."""
+
+    edges: Edges  # 1 for each of a row's k neighbours
+    boundary: Edges  # weights that sum to 1 over the row's neighbours of rank near k
 
     def displaced(self, worth: Edges) -> Edges:
-        """What each edge costs by pushing out its row's last neighbour, given what edges add."""
+        """For each edge (i, j), the `worth` that row i loses as j pushes out its k-th neighbour."""
         return _by_row((self.boundary * worth).sum(axis=1), self.edges)
 
 
 class Sum(NamedTuple):
-    """A sum over rows: each row's own part, and how much row j changes the part of row i."""
+    """A score that is a sum over rows: `own[i]` is row i's part, and row j adds `effects[i, j]`."""
 
     own: Float[np.ndarray, " n"]
     effects: Edges
 
 
 def _by_row(factors: Float[np.ndarray, " n"], edges: Edges) -> Edges:
+    """`edges`, with row i multiplied by `factors[i]`."""
     edges = edges.tocsr()
     scaled = edges.data * factors.repeat(np.diff(edges.indptr))
     return scipy.sparse.csr_array(
@@ -50,22 +53,27 @@ def _by_row(factors: Float[np.ndarray, " n"], edges: Edges) -> Edges:
 
 
 def _edges(lists: np.ndarray, values: Any = 1.0) -> Edges:
+    """[n, k] lists of neighbours as a sparse matrix with these values."""
     n, k = lists.shape
     values = np.broadcast_to(values, lists.shape).ravel()
     return scipy.sparse.csr_array((values, (np.arange(n).repeat(k), lists.ravel())), shape=(n, n))
 
 
 def _graph(x: np.ndarray, side: int, sample: Sample, search: Search) -> Graph:
+    """Searches about k / 3 ranks past k, to see what lies on both sides of the lists' end."""
     ruled_out = 1 if sample.exclude is None else np.bincount(sample.exclude).max()
-    k, reach = search.k, max(search.k // 3, 1)
-    longer = dataclasses.replace(search, k=min(k + reach, len(x) - ruled_out))
+    k, extra = search.k, max(search.k // 3, 1)
+    longer = dataclasses.replace(search, k=min(k + extra, len(x) - ruled_out))
     lists = np.asarray(longer.checked(len(x)).find(x, side).indices)
-    around = lists[:, k - reach :]
+    around = lists[:, k - extra :]
     return Graph(_edges(lists[:, :k]), _edges(around, 1 / around.shape[1]))
 
 
 def _shared(a: Graph, b: Graph, scores: Float[np.ndarray, " n"] | None) -> Sum:
-    """A score that grows with the shared neighbours: their share, or else the given `scores`."""
+    """The `Sum` of mutual kNN, or of a metric whose row `scores` grow with shared neighbours.
+
+    A row's score is credited in equal parts to the neighbours that both sides list.
+    """
     shared = a.edges * b.edges
     counts = shared.sum(axis=1)
     if scores is None:
@@ -78,7 +86,10 @@ def _shared(a: Graph, b: Graph, scores: Float[np.ndarray, " n"] | None) -> Sum:
 
 
 def _cycles(a: Graph, b: Graph) -> Sum:
-    """A row scores if any neighbour leads back to it: one more way back is worth the slope."""
+    """The `Sum` of cycle kNN, where a row scores 1 if any of its neighbours lists it back.
+
+    One more such neighbour is worth the slope of the rows' scores regressed on their number.
+    """
     back = a.edges * b.edges.T
     ways = back.sum(axis=1)
     scores = 1.0 * (ways > 0)
@@ -87,7 +98,7 @@ def _cycles(a: Graph, b: Graph) -> Sum:
 
 
 def _similarities(x: np.ndarray, graph: Graph, similarity: str, center: bool) -> Edges:
-    """CKNNA's kernel, where row j lists row i."""
+    """CKNNA's similarity of rows i and j, at each entry (i, j) where row j lists row i."""
     x = x.astype(float)
     x = x - x.mean(axis=0) if center or similarity == "euclidean" else x
     scale = np.linalg.norm(x, axis=1, keepdims=True) if similarity == "cosine" else np.abs(x).max()
@@ -97,7 +108,7 @@ def _similarities(x: np.ndarray, graph: Graph, similarity: str, center: bool) ->
 
 
 def _cknna(sample: Sample, a: Graph, b: Graph, search: Search) -> Sum:
-    """HSIC's leading term sums over the pairs of rows that list each other, on both sides."""
+    """The `Sum` of CKNNA, by HSIC's leading term: pairs that list each other on both sides."""
     kernel_a = _similarities(sample.a, a, search.similarity, search.center)
     kernel_b = _similarities(sample.b, b, search.similarity, search.center)
 
@@ -134,13 +145,13 @@ def terms(sample: Sample, measure: NeighbourMeasure) -> PairTerms:
         scores = score_pair(type(measure), sample.a, sample.b, per_row=True, **vars(measure))
         own, effects = _shared(a, b, np.asarray(scores, float))
     n = len(own)
-    # A row's own part already holds its neighbours' effects on it, which `pairs` holds too.
+    # `own` includes the neighbours' effects, which move into `pairs` and must not count twice.
     own, pairs = (own - effects.sum(axis=1)) / n, scipy.sparse.csr_array(effects + effects.T) / n
-    # The score is a mean over rows, so a unit does not raise it merely by holding many.
-    # A pair within a unit is in that unit's total once, and any other pair in two units' totals.
+    # Centres the terms, or a large unit would seem to raise the score merely by its size. A pair
+    # within a unit is in that unit's total once, and any other pair is in two units' totals.
     entries = pairs.tocoo()
     inside = entries.data[sample.units[entries.row] == sample.units[entries.col]].sum()
     own -= own.mean() + (pairs.sum() - inside / 2) / n
-    # Cycle kNN is a share of rows. That none of n failed leaves a rate of up to 3 / n possible.
+    # Cycle kNN is a proportion. Even if all n rows score, up to 3 / n may fail (rule of three).
     least = (1.5 / n) ** 2 if isinstance(measure, CycleKNN) else 0
     return PairTerms(sample, [np.arange(n)], lambda rows: (own[rows], pairs[rows]), least)

@@ -2,9 +2,9 @@
 
 Such a sum varies for two reasons (Hoeffding's decomposition). Some rows raise the score whatever
 they are paired with; and each pair adds noise of its own, which is most of the variance when the
-score is near chance. The squared totals of the rows, which are the jackknife's estimate, hold the
-first part once and the second twice, since a pair is in two rows' totals. So the pairs' own squares
-are taken off once.
+score is near chance. The jackknife, which sums the squares of the rows' totals, counts the first
+part once and the second twice, since a pair is in two rows' totals. So the sum of the pairs'
+squared terms is subtracted once.
 """
 
 import dataclasses
@@ -15,9 +15,9 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
+from prh_jax.metrics.inputs import Indices
 from prh_jax.metrics.intervals.spread import Sample, Spread, Variance
 
-Rows = Int[np.ndarray, " rows"]
 # For some rows: each one's own term, and its term with every row as a dense or sparse [rows, n]
 # matrix. The term of a pair is the same in both of its rows.
 Terms = tuple[Float[np.ndarray, " rows"], Any]
@@ -30,14 +30,16 @@ def membership(labels: Int[np.ndarray, " n"]) -> "scipy.sparse.csr_array":
 
 @dataclasses.dataclass(frozen=True)
 class Totals(Spread):
-    """What the variance needs of the terms, for each unit.
+    """The pair terms, reduced to the few sums for each sampled unit that the variance needs.
 
     Attributes:
         within: The sum of the terms within the unit.
         between: The sum of its terms with the other units.
         squares: The sum of those terms' squares.
-        sketch: Those terms, summed with several sets of random signs. The mean product of two
-            statistics' sketches estimates the sum of the products of their terms.
+        sketch: A random projection of those terms, by random signs. It lets `squares` be estimated
+            for a difference or a mean of two statistics, without keeping all n² terms.
+        unit_count: All the sample's units, of which only some may have been `seen`.
+        least_variance: A lower bound on the variance.
     """
 
     within: Float[np.ndarray, " seen"]
@@ -89,16 +91,17 @@ class Totals(Spread):
         totals = within + between
         spreads = np.square(totals - totals.mean()) * seen / (seen - 1)
         jackknife = count * spreads.mean()
-        # The pairs' squares, less the part that the units' totals explain.
+        # The pairs' own noise: their squares, less what the units' totals explain.
         noise = count * (squares.mean() / 2 - np.square(between).mean() / (count - 2))
         noise += (count * between.mean()) ** 2 / (2 * (count - 1) * (count - 2))
         variance = max(jackknife - noise, noise * (count - 1) / (count - 3), self.least_variance)
         # The terms were measured about the sample's own means, which makes them a little small.
         variance *= count / (count - 2)
         # Satterthwaite's rule: a variance that rests on a few outlying units is less certain.
-        doubt = spreads.var() / seen
-        freedom = 2 * spreads.mean() ** 2 / doubt if doubt > 0 else seen
-        # The third moment over the second. Pairs are in the totals twice, and in `variance` once.
+        error = spreads.var() / seen
+        freedom = 2 * spreads.mean() ** 2 / error if error > 0 else seen
+        # d variance / d mean is the third moment over the second. It is scaled down as the variance
+        # was, for the jackknife's counting pairs twice.
         third = count * np.mean((totals - totals.mean()) ** 3)
         slope = third / jackknife * min(variance / jackknife, 1) if jackknife > 0 else 0
         return Variance(variance, min(freedom, seen - 1), slope)
@@ -106,24 +109,25 @@ class Totals(Spread):
 
 @dataclasses.dataclass(frozen=True)
 class PairTerms:
-    """The terms are made a batch of rows at a time, so that no n x n matrix is held.
+    """A statistic's pair terms, computed a batch of rows at a time to avoid an n x n matrix.
 
-    A batch holds whole units. The batches may cover a random share of the units.
+    A batch holds whole units. For a large sample, the batches cover a random subset of the units.
     """
 
     sample: Sample
-    batches: Sequence[Rows]
-    terms: Callable[[Rows], Terms]
+    batches: Sequence[Indices]
+    terms: Callable[[Indices], Terms]
     least_variance: float = 0
 
     def __sub__(self, other: Self) -> "PairTerms":
-        def terms(rows: Rows) -> Terms:
+        def terms(rows: Indices) -> Terms:
             (own, pairs), (other_own, other_pairs) = self.terms(rows), other.terms(rows)
             return own - other_own, pairs - other_pairs
 
         return PairTerms(self.sample, self.batches, terms, self.least_variance)
 
-    def _sums(self, rows: Rows, signs: Float[np.ndarray, "units signs"]) -> list[np.ndarray]:
+    def _sums(self, rows: Indices, signs: Float[np.ndarray, "units signs"]) -> list[np.ndarray]:
+        """The four arrays of `Totals`, for the units of one batch."""
         own, pairs = self.terms(rows)
         units, unit_of_row = np.unique(self.sample.units[rows], return_inverse=True)
         if (self.sample.units != np.arange(len(self.sample.units))).any():
@@ -136,7 +140,7 @@ class PairTerms:
             (pairs @ signs - inside[:, None] * signs[units]).astype(np.float32),
         ]
 
-    def compact(self) -> Totals:
+    def totals(self) -> Totals:
         count = self.sample.unit_count
         # The more units there are to average over, the fewer signs each needs.
         shape = (count, int(np.clip(2**15 // count, 4, 32)))

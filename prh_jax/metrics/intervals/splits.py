@@ -2,8 +2,8 @@
 
 Disjoint halves are independent samples, so they give the variance at n / 2 rows without bias, and
 quarters give it at n / 4. How it falls with n depends on the metric and the data: as 1 / n at
-large n, but hardly at all for Procrustes when d > n. So the fall from quarters to halves is
-measured, and carried on to the whole sample.
+large n, but hardly at all for Procrustes when d > n. So the ratio of the halves' variance to
+the quarters' is measured, and extrapolated to the whole sample: var(n) = var(n / 2) x that ratio.
 """
 
 import dataclasses
@@ -23,12 +23,14 @@ from prh_jax.metrics.inputs import Indices, Matrix
 from prh_jax.metrics.intervals.spread import Sample, Spread, Variance
 from prh_jax.metrics.numerics.subspaces import principal_components
 
-# Enough to estimate a part's chance level.
+# Enough permutations to estimate the chance level of a half or a quarter.
 _PERMUTATIONS = 9
 
 
 @dataclasses.dataclass(frozen=True)
 class Splits(Spread):
+    """The scores of the disjoint halves, and of the disjoint quarters, of many random splits."""
+
     halves: Float[np.ndarray, "splits 2"]
     quarters: Float[np.ndarray, "splits 4"]
     unit_count: int
@@ -54,17 +56,19 @@ class Splits(Spread):
 
     def variance(self) -> Variance:
         half, quarter = (parts.var(axis=1, ddof=1).mean() for parts in (self.halves, self.quarters))
-        # Beyond these bounds, the ratio is the noise of the two estimates.
-        fall = np.clip(half / quarter, 0.25, 1.5) if quarter > 0 else 1
-        # The halves' variance enters twice, so its error counts four times.
+        # A ratio outside these bounds would come from noise in the two estimates.
+        ratio = np.clip(half / quarter, 0.25, 1.5) if quarter > 0 else 1
+        # The estimate is half² / quarter, so the squared relative error of `half` counts four
+        # times.
         error = 4 / len(self.halves) + 1 / (3 * len(self.quarters)) + 1 / (self.unit_count - 1)
-        return Variance(half * fall, 1 / error)
+        return Variance(half * ratio, 1 / error)
 
 
 def _parts(sample: Sample, count: int, parts: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The rows of each part of `count` random splits.
+    """The row indices of every part, for `count` random splits of the units into `parts` parts.
 
-    Parts of one size share their programs, so where units differ in size one may lie in two parts.
+    All parts have one size, to share one compiled program. So a split may cut through a unit, if
+    units differ in size.
     """
     size = sample.unit_count // parts * len(sample.units) // sample.unit_count
     shuffles = (permutations.by_shuffled_units(sample.units, rng) for _ in range(count))
@@ -98,12 +102,12 @@ def _score_rows(
     return _under_permutations(plan.compare, *states, drawn)
 
 
-def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:
-    """Correlations in small parts, spread as they would be about the whole sample's `score`.
+def _rescaled_to(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> np.ndarray:
+    """The parts' CCA scores, rescaled to vary as they would if their mean were `score`.
 
     The standard error of a correlation r is proportional to 1 - r² (Fisher, 1915). A CCA scores
-    higher on fewer rows, so its quarters vary less than their size implies. Left alone, that
-    hides how fast the variance falls, and the interval comes out too wide.
+    higher on fewer rows, so its quarters vary less than their size implies. Uncorrected, that hides
+    how fast the variance falls with n, and the interval comes out too wide.
     """
     room, room_in_parts = np.maximum(1 - np.square([score, parts[..., 0].mean()]), 1e-6)
     return parts * room / room_in_parts
@@ -112,12 +116,12 @@ def _as_if_scoring(score: float, parts: Float[np.ndarray, "splits parts 2"]) -> 
 def scores(
     sample: Sample, metric: registry.AnyMetric, count: int, excess: bool, options: dict[str, Any]
 ) -> list[Splits]:
-    """The parts' scores and their scores less chance, which is only measured with `excess`.
+    """[the `Splits` of the score, those of the score less chance]; chance is 0 without `excess`.
 
-    It gives nothing where a quarter has no more rows than the directions that a CCA fits on the
-    two sides. Some correlations in such a part are always 1, so it varies too little.
+    The list is empty if a quarter has no more rows than the directions that a CCA fits on the two
+    sides together. Some correlations in such a part are always 1, so it would vary too little.
     """
-    # In a part, few units of unequal sizes could swap. The score's spread then stands for both.
+    # A part has too few units of each size to permute if sizes differ. Chance is then taken as 0.
     has_null = excess and np.ptp(np.bincount(sample.units)) == 0
     a, b, measure = sample.a, sample.b, registry.find(metric, **options)
     job = Job.of({"a": a}, {"b": b})
@@ -154,10 +158,10 @@ def scores(
             for times, into in ((2 * count, 2), (count, 4))
         )
     except UserError as error:
-        # It scored the whole sample, and that result should not be lost for want of an interval.
+        # The metric did score the whole sample. That result is kept, without an interval.
         inputs.warn(f"There is no interval, which scores halves and quarters of the rows. {error}")
         return []
     if directions:
         whole = grid.permuted_grids(a, b, metric, None, **options).item()
-        halves, quarters = _as_if_scoring(whole, halves), _as_if_scoring(whole, quarters)
+        halves, quarters = _rescaled_to(whole, halves), _rescaled_to(whole, quarters)
     return [Splits(halves[..., i], quarters[..., i], sample.unit_count) for i in range(2)]

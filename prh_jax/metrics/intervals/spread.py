@@ -1,4 +1,4 @@
-"""What every way of estimating a variance takes and gives."""
+"""The input (`Sample`) and the output (`Spread`) of every estimator of a score's variance."""
 
 import abc
 import dataclasses
@@ -23,12 +23,12 @@ class Sample:
     groups: Codes | None
     blocks: Codes | None
     exclude: Codes | None
-    # Work on one layer, for other samples that have the same layer and the same labels.
+    # A cache of work on single layers, by `id`, for samples with the same layers and labels.
     shared: dict[int, Any] | None = None
 
     @functools.cached_property
     def units(self) -> Codes:
-        """A label for each row. Rows of different units are independent draws."""
+        """Each row's sampling unit. Rows of different units are independent draws."""
         return units_of(len(self.a), self.blocks, self.exclude)
 
     @functools.cached_property
@@ -42,10 +42,10 @@ class Sample:
 class Variance(NamedTuple):
     estimate: float
     freedom: float  # the estimate's degrees of freedom
-    slope: float = 0  # how fast the variance rises with the statistic's mean
+    slope: float = 0  # d variance / d mean, which makes an interval asymmetric
 
     def plus(self, other: "Variance") -> "Variance":
-        """With an independent error added. The freedom is Satterthwaite's."""
+        """The variance with an independent error added, with Satterthwaite's degrees of freedom."""
         total = self.estimate + other.estimate
         if not other.estimate:
             return self
@@ -53,10 +53,10 @@ class Variance(NamedTuple):
         return Variance(total, total**2 / doubt)
 
     def bounds(self, value: float, t: float) -> tuple[float, float]:
-        """The means from which `value` lies within `t` standard errors.
+        """The interval of true means from which `value` lies within `t` standard errors.
 
-        A score made of a few rare matches varies less when it happens to be low, so an interval
-        of equal arms would miss too often. As in Wilson's interval for a proportion, each
+        A score made of a few rare matches varies less when it happens to be low, so a symmetric
+        interval would miss too often. As in Wilson's interval for a proportion, each
         candidate mean is judged by the variance that it would have.
         """
         shift = t**2 * self.slope / 2
@@ -65,7 +65,7 @@ class Variance(NamedTuple):
 
 
 class Spread(abc.ABC):
-    """What is known of a statistic's variation between samples."""
+    """A statistic's sampling variation, in enough detail to pair it with another statistic's."""
 
     @abc.abstractmethod
     def variance(self) -> Variance: ...
@@ -86,7 +86,7 @@ class Spread(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def covariance(cls, spreads: Sequence[Any]) -> Float[np.ndarray, "m m"]:
-        """Of several statistics on the same rows, up to a common factor."""
+        """The covariance matrix of several statistics on the same rows, up to a common factor."""
 
     def interval(self, value: float, level: float = 0.95) -> tuple[float, float]:
         variance = self.variance()

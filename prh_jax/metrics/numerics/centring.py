@@ -1,4 +1,4 @@
-"""Centring and scaling that survive any magnitude, in chunks so that no input is copied whole."""
+"""Centres and scales features of any magnitude in float32, in chunks to avoid a whole copy."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from prh_jax.backend import choices, host
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics.float32 import EPS, padded, usual_width
 
-# Where `usual_row` looks, as shares of the rows. Uneven, so that no period in the data fits them.
+# The nine rows that `usual_row` reads, as fractions of n. Uneven, in case the data is periodic.
 _PLACES = np.array([[0.03, 0.38, 0.71], [0.14, 0.47, 0.83], [0.26, 0.59, 0.97]], np.float32)
 _SAMPLE_ROWS = 256
 
@@ -23,17 +23,18 @@ class Centring(NamedTuple):
     first: Float[Array, " d"]  # from `usual_row`
     offset: Float[Array, " d"]
     gain: Float[Array, " d"]  # 0 for a column that is constant to rounding; NaN if not finite
-    noise: Float[Array, " d"]  # one rounding of the input, after the map
+    noise: Float[Array, " d"]  # one float32 step of the input, in the map's units
 
     def __call__(self, x: Array) -> Array:
         return (x.astype(jnp.float32) - self.first - self.offset) * self.gain
 
 
 def usual_row(x: Matrix, n: int | Array | None = None) -> Any:
-    """A median of a few of the first `n` rows, column by column, to subtract before any sum.
+    """A typical row, to subtract before summing: each column's median over nine of the rows.
 
-    That takes out an offset exactly. Any one row would too, unless it held a massive activation,
-    as a language model's first token does: subtracting that would round every other row away.
+    Subtracting it removes a large offset exactly. Any one row would too, unless it held a huge
+    activation, as a language model's first token does: that would round every other row away. Rows
+    from `n` onwards are padding.
     """
     xp: Any = np if isinstance(x, np.ndarray) else jnp
 
@@ -45,10 +46,10 @@ def usual_row(x: Matrix, n: int | Array | None = None) -> Any:
 
 
 def _narrowed(piece: Matrix, x: Matrix) -> Matrix:
-    """Rows of `x`, in float32 if they hold more digits than that."""
+    """A piece of `x`. If its dtype is more precise than float32, it is shifted and then cast."""
     if x.dtype.itemsize < (4 if x.dtype.kind in "iu" else 8):
         return piece
-    # Shifting before narrowing keeps the spread of data with a huge offset.
+    # Cast first, values such as 1e9 + noise would lose the noise.
     if isinstance(x, Array):
         return (piece.astype(float) - usual_row(x).astype(float)).astype(jnp.float32)
     narrow = np.empty(piece.shape, np.float32)
@@ -57,7 +58,7 @@ def _narrowed(piece: Matrix, x: Matrix) -> Matrix:
 
 
 def chunks(x: Matrix, rows: int | None = None) -> Iterator[Matrix]:
-    """The rows in pieces, ready for a device. A traced array stays whole."""
+    """`x` in chunks of rows that float32 can hold: see `_narrowed`. A traced array is one chunk."""
     rows = rows or (choices.rows_per_chunk() if len(x) > 2 * choices.rows_per_chunk() else len(x))
     if isinstance(x, jax.core.Tracer) or (isinstance(x, Array) and len(x) <= rows):
         yield _narrowed(x, x)
@@ -67,21 +68,23 @@ def chunks(x: Matrix, rows: int | None = None) -> Iterator[Matrix]:
 
 
 def whole(x: Matrix) -> Matrix:
+    """`x` as a single chunk, which callers may safely cast to float32."""
     return next(chunks(x, len(x)))
 
 
 def widened(x: Matrix) -> Matrix:
-    """A small layer at a usual width. For a large one the copy would cost more than compiling."""
+    """A small layer, zero-padded to `usual_width`. A large one is not worth the copy."""
     return padded(whole(x), len(x), usual_width(x.shape[1])) if x.size <= 2**21 else x
 
 
 def column_summary(x: Matrix, first: Matrix) -> tuple[Any, Any]:
-    """Each column's sum and greatest distance from `first`, a row that takes out any offset."""
+    """The sum and the greatest absolute value of each column of `x - first`."""
     shifted = x.astype(jnp.float32) - first
     return shifted.sum(axis=0), abs(shifted).max(axis=0)
 
 
 def from_summary(first: Any, total: Any, reach: Any, n: int | Array, each: bool) -> Centring:
+    """The centring of n rows, given their `column_summary`. `each` scales columns separately."""
     xp = host.namespace(first, total)
     noise = EPS * (abs(first) + reach)
     varies = reach > 8 * noise
@@ -93,7 +96,7 @@ def from_summary(first: Any, total: Any, reach: Any, n: int | Array, each: bool)
 
 
 def fit_on_host(x: np.ndarray, each: bool = False) -> Centring:
-    """`fit`, in NumPy, of a layer that `whole` has given."""
+    """`fit` in NumPy, for a layer that has been through `whole`."""
     first = usual_row(x).astype(np.float32)
     with host.quietly():
         return from_summary(first, *column_summary(x, first), len(x), each)
@@ -107,17 +110,17 @@ def fit_traced(x: Array, n: int | None = None) -> Centring:
 
 
 def sample(x: Matrix, n: int | None = None) -> Matrix:
-    """A fixed sample of the rows, or of the first `n`, as `chunks` would give them."""
+    """A fixed sample of up to 256 of the first `n` rows, shifted as `chunks` shifts them."""
     n = n or len(x)
     rows = np.random.default_rng(0).choice(n, min(n, _SAMPLE_ROWS), replace=False)
     return _narrowed(x[rows], x)
 
 
 def trimmed(centre: Centring, sample: Matrix) -> Centring:
-    """`centre`, moved from the mean to the mean of the nearer half of a sample of the rows.
+    """`centre`, with a trimmed mean as its origin: that of the half of `sample` nearest the mean.
 
-    It is for measures that ignore the origin. One massive value drags the mean far from every
-    other row, and their products then lose the digits that tell them apart.
+    It is for metrics that do not depend on the origin. One huge activation drags the plain mean far
+    from every other row, and their products then lose the digits that tell them apart.
     """
     rows = jnp.asarray(sample, jnp.float32)
     nearer = jnp.argsort(jnp.square(centre(rows)).sum(axis=1))[: -(-len(sample) // 2)]
@@ -132,7 +135,7 @@ def _summarise(x: Array, before: tuple[Array, Array, Array] | None) -> tuple[Arr
 
 
 def accumulate(step: Callable, pieces: Iterator) -> Any:
-    """Folds `step(piece, state)` over the pieces, with one of them in flight at a time."""
+    """Folds `step(piece, state)` over the pieces. It waits, so the device holds only one piece."""
     state = None
     for piece in pieces:
         state = step(piece, jax.block_until_ready(state))
@@ -140,7 +143,7 @@ def accumulate(step: Callable, pieces: Iterator) -> Any:
 
 
 def fit(x: Matrix, each: bool = False) -> Centring:
-    """One scale for the whole matrix, or with `each` one for every column."""
+    """The centring of `x`, with one scale for the whole matrix, or with `each` one a column."""
     return _finish(*accumulate(_summarise, chunks(x)), np.float32(len(x)), each)
 
 

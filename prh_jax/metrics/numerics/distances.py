@@ -12,7 +12,7 @@ _CANCELLATION = 2**9
 
 
 def _by_products(x: Array, y: Array) -> tuple[Array, Array]:
-    """Squared distances, and the sums of squared lengths, in proportion to which they round."""
+    """Squared distances as ‖x‖² + ‖y‖² - 2 x·y; and ‖x‖² + ‖y‖², which sets their rounding."""
     lengths = jnp.square(x).sum(axis=1)[:, None] + jnp.square(y).sum(axis=1)
     return lengths - 2 * dot(x, y.T), lengths
 
@@ -21,10 +21,11 @@ def _by_products(x: Array, y: Array) -> tuple[Array, Array]:
 def squared_distances(
     x: Float[Array, "m d"], y: Float[Array, "n d"], own: Bool[Array, "m n"], floor: Array
 ) -> Float[Array, "m n"]:
-    """Each is accurate beside the greater of itself and `floor`. `own` marks a row with itself.
+    """Squared distances, each accurate relative to itself or to `floor`, whichever is greater.
 
-    Products lose the distance between rows that are close together and far from the origin, such
-    as those that share a massive activation. Such rows are measured again, by their differences.
+    Products lose the distance between rows that are close together and far from the origin, such as
+    those that share a huge activation. Such rows are measured again, by their differences. `own`
+    marks the pairs of a row with itself, which get exactly 0.
     """
     squares, lengths = _by_products(x, y)
     squares = jnp.maximum(squares, 0)
@@ -39,7 +40,7 @@ def squared_distances(
 
 @squared_distances.defjvp
 def _slope(values: tuple, changes: tuple) -> tuple[Array, Array]:
-    """A loop of unknown length has no reverse-mode derivative, so the products' serves."""
+    """Differentiates the product form, since a loop of unknown length has no reverse mode."""
     (_, lengths), (change, _) = jax.jvp(_by_products, values[:2], changes[:2])
     squares = squared_distances(*values)
     # Between rows that differ by rounding alone the slope is noise, which `root` would magnify.
@@ -47,6 +48,6 @@ def _slope(values: tuple, changes: tuple) -> tuple[Array, Array]:
 
 
 def root(squares: Array, least: Array | float = 0) -> Array:
-    """The square root, and 0 up to `least`. Its slope there is 0, where `sqrt`'s is infinite."""
+    """The square root, or 0 for values up to `least`. Its gradient there is 0, not infinite."""
     xp, small = host.namespace(squares), squares <= least
     return xp.where(small, 0, xp.sqrt(xp.where(small, 1, squares)))

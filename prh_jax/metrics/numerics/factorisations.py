@@ -1,4 +1,4 @@
-"""Every matrix factorisation that the metrics use, in the form that cannot deadlock a CPU."""
+"""The metrics' matrix factorisations. None hands LAPACK a batch, which can deadlock a CPU."""
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def _values_alone(matrix: Float[Array, "n d"]) -> Float[Array, " r"]:
 
 
 def singular_values(matrix: Float[Array, "n d"]) -> Float[Array, " r"]:
-    """They are NaN for a matrix that holds one, on which LAPACK may not return."""
+    """The singular values; all NaN for a non-finite matrix, on which LAPACK might never return."""
     finite = jnp.isfinite(matrix).all()
     values = _values_alone(jnp.where(finite, matrix, 0))
     return jnp.where(finite, values, jnp.nan)
@@ -56,10 +56,10 @@ def _nuclear_slope(matrices: tuple[Array], changes: tuple[Array]) -> tuple[Array
 
 @jax.custom_jvp
 def in_own_span(rows: Float[Array, "n d"]) -> Float[Array, "n n"]:
-    """Rows that are wider than they are many, rotated into n dimensions.
+    """n rows of more than n features, rotated into n features with the same inner products.
 
-    Its derivative holds the rotation fixed, which is right for any score that ignores rotations.
-    That of QR itself is infinite for rows that are not independent, as centred rows never are.
+    The derivative holds the rotation fixed, which is right for any score that ignores rotations.
+    QR's own derivative is infinite for linearly dependent rows, which centred rows always are.
     """
     return qr_triangle(rows.T).T
 

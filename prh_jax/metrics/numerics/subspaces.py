@@ -17,7 +17,7 @@ from prh_jax.metrics.numerics.centring import Centring
 from prh_jax.metrics.numerics.float32 import EPS, dot
 
 _QR_ROWS = 2**13
-# A float64 covariance gives six digits of a direction with this share of the top singular value.
+# A float64 covariance gives six digits of singular values down to this fraction of the largest.
 _RESOLVED = 1e-5
 
 
@@ -32,19 +32,22 @@ class Subspace(NamedTuple):
 
 @jax.jit
 def _extend_triangle(x: Array, triangle: Array | None, centre: Centring) -> Array:
-    """One step of a streamed QR. A float32 covariance would lose all under 3e-4 of the top."""
+    """The R of a QR decomposition of the rows so far, updated with one more chunk.
+
+    A float32 covariance would be cheaper, but would lose singular values under 3e-4 of the largest.
+    """
     rows = centre(x) if triangle is None else jnp.concatenate([triangle, centre(x)])
     return factorisations.qr_triangle(rows)
 
 
 def _has_massive(lengths: Any, dim: int) -> Any:
-    """Whether a few columns are so long that they would hide some of the top `dim` directions."""
+    """Whether under `dim` columns dwarf the rest, so float32 would lose some top directions."""
     ordinary = (lengths > lengths.max() / 1000).sum()
     return (ordinary < (lengths > 0).sum()) & (ordinary < dim)
 
 
 def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Array]:
-    """The top `dim` singular values and right vectors, and the size of what was rounded for each.
+    """The top `dim` singular values and right vectors, and the scale of each one's rounding error.
 
     QR rounds each column in proportion to its own size, but an SVD rounds all in proportion to the
     largest. Where a few massive columns would thus hide the rest, the SVD is taken in float64.
@@ -67,7 +70,12 @@ def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Arra
 
 
 def _whitening(top: tuple[Any, Any, Any], scale: Any, noise: Any, n: Any) -> tuple[Any, Any, Any]:
-    """The map from centred rows to the top singular vectors, the loadings, and which are kept."""
+    """Returns the map from centred rows to their left singular vectors, the loadings, and a mask.
+
+    `top` comes from `_top_singular_vectors`, of columns that were divided by `scale`. The mask
+    keeps the directions that stand above rounding error; the map and the loadings are 0 for the
+    others.
+    """
     values, vt, size = top
     xp, width = host.namespace(values), vt.shape[1]
     # Below these, a direction is the rounding of the arithmetic or of the input.
@@ -82,6 +90,7 @@ def _whitening(top: tuple[Any, Any, Any], scale: Any, noise: Any, n: Any) -> tup
 def _directions(
     triangle: Array, centre: Centring, n: Array, dim: int, balance: bool
 ) -> tuple[Array, Array, Array]:
+    """`_whitening`, from the R of the centred rows. `balance` scales columns to equal length."""
     triangle = jnp.where(jnp.isfinite(triangle).all(), triangle, 0)
     width = triangle.shape[1]
     scale = jnp.linalg.norm(triangle, axis=0) if balance else jnp.ones(width, jnp.float32)
@@ -96,6 +105,7 @@ def _project(x: Array, centre: Centring, whiten: Array) -> Array:
 
 @jax.jit
 def _assemble(pieces: list[Array], loadings: Array | None, kept: Array) -> Subspace:
+    """The `Subspace`, from the chunks of projected rows."""
     # Dividing by small singular values magnified the rounding, so orthonormalise once more.
     basis = jnp.concatenate(pieces)
     basis = basis - basis.mean(axis=0)
@@ -128,8 +138,9 @@ def _on_host(x: np.ndarray, dim: int, each: bool, balance: bool) -> Subspace | N
 
 
 def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = False) -> Subspace:
+    """The top `dim` left singular vectors of the centred `x`; with `weighted`, its loadings too."""
     x = x if weighted else centring.widened(x)
-    # Scaling columns leaves their whole span as it is, and stops massive ones hiding the others.
+    # If every direction is kept, scaling columns changes no span, and huge ones hide no others.
     balance = standardize or (weighted and dim >= x.shape[1])
     dim = min(dim, *x.shape)
     if host.can_take(x) and choices.factorisation_runs_uncompiled(len(x), x.shape[1], dim):
@@ -147,15 +158,16 @@ def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = Fa
 
 
 def top_subspace(x: Matrix, dim: int, standardize: bool = False) -> Subspace:
-    """`subspace`, which a study remembers where it is far smaller than the layer."""
+    """`subspace`, cached inside `reuse.neighbours_remembered` if it is far smaller than `x`."""
     if x.shape[1] <= 16 * dim:
         return subspace(x, dim, standardize)
     options = {"dim": dim, "standardize": standardize}
-    # Unlike neighbours, whose ties differ by side, it is the same on either.
+    # The side is given as 0 for both a and b, since only neighbours depend on it.
     return reuse.SEARCHES.get(lambda x, _: subspace(x, dim, standardize), x, 0, options)
 
 
 def warn_if_saturated(name: str, job: Job, dim: int) -> None:
+    """Warns if there are so few rows for `dim` directions that a CCA would score noise highly."""
     dim = min(dim, max(job.widths_a + job.widths_b))
     if job.n < 5 * dim:
         inputs.warn(

@@ -1,13 +1,12 @@
-"""The rows of a layer that are the very same point, which a search need measure only once."""
+"""Groups the rows of a layer that are exactly equal, so that a search measures each point once."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from prh_jax.metrics.inputs import Indices
 from prh_jax.metrics.search.space import Space
-
-Rows = Int[np.ndarray, " rows"]
 
 
 class Duplicates(NamedTuple):
@@ -15,22 +14,22 @@ class Duplicates(NamedTuple):
 
     set_of_row: Int[np.ndarray, " n"]
     members: Int[np.ndarray, " n"]  # the rows, one set after another
-    starts: Int[np.ndarray, " sets"]  # in `members`
+    starts: Int[np.ndarray, " sets"]  # where each set starts in `members`
     sizes: Int[np.ndarray, " sets"]
 
-    def first_rows(self, sets: Rows | slice) -> Rows:
+    def first_rows(self, sets: Indices | slice) -> Indices:
         return self.members[self.starts[sets]]
 
-    def rows_of(self, index: int) -> Rows:
+    def rows_of(self, index: int) -> Indices:
         return self.members[self.starts[index] :][: self.sizes[index]]
 
-    def at_most(self, count: int) -> Rows:
-        """The first `count` rows of every set, in order."""
+    def at_most(self, count: int) -> Indices:
+        """The sorted indices of the first `count` rows of every set."""
         return np.sort(self.members[ranges(self.starts, np.minimum(self.sizes, count))[1]])
 
 
-def ranges(starts: Rows, sizes: Rows) -> tuple[Rows, Rows]:
-    """For all the `range(start, start + size)` end to end: each value's range, and the values."""
+def ranges(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """Concatenates every `range(start, start + size)`; gives (which range, value) of each item."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     return owners, np.arange(len(owners)) + (starts - (np.cumsum(sizes) - sizes))[owners]
 
@@ -39,7 +38,7 @@ def find(space: Space) -> Duplicates:
     points, noise = np.asarray(space.points), np.asarray(space.noise)
     as_bytes = points.view(np.dtype((np.void, points.strides[0]))).ravel()
     members = np.argsort(as_bytes, kind="stable")
-    # Few rows pass the cheap comparisons, and so few are read whole.
+    # Sorted, equal rows are adjacent. Their lengths are compared first, to spare reading the rest.
     lengths = np.vecdot(points, points)[members]
     alike = np.flatnonzero((np.diff(lengths) == 0) & (np.diff(noise[members]) == 0))
     equal = alike[(points[members[alike]] == points[members[alike + 1]]).all(axis=1)]

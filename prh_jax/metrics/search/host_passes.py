@@ -1,8 +1,8 @@
-"""The three passes of `passes` in NumPy, for a lone CPU. `ranking` decides for both alike.
+"""The three passes of `passes` in NumPy, for a lone CPU, where compiling would take longer.
 
-Here the lists may be of any length, so the last pass need not measure a tied row against every
-other. Products rule out all but the points that may contend, and each set of duplicates among those
-is measured once.
+NumPy allows lists of any length, so pass 3 need not measure a tied query against every row. A
+matrix product leaves only its *contenders*, the rows near enough to be chosen, and each set of
+duplicates among those is measured once.
 """
 
 import dataclasses
@@ -12,25 +12,31 @@ import numpy as np
 from jaxtyping import Float
 
 from prh_jax.backend import threads
+from prh_jax.metrics.inputs import Indices
 from prh_jax.metrics.search import duplicates, host_tiles, ranking
-from prh_jax.metrics.search.duplicates import Duplicates, Rows
+from prh_jax.metrics.search.duplicates import Duplicates
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space
 
 # Values that are gathered or hashed at once: few enough to stay in a core's cache.
 _CACHED_ENTRIES = 2**17
 _TIED_ROWS_AT_ONCE = 256
-# A row with more contenders than this, besides 16 for each neighbour, is left unsettled.
+# A query with more contenders than this, plus 16 k, is left to the compiled pass 3.
 _MOST_CONTENDERS = 1024
 
 
-def _pieces(rows: Rows, size: int) -> list[Rows]:
+def _pieces(rows: Indices, size: int) -> list[Indices]:
     size = max(size, 1)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _ragged(owners: Rows, values: np.ndarray, rows: int, least: int, filler: float) -> np.ndarray:
-    """Row i holds the values that i owns, then fillers, to at least `least`. `owners` is sorted."""
+def _padded_lists(
+    owners: Indices, values: np.ndarray, rows: int, least: int, filler: float
+) -> np.ndarray:
+    """A matrix whose row i lists `values[owners == i]`, padded with `filler`.
+
+    It has `least` columns or more. `owners` must be sorted.
+    """
     counts = np.bincount(owners, minlength=rows)
     width = max(counts.max(), least)
     matrix = np.full((rows, width), filler, values.dtype)
@@ -41,10 +47,12 @@ def _ragged(owners: Rows, values: np.ndarray, rows: int, least: int, filler: flo
 def _propose(
     space: Space, bias: np.ndarray, sets: Duplicates, count: int, grouped: bool
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` candidates and their scores, best first."""
     points, labels = np.asarray(space.points), np.asarray(space.labels)
     if grouped or sets.sizes.max() <= count + 1:
         return host_tiles.best_products(points, bias, labels if grouped else None, count)
-    # No list has room for more of one set, and the rows left out can share its first row's list.
+    # A list cannot hold more than `count` copies of a point, so further copies are not searched.
+    # Each of them gets the list of its first copy.
     kept = sets.at_most(count + 1)
     candidates, scores = host_tiles.best_products(points[kept], bias[kept], None, count)
     source = sets.first_rows(sets.set_of_row)
@@ -55,9 +63,10 @@ def _propose(
 
 @dataclasses.dataclass(frozen=True)
 class _LastPass:
-    """`ranking.among_all`, on just the rows that could be chosen.
+    """Pass 3, on each query's contenders alone.
 
-    A set of duplicates may contend for a query q only if q·x + bias >= floors[q].
+    A set of duplicates contends for a query q only if q·x + bias >= floors[q]: see
+    `ranking.radius_test`. `points` and `bias` have one row for each set.
     """
 
     space: Space
@@ -71,11 +80,11 @@ class _LastPass:
 
     @property
     def large(self) -> int:
-        """The size above which a set is cut down to its rows with the highest draws."""
+        """A set with more rows than this offers a query only those with the highest draws."""
         return 8 * (self.k + 1)
 
-    def near_sets(self, queries: Rows, floors: np.ndarray) -> tuple[Rows, Rows]:
-        """Pairs of a place in `queries` and a set that may contend for it."""
+    def near_sets(self, queries: Indices, floors: np.ndarray) -> tuple[Indices, Indices]:
+        """(index into `queries`, set) for every set that passes that query's radius test."""
         pairs = []
         for places in _pieces(np.arange(len(queries)), max(2**22 // len(self.points), 16)):
             scores = self.points[queries[places]] @ self.points.T
@@ -86,7 +95,8 @@ class _LastPass:
             pairs.append(np.flatnonzero(near) + places[0] * len(self.points))
         return np.divmod(np.concatenate(pairs), len(self.points))
 
-    def distances(self, first: Rows, second: Rows) -> Float[np.ndarray, " pairs"]:
+    def distances(self, first: Indices, second: Indices) -> Float[np.ndarray, " pairs"]:
+        """The distance between the sets `first[i]` and `second[i]`, for each i."""
         rows, columns = self.sets.first_rows(first), self.sets.first_rows(second)
         found = np.empty(len(rows), np.float32)
         for pairs in _pieces(np.arange(len(rows)), _CACHED_ENTRIES // self.points.shape[1]):
@@ -94,8 +104,12 @@ class _LastPass:
             found[pairs] = ranking.distances(self.space, *some, self.by_distance)[:, 0]
         return found
 
-    def highest_draws(self, rows: Rows, members: Rows) -> tuple[Rows, Rows]:
-        """Pairs of a place in `rows` and a member, which hold each row's k + 1 highest draws."""
+    def highest_draws(self, rows: Indices, members: Indices) -> tuple[Indices, Indices]:
+        """(index into `rows`, member) pairs that include each row's k + 1 highest allowed draws.
+
+        The `members` are all tied, so no other one could be chosen. A threshold finds them without
+        a sort, and is lowered until every row has enough.
+        """
         labels, found = np.asarray(self.space.labels), []
         for places in _pieces(np.arange(len(rows)), _CACHED_ENTRIES // len(members)):
             draws = ranking.draws(self.tie_seed, rows[places], members)
@@ -111,8 +125,8 @@ class _LastPass:
         owners, chosen = map(np.concatenate, zip(*found, strict=True))
         return owners, chosen
 
-    def contenders(self, rows: Rows, near: Rows) -> tuple[Rows, Rows]:
-        """For pairs of a row and a set: pairs of a place in those and a row of that set."""
+    def contenders(self, rows: Indices, near: Indices) -> tuple[Indices, Indices]:
+        """Expands each (query `rows[i]`, set `near[i]`) into (i, member) for the set's rows."""
         sizes = self.sets.sizes[near]
         places, members = duplicates.ranges(self.sets.starts[near], sizes * (sizes <= self.large))
         found = [(places, self.sets.members[members])]
@@ -123,7 +137,8 @@ class _LastPass:
         places, members = map(np.concatenate, zip(*found, strict=True))
         return places, members
 
-    def answer(self, rows: Rows) -> Found:
+    def answer(self, rows: Indices) -> Found:
+        """The neighbours of these rows. Rows that are duplicates share their distances."""
         queries, query_of_row = np.unique(self.sets.set_of_row[rows], return_inverse=True)
         floors = np.full(len(queries), np.inf, np.float32)
         np.minimum.at(floors, query_of_row, self.floors[rows])
@@ -134,12 +149,12 @@ class _LastPass:
         starts = np.cumsum(counts) - counts
         owners, pairs = duplicates.ranges(starts[query_of_row], counts[query_of_row])
         places, columns = self.contenders(rows[owners], near[pairs])
-        # Between equal draws the lower row wins, as it does where all rows are ranked.
+        # Sorted by index, so that equal draws are decided as in the compiled search.
         order = np.argsort(owners[places] * len(self.floors) + columns)
         places, columns = places[order], columns[order]
 
         def lists(values: np.ndarray, filler: float) -> np.ndarray:
-            return _ragged(owners[places], values, len(rows), self.k, filler)
+            return _padded_lists(owners[places], values, len(rows), self.k, filler)
 
         shortlists = lists(columns, 0), lists(distance[pairs[places]], np.inf)
         return ranking.by_draws(
@@ -147,39 +162,43 @@ class _LastPass:
         )
 
 
-def _update(found: Found, pieces: list[Rows], answer: Callable[[Rows], Found]) -> None:
+def _update(found: Found, pieces: list[Indices], answer: Callable[[Indices], Found]) -> None:
+    """Overwrites the rows of each piece in `found` with `answer(piece)`, in threads."""
     for rows, answers in zip(pieces, threads.on_every_core(answer, pieces), strict=True):
         for whole, part in zip(found, answers, strict=True):
             whole[rows] = part
 
 
 def search(space: Space, tie_seed: np.uint32, k: int, by_distance: bool, grouped: bool) -> Found:
-    """The neighbours of every row, but for those in crowds of near copies, which stay unsettled."""
+    """The neighbours of every row. One with too many contenders stays unsettled, for `passes`."""
     n, width = space.points.shape
     half, sets = space.half_squares(), duplicates.find(space)
     count = min(k + ranking.SPARE, n)
     candidates, scores = _propose(space, -half * by_distance, sets, count, grouped)
-    found, beyond, reach = ranking.by_scores(space, half, candidates, scores, k, by_distance)
+    found, beyond, radius = ranking.by_scores(space, half, candidates, scores, k, by_distance)
     found = found._replace(indices=found.indices.copy())
 
-    def rank_again(rows: Rows) -> Found:
-        return ranking.among(space, rows, candidates[rows], beyond[rows], tie_seed, k, by_distance)
+    def rank_again(rows: Indices) -> Found:
+        columns = candidates[rows]
+        exact = ranking.distances(space, rows, columns, by_distance)
+        return ranking.rerank(space, rows, columns, exact, beyond[rows], tie_seed, k, by_distance)
 
-    # A list whose last candidate is a duplicate of its k-th cannot be settled by ranking it again.
+    # If the last candidate is a copy of the k-th, the tie may go on past the list: skip to pass 3.
     kth, last = sets.set_of_row[candidates[:, [k - 1, -1]]].T
     hopeful = ~found.settled & ((kth != last) | np.isinf(beyond))
     _update(
         found, _pieces(np.flatnonzero(hopeful), 4 * _CACHED_ENTRIES // (count * width)), rank_again
     )
 
-    doubtful = np.flatnonzero(~found.settled)
-    if len(doubtful):
+    unsettled = np.flatnonzero(~found.settled)
+    if len(unsettled):
         firsts = sets.first_rows(slice(None))
-        bias, floors = ranking.contention(space, half, reach, by_distance)
+        bias, floors = ranking.radius_test(space, half, radius, by_distance)
         last_pass = _LastPass(
             space, sets, space.points[firsts], bias[firsts], floors, tie_seed, k, by_distance
         )
-        # Rows that are tied over one set, or are one point, share their work if they go together.
-        doubtful = doubtful[np.lexsort((sets.set_of_row[doubtful], kth[doubtful]))]
-        _update(found, _pieces(doubtful, _TIED_ROWS_AT_ONCE), last_pass.answer)
+        # Sorting puts queries that are copies, or that tie over one set, in one piece to share
+        # work.
+        unsettled = unsettled[np.lexsort((sets.set_of_row[unsettled], kth[unsettled]))]
+        _update(found, _pieces(unsettled, _TIED_ROWS_AT_ONCE), last_pass.answer)
     return found

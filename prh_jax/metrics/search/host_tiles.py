@@ -1,9 +1,10 @@
-"""Each row's largest products with the other rows, from half of the products, in NumPy.
+"""Each row's largest products with the other rows, in NumPy, computing only half of the products.
 
-The matrix of scores is symmetric, so each square tile of it serves its rows and its columns. Tiles
-are taken in rounds, each of which shows every row as many new rows as it has seen so far. Only the
-scores that beat a row's shortlist leave the tile. The rows are shuffled, so a round finds about one
-shortlist's worth of those for each row, however the data was sorted.
+The n x n matrix of scores is symmetric, so each square tile of it serves both its rows and its
+columns. Every row keeps a shortlist of its best scores so far, whose last is the row's *floor*.
+Only scores above a floor leave a tile. Tiles are taken in rounds, each of which doubles the number
+of rows that every row has been compared with. The rows are shuffled first, so that however the data
+was sorted, a round finds only about one shortlist's worth of such scores for each row.
 """
 
 import dataclasses
@@ -16,14 +17,14 @@ from jaxtyping import Bool, Float, Int
 
 from prh_jax.backend import threads
 
-# The most and least side of a tile.
+# The largest and the smallest side of a tile.
 _TILE, _SMALL_TILE = 1024, 512
-# The most rows that are screened by one maximum. A tile's side is a multiple of it.
+# The longest run of rows that `_above_floors` screens at once. A tile's side is a multiple of it.
 _LONGEST_RUN = 32
 
 
 def _side(n: int) -> int:
-    """A tile on the diagonal saves no products, so where it can, the matrix is four across."""
+    """The side of a tile: n / 4 if allowed, since a tile on the diagonal saves no products."""
     return min(max(-(-n // 4), _SMALL_TILE), _TILE)
 
 
@@ -39,6 +40,8 @@ class _Hits(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Search:
+    """The state of a search. A block is `side` consecutive rows; a tile scores two blocks."""
+
     gallery: Float[np.ndarray, "n d+2"]  # the points, then a column of ones, then the bias
     labels: Int[np.ndarray, " n"] | None
     side: int
@@ -56,7 +59,7 @@ class _Search:
         return rows
 
     def admit(self, index: int, owners: np.ndarray, others: np.ndarray, scores: np.ndarray) -> None:
-        """Offers each of `others` to the shortlist of its owner, a row within the block."""
+        """Offers row `others[i]`, with `scores[i]`, to the shortlist of block row `owners[i]`."""
         rows = self.block(index)
         side, count = self.scores[rows].shape
         better = np.flatnonzero(scores > self.scores[rows, -1][owners])
@@ -64,7 +67,7 @@ class _Search:
         others = np.concatenate([self.candidates[rows].ravel(), others[better]])
         scores = np.concatenate([self.scores[rows].ravel(), scores[better]])
         # One sort of whole numbers, by owner and then by score, is quicker than one for each row.
-        order = np.argsort((owners.astype(np.int64) << 32) - _ranks(scores))
+        order = np.argsort((owners.astype(np.int64) << 32) - _sort_keys(scores))
         sizes = np.bincount(owners)
         best = order[(np.cumsum(sizes) - sizes)[:, None] + np.arange(count)]
         self.candidates[rows], self.scores[rows] = others[best], scores[best]
@@ -81,9 +84,9 @@ class _Search:
         self.admit(index, owners, others + rows.start, tile.ravel()[places])
 
     def scan(self, first: int, seconds: list[int], floors: np.ndarray, run: int) -> list[_Hits]:
-        """The scores above their row's or their column's floor, in the tiles of one block.
+        """The hits in the tiles between block `first` and each of the blocks `seconds`.
 
-        Rows of similar floors form runs of `run`, so that a run's lowest floor can stand for all.
+        The rows are sorted by floor and dealt into runs of `run` rows, as `_above_floors` expects.
         """
         rows, found = self.block(first), []
         run = math.gcd(run, len(floors[rows]))
@@ -103,7 +106,7 @@ class _Search:
         return found
 
     def merge(self, index: int, tiles: list[_Hits]) -> None:
-        """Takes into a block's shortlists the hits of the tiles that it is a side of."""
+        """Adds to a block's shortlists the hits of tiles that have it as their rows or columns."""
         facing = [
             (x.rows, x.columns + x.second * self.side, x.scores)
             if x.first == index
@@ -119,9 +122,9 @@ def _above_floors(
     column_floors: Float[np.ndarray, " columns"],
     run: int,
 ) -> Int[np.ndarray, " hits"]:
-    """The flat places of the scores that are above their row's floor or their column's.
+    """The flat indices of the scores that are above their row's floor or their column's.
 
-    Where those are rare, it is quicker to compare only the maxima of runs of rows, and then look
+    Where those are rare, it is quicker to test only the maximum of each run of rows, and then look
     into the few runs that pass. Run i has rows i, i + runs, ..., and row i has its lowest floor.
     """
     runs = len(tile) // run
@@ -137,9 +140,10 @@ def _above_floors(
 
 
 def _high_in_column(tile: Float[np.ndarray, "side side"], count: int) -> Bool[np.ndarray, "..."]:
-    """Marks each column's `count` best scores, and few others.
+    """A mask of each column's `count` best scores, and of a few more.
 
-    The maxima of groups of rows give a floor, which spares a selection in every column.
+    The rows are dealt into groups. At least `count` scores reach the `count`-th largest of the
+    groups' maxima, which is a far cheaper threshold to find than the `count`-th largest score.
     """
     groups = min(4 * count, len(tile))
     whole_groups = tile[: len(tile) // groups * groups].reshape(-1, groups, len(tile))
@@ -150,14 +154,14 @@ def _high_in_column(tile: Float[np.ndarray, "side side"], count: int) -> Bool[np
     return high
 
 
-def _ranks(scores: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"]:
-    """An int32 for each float32, in the same order. A negative float's bits count backwards."""
+def _sort_keys(scores: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"]:
+    """An int32 for each float32 that sorts alike. Negative floats need their bits flipped."""
     bits = scores.view(np.int32)
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _rounds(blocks: int) -> Iterator[range]:
-    """How many blocks to the right, around a circle, the tiles of each round lie."""
+    """The offsets of each round: 1, 2-3, 4-7... Block i meets block (i + offset) % blocks."""
     start = 1
     while start <= blocks // 2:
         yield range(start, min(2 * start, blocks // 2 + 1))
@@ -165,7 +169,10 @@ def _rounds(blocks: int) -> Iterator[range]:
 
 
 def _run_length(seen: int, count: int) -> int:
-    """About `count` in `seen` scores beat a row's floor. At most one run in 64 should hold one."""
+    """The `run` for `_above_floors`, once each row has been compared with `seen` others.
+
+    About `count` in `seen` new scores beat a floor. Screening pays if at most 1 run in 64 has one.
+    """
     rows = seen // (64 * count)
     return 1 if rows < 4 else min(2 ** int(math.log2(rows)), _LONGEST_RUN)
 
@@ -175,7 +182,7 @@ def _run_round(search: _Search, blocks: int, offsets: range) -> None:
     run = _run_length((2 * offsets.start - 1) * search.side, search.scores.shape[1])
 
     def scan(first: int) -> list[_Hits]:
-        # Two blocks that face each other across the circle would otherwise meet twice.
+        # At an offset of exactly blocks / 2, two blocks would meet twice, once from each side.
         wanted = [x for x in offsets if 2 * x < blocks or first < x]
         return search.scan(first, [(first + x) % blocks for x in wanted], floors, run)
 
@@ -184,7 +191,7 @@ def _run_round(search: _Search, blocks: int, offsets: range) -> None:
         for hits in found:
             tiles[hits.first].append(hits)
             tiles[hits.second].append(hits)
-    # A merge is many short calls, and threads would spend longer on handing over Python's lock.
+    # Merging is many short NumPy calls, so threads would mostly wait for the GIL.
     for index in range(blocks):
         search.merge(index, tiles[index])
 

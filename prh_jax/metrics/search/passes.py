@@ -1,8 +1,9 @@
-"""Exact k-nearest-neighbour search in blocks of rows, in three passes of rising cost.
+"""Exact k-nearest-neighbour search in JAX, in three passes of rising cost.
 
-Matrix products propose a few more than k candidates for each query, and settle the rows whose
-candidates lie further apart than their rounding. Direct distances rank the other rows' candidates.
-A row still in doubt, which means a tie or a very tight cluster, is measured against every row.
+1. Matrix products propose a few more than k candidates for each query. That settles a query whose
+   candidates' scores differ by more than their rounding.
+2. The other queries' candidates are ranked again, by distances from coordinate differences.
+3. A query still unsettled, by a tie or a very tight cluster, is measured against every row.
 """
 
 import math
@@ -27,6 +28,7 @@ def _flatten(blocks: Any) -> Any:
 
 
 def _block_rows(size: int) -> int:
+    """How many queries to score at once: a power of two, or fewer so that each device gets some."""
     block = choices.queries_per_block(size)
     return min(2 ** int(math.log2(max(block, 32))), -(-size // max(2, devices.device_count())))
 
@@ -39,6 +41,7 @@ def _propose(
     block = _block_rows(size)
     bias = jnp.where(space.labels < 0, -jnp.inf, -half if by_distance else 0)[:, None]
     in_product = choices.adjust_scores_in_product()
+    # As one more column of the points, the bias is added by the product itself.
     gallery = jnp.hstack([space.points, bias]) if in_product else space.points
 
     def for_block(i: Array, gallery: Array, bias: Array, labels: Array) -> tuple[Array, Array]:
@@ -59,18 +62,21 @@ def _propose(
 
 
 def _revisit(space: Space, found: Found, step: int, again: Callable, *shared: Any) -> Found:
-    """Answers the unsettled rows by `again(rows, space, *shared)`, `step` rows to a device."""
-    shape = (devices.device_count(), max(1, min(len(space.labels) // devices.device_count(), step)))
-    doubtful = ~found.settled & (space.labels >= 0)
-    (queue,), count = jnp.nonzero(doubtful, size=len(doubtful)), doubtful.sum()
+    """`found`, with its unsettled rows replaced by `again(rows, space, *shared)`.
 
-    def share(device: Array, rows: Array, *shared: Any) -> Found:
+    Each device takes `step` rows at a time, in a loop that ends with the last unsettled row.
+    """
+    shape = (devices.device_count(), max(1, min(len(space.labels) // devices.device_count(), step)))
+    unsettled = ~found.settled & (space.labels >= 0)
+    (queue,), count = jnp.nonzero(unsettled, size=len(unsettled)), unsettled.sum()
+
+    def on_device(device: Array, rows: Array, *shared: Any) -> Found:
         return again(rows[device], *shared)
 
     def turn(i: Array, found: Found) -> Found:
         # Places past the end of the queue repeat its last row, and so write the same answer.
         rows = queue[jnp.minimum(i * math.prod(shape) + jnp.arange(math.prod(shape)), count - 1)]
-        answers = devices.split_map(share, shape[0], rows.reshape(shape), space, *shared)
+        answers = devices.split_map(on_device, shape[0], rows.reshape(shape), space, *shared)
         return jax.tree.map(lambda x, y: x.at[rows].set(y), found, _flatten(answers))
 
     return jax.lax.fori_loop(0, -(-count // math.prod(shape)), turn, found)
@@ -78,6 +84,7 @@ def _revisit(space: Space, found: Found, step: int, again: Callable, *shared: An
 
 @jax.jit(static_argnames=("k", "by_distance", "grouped"))
 def _by_products(space: Space, tie_seed: Array, k: int, by_distance: bool, grouped: bool) -> Found:
+    """Passes 1 and 2."""
     half = space.half_squares()
     count = min(k + ranking.SPARE, len(half))
     candidates, scores = _propose(space, half, count, by_distance, grouped)
@@ -86,7 +93,9 @@ def _by_products(space: Space, tie_seed: Array, k: int, by_distance: bool, group
     def again(
         rows: Array, space: Space, candidates: Array, beyond: Array, tie_seed: Array
     ) -> Found:
-        return ranking.among(space, rows, candidates[rows], beyond[rows], tie_seed, k, by_distance)
+        columns = candidates[rows]
+        exact = ranking.distances(space, rows, columns, by_distance)
+        return ranking.rerank(space, rows, columns, exact, beyond[rows], tie_seed, k, by_distance)
 
     step = choices.queries_per_reranking(count * space.points.shape[1])
     return devices.replicate(_revisit(space, found, step, again, candidates, beyond, tie_seed))
@@ -94,16 +103,21 @@ def _by_products(space: Space, tie_seed: Array, k: int, by_distance: bool, group
 
 @jax.jit(static_argnames=("k", "by_distance"))
 def _by_distances(space: Space, found: Found, tie_seed: Array, k: int, by_distance: bool) -> Found:
+    """Pass 3."""
+
     def again(rows: Array, space: Space, tie_seed: Array) -> Found:
-        return ranking.among_all(space, rows, tie_seed, k, by_distance)
+        columns = jnp.arange(len(space.labels), dtype=np.int32)
+        exact = ranking.distances(space, rows, slice(None), by_distance)
+        return ranking.by_draws(space, rows, columns, exact, tie_seed, k, by_distance)
 
     return _revisit(space, found, choices.queries_per_exhaustive_search(), again, tie_seed)
 
 
 def search(space: Space, n: int, tie_seed: Any, k: int, by_distance: bool, grouped: bool) -> Found:
-    """The neighbours of every padded row: by distance if `by_distance`, or else by dot product.
+    """The neighbours of every row, by distance if `by_distance`, or else by dot product.
 
-    The first `n` rows are real, and `grouped` says whether any two of them may share a label.
+    Rows after the first `n` are padding. `grouped` says whether two rows may share a label. Points
+    that NumPy holds go to `host_passes` first.
     """
     if space.xp is jnp:
         found = _by_products(space, tie_seed, k, by_distance, grouped)

@@ -1,34 +1,36 @@
-"""Which rows are the neighbours: the rule for rounding and for ties, on any list of candidates.
+"""Chooses each query's neighbours among its candidates, allowing for rounding and for ties.
 
-Every function takes JAX's arrays or NumPy's, so that each way of searching has this one rule.
+Distances that differ by no more than float32 rounding are tied, and ties are broken at random. A
+query is *settled* once no row outside its candidates could be a neighbour. With `by_distance`
+false, "distance" means minus the dot product. Every function takes JAX or NumPy arrays.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Bool, Float, Int, UInt32
 
 from prh_jax.backend import host
 from prh_jax.metrics.numerics.float32 import EPS
 from prh_jax.metrics.search.selection import top_k
 from prh_jax.metrics.search.space import Space
 
-# Candidates that are proposed beyond the k neighbours.
+# How many candidates to propose beyond k. The spares show whether the k-th place is in doubt.
 SPARE = 2
 # A random draw is a whole number below this.
 DRAWS = 2**24
-# Points this many roundings apart are copies: sums taken in another order differ by a few.
+# Points within this many float32 steps count as copies, as features from two batches differ so.
 _COPY_ROUNDINGS = 16
 
 
 class Found(NamedTuple):
     indices: Int[Any, "n k"]
-    tied: Bool[Any, " n"]  # at the k-th place, to rounding
-    settled: Bool[Any, " n"]  # in the end, false only where the row has no k neighbours
+    tied: Bool[Any, " n"]  # whether the k-th and (k + 1)-th nearest rows are tied
+    settled: Bool[Any, " n"]  # after the last pass, false only if the row has under k neighbours
 
 
 def _mix(h: Any) -> Any:
-    """MurmurHash3's finaliser."""
+    """MurmurHash3's finaliser, which scrambles 32-bit integers."""
     h = h ^ h >> 16
     h *= np.uint32(0x85EBCA6B)
     h ^= h >> 13
@@ -38,7 +40,7 @@ def _mix(h: Any) -> Any:
 
 
 def draws(tie_seed: Any, rows: Any, columns: Any) -> UInt32[Any, "rows columns"]:
-    """A uniform random number for each (query, candidate): among tied candidates it decides.
+    """A pseudo-random integer for each (query, candidate), by which tied candidates are ranked.
 
     It is a hash of the pair, so the neighbours do not depend on the block size or the devices.
     """
@@ -47,22 +49,24 @@ def draws(tie_seed: Any, rows: Any, columns: Any) -> UInt32[Any, "rows columns"]
 
 
 def _tie_breakers(tie_seed: Any, rows: Any, columns: Any) -> Float[Any, "rows columns"]:
+    """`draws`, as floats from 0 to 1."""
     return draws(tie_seed, rows, columns).astype(np.int32).astype(np.float32) / DRAWS
 
 
 def _zero_if_copies(space: Space, rows: Any, distance: Any) -> Any:
+    """The distances, with 0 for those that are only rounding, so that copies of a row tie."""
     return space.xp.where(distance > _COPY_ROUNDINGS * space.noise[rows][:, None], distance, 0)
 
 
 def distances(space: Space, rows: Any, columns: Any, by_distance: bool) -> Any:
-    """Distances to `columns`, taken directly from the coordinates, or minus the dot products."""
+    """Distances from `rows` to `columns`, by coordinate differences: slow, but accurate."""
     return between(space, rows, columns, space.points[rows], space.points[columns], by_distance)
 
 
 def between(
     space: Space, rows: Any, columns: Any, queries: Any, gallery: Any, by_distance: bool
 ) -> Any:
-    """`distances`, given the points of the rows and of the columns."""
+    """`distances`, for callers that have fetched the points of the rows and of the columns."""
     queries = queries[:, None]
     if not by_distance:
         return -(queries * gallery).sum(axis=-1)
@@ -72,7 +76,7 @@ def between(
 
 
 def _if_allowed(space: Space, rows: Any, columns: Any, distance: Any) -> Any:
-    """The distances, made infinite for the rows that are ruled out."""
+    """The distances, made infinite to padding and to rows that share the query's label."""
     labels = space.labels[columns]
     allowed = (labels != space.labels[rows][:, None]) & (labels >= 0)
     return space.xp.where(allowed, distance, np.inf)
@@ -89,7 +93,7 @@ def _tolerance(space: Space, rows: Any, distance: Any, by_distance: bool) -> Any
 
 
 def _product_error(space: Space, product: Any, half_squares: Any) -> Any:
-    """A bound on the rounding of a score, given the two rows' half squares together."""
+    """A bound on the float32 error of a score, given |q·x| and (‖q‖² + ‖x‖²) / 2."""
     return EPS * (product * (2 + space.xp.sqrt(space.width) / 2) + 4 * half_squares)
 
 
@@ -102,13 +106,13 @@ def by_scores(
     by_distance: bool,
     rows: Any = slice(None),
 ) -> tuple[Found, Float[Any, " n"], Float[Any, " n"]]:
-    """Settles the rows whose candidates' scores lie further apart than their rounding.
+    """Pass 1: settles the queries whose candidates' scores differ by more than their rounding.
 
-    A score is q·x - ‖x‖² / 2 if `by_distance`, or else q·x, and each row's best comes first.
+    `scores` are q·x - ‖x‖² / 2 if `by_distance`, or else q·x, best first; `half` is ‖x‖² / 2.
 
     Returns:
-        The neighbours; a distance that no row but a candidate is within; and a distance that no
-        neighbour, nor any row tied with one, is beyond.
+        The neighbours; `beyond`, a lower bound on the distance to any row that is no candidate;
+        and `radius`, an upper bound on the distance to any neighbour, or row tied with one.
     """
     xp, own, other = space.xp, half[rows, None], half[candidates]
     error = _product_error(space, xp.abs(scores + other * by_distance), own + other)
@@ -120,28 +124,35 @@ def by_scores(
         return _zero_if_copies(space, rows, xp.sqrt(xp.maximum(2 * (own - score), 0)))
 
     least, most = distance(scores + error), distance(scores - error)[:, :k]
-    reach = most + _tolerance(space, rows, most, by_distance)
-    settled = (least[:, 1 : k + 1] > reach).all(axis=1) & space.finite
+    radius = most + _tolerance(space, rows, most, by_distance)
+    settled = (least[:, 1 : k + 1] > radius).all(axis=1) & space.finite
     found = Found(candidates[:, :k], xp.zeros_like(settled), settled)
-    return found, least[:, -1], reach.max(axis=1)
+    return found, least[:, -1], radius.max(axis=1)
 
 
-def contention(
-    space: Space, half: Any, reach: Any, by_distance: bool
+def radius_test(
+    space: Space, half: Any, radius: Any, by_distance: bool
 ) -> tuple[Float[Any, " n"], Float[Any, " n"]]:
-    """A bias and a floor such that, however it is rounded, q·x + bias[x] >= floor[q] in reach."""
-    # No product is larger than the two rows' half squares together.
+    """Returns `bias` and `floor` for a cheap test of which rows x may lie within `radius[q]` of q.
+
+    Every such row has q·x + bias[x] >= floor[q], even after float32 rounding. So one matrix product
+    rules out the rows that fail, and only the rest need their distances measured.
+    """
+    # |q·x| <= (‖q‖² + ‖x‖²) / 2, so the error splits into a margin for q and a margin for x.
     margin = _product_error(space, half, half)
     if not by_distance:
-        return margin, -reach - margin
-    reach = space.xp.maximum(reach, _COPY_ROUNDINGS * space.noise)
-    return margin - half, half - reach**2 / 2 - margin
+        return margin, -radius - margin
+    radius = space.xp.maximum(radius, _COPY_ROUNDINGS * space.noise)
+    return margin - half, half - radius**2 / 2 - margin
 
 
 def _rank(
     space: Space, rows: Any, candidates: Any, distance: Any, tie_seed: Any, by_distance: bool
 ) -> tuple[Any, Any, Any]:
-    """The candidates nearest first, their sorted distances, and a number for each run of ties."""
+    """Sorts candidates by distance, in random order within a tie.
+
+    Returns the candidates, their sorted distances, and an index that tied candidates share.
+    """
     xp, count = space.xp, candidates.shape[1]
     nearness, order = top_k(-distance, count)
     candidates, distance = xp.take_along_axis(candidates, order, axis=1), -nearness
@@ -151,15 +162,7 @@ def _rank(
     return xp.take_along_axis(candidates, order, axis=1), distance, run
 
 
-def among(
-    space: Space, rows: Any, candidates: Any, beyond: Any, tie_seed: Any, k: int, by_distance: bool
-) -> Found:
-    """The best of each row's candidates, given that no other row is nearer than `beyond`."""
-    distance = distances(space, rows, candidates, by_distance)
-    return among_measured(space, rows, candidates, distance, beyond, tie_seed, k, by_distance)
-
-
-def among_measured(
+def rerank(
     space: Space,
     rows: Any,
     candidates: Any,
@@ -169,7 +172,10 @@ def among_measured(
     k: int,
     by_distance: bool,
 ) -> Found:
-    """`among`, given the candidates' distances."""
+    """Pass 2: the k nearest candidates by accurate `distance`.
+
+    A query is settled if its k-th is clearly nearer than `beyond`, the bound from `by_scores`.
+    """
     distance = _if_allowed(space, rows, candidates, distance)
     ranked, distance, run = _rank(space, rows, candidates, distance, tie_seed, by_distance)
     kth = distance[:, k - 1 : k]
@@ -180,7 +186,10 @@ def among_measured(
 def by_draws(
     space: Space, rows: Any, columns: Any, distance: Any, tie_seed: Any, k: int, by_distance: bool
 ) -> Found:
-    """The nearest of `columns`. Of those tied for the last places, the highest draws win."""
+    """Pass 3: the k nearest of `columns`, which must include every row that could be chosen.
+
+    Among the rows that tie for the last places, those with the highest `draws` are chosen.
+    """
     xp, distance = space.xp, _if_allowed(space, rows, columns, distance)
     kth = -top_k(-distance, k)[0].min(axis=1, keepdims=True)
     gap = _tolerance(space, rows, kth, by_distance)
@@ -193,9 +202,3 @@ def by_draws(
     # again would put them all behind rows that were chosen outright, so new numbers are drawn.
     ranked, _, _ = _rank(space, rows, chosen, distance, ~tie_seed, by_distance)
     return Found(ranked, contends.sum(axis=1) > k, xp.isfinite(kth[:, 0]))
-
-
-def among_all(space: Space, rows: Array, tie_seed: Array, k: int, by_distance: bool) -> Found:
-    columns = space.xp.arange(len(space.labels), dtype=np.int32)
-    distance = distances(space, rows, slice(None), by_distance)
-    return by_draws(space, rows, columns, distance, tie_seed, k, by_distance)

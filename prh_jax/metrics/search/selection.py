@@ -23,6 +23,7 @@ def top_k(scores: Any, count: int) -> tuple[Any, Any]:
 
 
 def _places(scores: Float[Array, "N columns"], count: int) -> Int[Array, "count columns"]:
+    """The row indices of each column's `count` largest scores, largest first."""
     if not choices.top_k_by_passes(count):
         return top_k(scores.T, count)[1].T
     place = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
@@ -31,7 +32,8 @@ def _places(scores: Float[Array, "N columns"], count: int) -> Int[Array, "count 
         best = jnp.where(keys == keys.max(axis=0), place, len(keys)).min(axis=0)
         return jnp.where(place == best, jnp.iinfo(jnp.int32).min, keys), best
 
-    # Integers in the order of the floats, with room below minus infinity for those already taken.
+    # Integers that sort as the floats do. Unlike floats, they have a value below minus infinity
+    # with which to mark an entry as taken.
     bits = jax.lax.bitcast_convert_type(scores, jnp.int32)
     return jax.lax.scan(take_best, bits ^ (bits >> 31 & 0x7FFFFFFF), length=count)[1]
 
@@ -41,9 +43,10 @@ def take(x: Array, places: Int[Array, "count columns"]) -> Array:
 
 
 def largest(scores: Float[Array, "N columns"], count: int) -> Int[Array, "count columns"]:
-    """The rows of each column's `count` largest scores, in order. N is a multiple of 256.
+    """`_places`, but quicker for a tall matrix. N must be a multiple of 256.
 
-    It works in two levels: those scores lie in the `count` runs of rows with the largest maxima.
+    The rows are cut into runs. The top `count` scores must lie in the `count` runs with the largest
+    maxima, so only those runs are searched.
     """
     size, columns = scores.shape
     run = min(2 ** int(math.log2(max(size / count, 1)) / 2), 256)

@@ -1,4 +1,4 @@
-"""Rows as points whose nearness is the chosen similarity, and how far rounding can move them."""
+"""Scales and centres rows into points, on which the chosen similarity is safe in float32."""
 
 from typing import Any, NamedTuple
 
@@ -17,18 +17,18 @@ SIMILARITIES = ("cosine", "dot", "euclidean")
 
 
 class Space(NamedTuple):
-    """The points. JAX's are padded with zeros, so that similar shapes share a compiled search."""
+    """The points to search. In JAX they are zero-padded, so similar shapes share one program."""
 
     points: Float[Any, "N D"]
-    # Added to every squared distance from the row: 1 for an all-zero row under cosine, else 0.
-    # Such a row has no direction. At the centre of the unit sphere it would be near to all rows,
-    # and this puts it at cosine 0 to them.
+    # Added to every squared distance from the row: 1 for an all-zero row under cosine, else 0. Left
+    # at the centre of the unit sphere, such a row would be a near neighbour of every row. This puts
+    # it at cosine 0 to them all.
     extra_square: Float[Any, " N"]
     labels: Int[Any, " N"]  # a row's neighbours never share its label; -1 marks padding
-    noise: Float[Any, " N"]  # how far one rounding of the input moves the point
-    origin: Float[Any, " D"]  # the mean taken from `points`, where the similarity depends on it
-    width: Float[Any, ""]
-    finite: Bool[Any, ""]
+    noise: Float[Any, " N"]  # how far the point moves if the input is off by one float32 step
+    origin: Float[Any, " D"]  # under cosine, `points + origin` are the unit vectors
+    width: Float[Any, ""]  # the number of features before padding
+    finite: Bool[Any, ""]  # whether the input was free of NaN and infinity
 
     @property
     def xp(self) -> Any:
@@ -36,12 +36,13 @@ class Space(NamedTuple):
         return host.namespace(self.points)
 
     def half_squares(self) -> Float[Any, " N"]:
+        """‖x‖² / 2 of each point, the term that turns a product into a distance."""
         return (host.squared_lengths(self.points) + self.extra_square) / 2
 
 
 def _centred(x: Any, real: Any) -> tuple[Any, Any]:
-    """`x` less the mean of its real rows, and that mean. NumPy overwrites `x`."""
-    # Subtracting a row first is exact for a constant matrix and keeps a large offset out of sums.
+    """`x` less the mean of its `real` (unpadded) rows, and that mean. NumPy overwrites `x`."""
+    # Subtracting a typical row first keeps a large offset out of the sum, where it would round.
     count = real.sum().astype(np.float32)
     first = centring.usual_row(x, count)
     x -= first
@@ -52,7 +53,7 @@ def _centred(x: Any, real: Any) -> tuple[Any, Any]:
 
 
 def _without_padding(x: Any, real: Any) -> Any:
-    # Only a compiled search has any.
+    # A NumPy search has no padding.
     return x if isinstance(x, np.ndarray) else jnp.where(real, x, 0)
 
 
@@ -61,7 +62,7 @@ def _embed(x: Any, labels: Any, width: Any, similarity: str, center: bool) -> Sp
     by_row = similarity == "cosine" and not center
     peak = xp.maximum(x.max(axis=1, keepdims=True), -x.min(axis=1, keepdims=True))
     peak = peak if by_row else peak.max()
-    # A power of two scales exactly, and keeps every square within range.
+    # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
     x = x * xp.ldexp(np.float32(1), -xp.frexp(peak)[1].clip(-126, 126))
     length = magnitude = xp.sqrt(host.squared_lengths(x))
     finite = xp.isfinite(magnitude).all()
@@ -71,12 +72,12 @@ def _embed(x: Any, labels: Any, width: Any, similarity: str, center: bool) -> Sp
     noise, extra_square, origin = EPS * magnitude, xp.zeros_like(length), xp.zeros_like(x[0])
     if similarity == "cosine":
         extra_square, length = (length == 0).astype(x.dtype), xp.where(length > 0, length, np.inf)
-        # Cosine ranks as distance on the sphere does. Distances survive centring, which keeps the
-        # products accurate when the rows lie in a narrow cone, as a language model's do.
+        # Cosine ranks neighbours as distance between unit vectors does. Centring those changes no
+        # distance, and keeps products accurate when rows lie in a narrow cone, as an LLM's do.
         x /= length[:, None]
         x, origin = _centred(x, real)
         noise = noise / length
-    # Without its labels, input that is not finite is all padding, which is quick to search.
+    # Non-finite input is labelled as padding, or every row would go on to the slow last pass.
     return Space(x, extra_square, xp.where(finite, labels, -1), noise, origin, width, finite)
 
 
@@ -84,6 +85,7 @@ _embed_compiled = jax.jit(_embed, static_argnames=("similarity", "center"))
 
 
 def embed(x: Matrix, labels: Matrix | None, similarity: str, center: bool, on_host: bool) -> Space:
+    """The rows as a `Space`: in NumPy if `on_host`, or else padded and on the devices."""
     n, width = x.shape
     labels = np.arange(n, dtype=np.int32) if labels is None else labels
     if isinstance(x, ShardedRows):
