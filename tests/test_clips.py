@@ -7,7 +7,7 @@ from prh_jax.studies.video_clips import clips
 
 
 def test_rows_gather_with_an_index_of_any_shape():
-    rows = clips.Rows(np.arange(5, dtype=np.uint8).reshape(5, 1, 1, 1), np.array([4, 0, 2]))
+    rows = clips.LazyFrames(np.arange(5, dtype=np.uint8).reshape(5, 1, 1, 1), np.array([4, 0, 2]))
     assert rows.shape == (3, 1, 1, 1)
     assert rows[np.array([[0, 2], [1, 0]])][..., 0, 0, 0].tolist() == [[4, 2], [0, 4]]
 

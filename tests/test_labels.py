@@ -213,7 +213,7 @@ def test_columns_without_classes_are_left_out_with_a_note():
         read("y.csv")
 
 
-@pytest.mark.parametrize("gap", ["", "NA", "about 3"])
+@pytest.mark.parametrize("gap", ["", "NA", "about 3", "６．５", "６.5e+00"])
 def test_a_quantity_with_a_gap_is_refused_by_its_line(gap):
     table = pd.DataFrame({"id": NAMES, "label": Y, "age": [gap, *X[1:, 0]]})
     table.to_csv("y.csv", index=False)
@@ -226,6 +226,12 @@ def test_a_quantity_with_a_gap_is_refused_by_its_line(gap):
 def test_a_header_of_two_lines_is_refused():
     with pytest.raises(UserError, match="delete any title"):
         read_lines([",,Values", "id,kind,half", *map("{},{},{}".format, NAMES, Y, Z)], ids=NAMES)
+
+
+def test_unnamed_targets_never_replace_one_another():
+    rows = map("{},{},{},{}".format, NAMES, Y, Z, Z)
+    with pytest.raises(UserError, match="several columns unnamed.*delete any title"):
+        read_lines(["Details,Values,,", "id,kind,half,side", *rows], ids=NAMES)
 
 
 def test_labels_from_pytorch():

@@ -13,7 +13,7 @@ from etils import epath
 from video_helpers import cut_last_packet, noise, quadrants, ramp, write_video
 
 from prh_jax import arrays, cli, studies
-from prh_jax.studies.video_clips import video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips import clips, video_builder, video_decoder, video_folder
 from prh_jax.studies.video_clips.config import VideoData
 
 STORED = pathlib.Path(__file__).parent / "released/67ed751/stored.tar.xz"
@@ -25,6 +25,12 @@ def released_key(files, *revision):
         for file in files
     ]
     return arrays.digest(repr(stamps), *revision)
+
+
+def revision_1_fingerprint(files, lengths):
+    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    held_out = clips.hold_out(np.array(contents), 0.2, 0)
+    return arrays.digest([file.name for file in files], contents, lengths, held_out)
 
 
 def digests(folder):
@@ -60,10 +66,11 @@ def test_sound_video_is_used_in_place_and_checked_once(released, decoded, monkey
     data, stored, fingerprint = released
     before = digests(stored)
     collection = video_folder.load(data)
-    assert collection.fingerprint == fingerprint and collection.earlier is None
+    assert collection.fingerprint == fingerprint
     assert collection.frames[:].tobytes() == (stored / "1.0.0/frames.uint8").read_bytes()
     monkeypatch.delattr(video_decoder, "is_revised")
-    assert video_folder.load(data).fingerprint == fingerprint
+    resumed = video_folder.load(data, trained_on=fingerprint)
+    assert (resumed.fingerprint, resumed.notes) == (fingerprint, collection.notes)
     assert decoded == ["broken.mp4"]
     assert digests(stored) == before and list(stored.parent.glob("*/")) == [stored]
 
@@ -78,8 +85,8 @@ def test_a_workdir_keeps_its_clips_when_more_can_be_read(released, decoded, stil
     collection = video_folder.load(data)
     assert len(collection.names) == 7 and collection.fingerprint != fingerprint
     assert ("0.avi" in decoded) != still_stored
-    assert collection.for_models_trained_on(None) is collection
-    earlier = collection.for_models_trained_on(fingerprint)
+    assert video_folder.load(data, "other clips").fingerprint == collection.fingerprint
+    earlier = video_folder.load(data, trained_on=fingerprint)
     assert earlier.fingerprint == fingerprint and earlier.frames[:].tobytes() == old_frames
     assert "1 clip(s), such as 3a.m4v" in earlier.notes[0]
 
@@ -126,8 +133,10 @@ def test_misread_and_wrongly_skipped_clips_are_corrected(tmp_path, decoded):
     assert (
         np.abs(frames_of(collection, "mirrored.mov").astype(int) - upright[:, :, ::-1]).mean() < 4
     )
-    assert np.array_equal(frames_of(collection.earlier, "mirrored.mov"), wrong["mirrored.mov"][1])
-    assert "2 clip(s)" in collection.earlier.notes[0]
+    usable = [path for name, path in paths.items() if name != "cut.mp4"]
+    earlier = video_folder.load(data, revision_1_fingerprint(usable, [4, 4, 4, 4, 2]))
+    assert np.array_equal(frames_of(earlier, "mirrored.mov"), wrong["mirrored.mov"][1])
+    assert "2 clip(s)" in earlier.notes[0]
     assert before.items() <= digests(tmp_path / "prh_videos" / key).items()
     data.data_dir = str(tmp_path / "fresh")
     fresh = video_folder.load(data)
@@ -158,5 +167,7 @@ def test_a_corrected_clip_changes_the_fingerprint(tmp_path):
         write_video(tmp_path / f"videos/{index}.mov", ramp(3, 60 * index), 25, mirror=index == 2)
     data = VideoData(source="video", path=f"{tmp_path}/videos", data_dir=f"{tmp_path}/data")
     collection = video_folder.load(data)
-    assert collection.earlier.fingerprint != collection.fingerprint
-    assert np.array_equal(collection.earlier.held_out, collection.held_out)
+    fingerprint = revision_1_fingerprint(sorted(tmp_path.glob("videos/*")), [3] * 4)
+    earlier = video_folder.load(data, trained_on=fingerprint)
+    assert earlier.fingerprint == fingerprint != collection.fingerprint
+    assert np.array_equal(earlier.held_out, collection.held_out)

@@ -115,4 +115,10 @@ def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table
     body = grid.under_header(str(path))
     named = enumerate(zip(map(normalise, cells[0]), body.cells.astype(str).T, strict=True))
     columns = [_named(name, values, i, path) for i, (name, values) in named]
+    names = [column.name for column in columns if not column.is_index]
+    require(
+        len(set(names)) == len(names),
+        f"{path} starts with {first!r:.80}, which leaves several columns unnamed; name each one, "
+        "and delete any title above the header.",
+    )
     return Table(columns, tuple(notes), tuple(body.lines.tolist()), first, empty)

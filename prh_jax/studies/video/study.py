@@ -40,10 +40,9 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
     at_once = check_memory(config)
     reconstructing = {name for name, x in zip(names, objectives, strict=True) if x.reconstructs}
     with open_run(config, workdir) as run:
-        with run.timed("data"):
-            clips = _SOURCES[config.data.source].load(config.data)
         pinned = cluster.from_leader(lambda: bookkeeping.read(run.path, "data.json")) or {}
-        clips = clips.for_models_trained_on(pinned.get("fingerprint"))
+        with run.timed("data"):
+            clips = _SOURCES[config.data.source].load(config.data, pinned.get("fingerprint"))
         rows = retrieval.gallery_rows(clips, config)
         check_memory(config, gallery_frames=rows.size)
         gallery = Gallery.of(clips, rows)

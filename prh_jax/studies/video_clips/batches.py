@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from prh_jax.errors import UserError, require
-from prh_jax.studies.video_clips.clips import Clips, Rows
+from prh_jax.studies.video_clips.clips import Clips, LazyFrames
 
 Indices = Int[np.ndarray, " n"]
 
@@ -62,7 +62,7 @@ class Sampler:
 
     def __init__(
         self,
-        frames: UInt8[np.ndarray, "total height width colours"] | Rows,
+        frames: UInt8[np.ndarray, "total height width colours"] | LazyFrames,
         starts: Int[np.ndarray, " clips"],
         lengths: Int[np.ndarray, " clips"],
         batch_size: int,
@@ -144,7 +144,7 @@ class Sampler:
 def sampler(
     clips: Clips, batch_size: int, window: Indices | None = None, *, held_out: bool = False
 ) -> Sampler:
-    """The training or the held-out clips, less those whose `window` is too short for a pair."""
+    """A `Sampler` of the training or held-out clips, without those too short for a pair in Δt."""
     usable = (clips.held_out == held_out) & (window is None or window > 0)
     window = None if window is None else window[usable]
     return Sampler(clips.frames, clips.starts[usable], clips.lengths[usable], batch_size, window)
@@ -153,9 +153,9 @@ def sampler(
 def gallery(
     clips: Clips, max_clips: int, max_frames: int, seed: int
 ) -> Int[np.ndarray, "clips frames"]:
-    """Evenly spaced frames of held-out clips, the same number from each.
+    """The rows of evenly spaced frames of held-out clips, the same number from each.
 
-    That number is at most the median length, and shorter clips are left out.
+    That number is at most the clips' median length, and shorter clips are left out.
     """
     held_out = np.random.default_rng(seed).permutation(np.flatnonzero(clips.held_out))
     longest_first = np.sort(clips.lengths[held_out])[::-1]

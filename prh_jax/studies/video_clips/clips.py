@@ -12,8 +12,8 @@ SIZE = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
-    """`array[rows]`, left unevaluated so that a memory-mapped array stays on disk."""
+class LazyFrames:
+    """`array[rows]`, read only when it is indexed, so that a memory-mapped array stays on disk."""
 
     array: UInt8[np.ndarray, "stored 64 64 channels"]
     rows: Int[np.ndarray, " total"]
@@ -38,10 +38,9 @@ class Clips:
       skipped: The name of each clip that could not be used, and the reason.
       digits: The classes of a generated clip's two digits.
       positions: The (row, column) of the top left corner of each digit, in pixels.
-      earlier: The same files as an earlier release read them, where that differs.
     """
 
-    frames: UInt8[np.ndarray, "total 64 64 channels"] | Rows
+    frames: UInt8[np.ndarray, "total 64 64 channels"] | LazyFrames
     starts: Int[np.ndarray, " clips"]
     lengths: Int[np.ndarray, " clips"]
     fps: Float[np.ndarray, " clips"]
@@ -53,15 +52,10 @@ class Clips:
     skipped: tuple[tuple[str, str], ...] = ()
     digits: Int[np.ndarray, "clips 2"] | None = None
     positions: Int[np.ndarray, "total 2 2"] | None = None
-    earlier: "Clips | None" = None
-
-    def for_models_trained_on(self, fingerprint: str | None) -> "Clips":
-        """The earlier reading if a workdir's models know that one, so that their split holds."""
-        return self.earlier if self.earlier and self.earlier.fingerprint == fingerprint else self
 
 
 def of_equal_length(count: int, length: int) -> dict[str, Any]:
-    """The fields of `Clips` for clips that count time in frames, and have no names."""
+    """The `Clips` fields that locate and name `count` clips of `length` frames, with fps = 1."""
     return {
         "starts": np.arange(count) * length,
         "lengths": np.full(count, length),

@@ -2,10 +2,7 @@
 
 import dataclasses
 
-from prh_jax.settings.common import (
-    ANY_SEED,
-    setting,
-)
+from prh_jax.settings.common import ANY_SEED, setting
 
 
 @dataclasses.dataclass

@@ -19,7 +19,7 @@ _IDX_NAME = re.compile(r"(.*)(images|labels)[-.]idx[13]-ubyte(\.gz)?")
 
 
 def stand_ins() -> Digits:
-    """scikit-learn's 8 x 8 digits, enlarged to the 20 x 20 box that MNIST's fill."""
+    """scikit-learn's 8 x 8 digits, enlarged to 20 x 20 and padded to 28 x 28, as MNIST's are."""
     from sklearn import datasets  # Takes a second, which other sources need not pay.
 
     bundle = datasets.load_digits()
@@ -28,7 +28,7 @@ def stand_ins() -> Digits:
 
 
 def read_mnist(folder: str) -> Digits:
-    """Pools every pair of image and label files. A file beside its own .gz counts once."""
+    """The digits of all the IDX files in a folder. A file beside its own .gz counts once."""
     found = {
         (match[1], match[2]): path
         for path in storage.list_files(folder, "data.path")

@@ -2,8 +2,8 @@
 
 import http.client
 import pathlib
+import shutil
 import urllib.request
-from collections.abc import Iterator
 
 import tqdm
 
@@ -14,7 +14,7 @@ _REMEDY = "run again, or fetch the file yourself and pass it as --config.data.pa
 
 
 def fetch(url: str, sha256: str, target: pathlib.Path) -> None:
-    """Downloads `url` unless `target` is there. Only a whole, correct file gets that name."""
+    """Downloads `url` to `target` unless it is there, and checks its digest either way."""
     with storage.locked(target):
         if target.exists():
             require(
@@ -23,22 +23,19 @@ def fetch(url: str, sha256: str, target: pathlib.Path) -> None:
             )
             return
         with storage.staged(target) as partial:
-            with partial.open("wb") as file:
-                file.writelines(_chunks(url))
+            _download(url, partial)
             found = storage.sha256(partial)
             require(found == sha256, f"{url} has SHA-256 {found}, not {sha256}; {_REMEDY}")
 
 
-def _chunks(url: str) -> Iterator[bytes]:
-    received = 0
-    try:
-        with urllib.request.urlopen(url, timeout=60) as response:
-            size = int(response.headers.get("Content-Length", 0))
-            with tqdm.tqdm(desc=url, total=size, unit="B", unit_scale=True, disable=None) as bar:
-                while chunk := response.read(1 << 20):
-                    received += len(chunk)
-                    bar.update(len(chunk))
-                    yield chunk
-    except (OSError, http.client.HTTPException) as error:
-        raise UserError(f"Cannot download {url} ({error}); {_REMEDY}") from error
+def _download(url: str, path: pathlib.Path) -> None:
+    with path.open("wb") as file:
+        try:
+            with urllib.request.urlopen(url, timeout=60) as response:
+                size = response.length or 0
+                with tqdm.tqdm.wrapattr(response, "read", size, desc=url, disable=None) as source:
+                    shutil.copyfileobj(source, file)
+        except (OSError, http.client.HTTPException) as error:
+            raise UserError(f"Cannot download {url} ({error}); {_REMEDY}") from error
+        received = file.tell()
     require(received >= size, f"{url} was cut off at {received:,} of {size:,} bytes; {_REMEDY}")

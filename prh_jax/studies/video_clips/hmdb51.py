@@ -1,5 +1,6 @@
 """HMDB51 (Kuehne et al., 2011) as `<class>/<clip>.avi`, whole or in part."""
 
+import functools
 import os
 import re
 import shlex
@@ -8,24 +9,26 @@ import numpy as np
 from etils import epath
 
 from prh_jax.errors import UserError, require
-from prh_jax.studies.video_clips import clips, storage, video_files, video_store
+from prh_jax.studies.video_clips import clips, storage, video_files
 from prh_jax.studies.video_clips.config import VideoData
+from prh_jax.studies.video_clips.video_store import Store, Video
 
 TOTAL = 6766
 _UNUSED, _TRAIN, _TEST = "0", "1", "2"
 
 
-def load(data: VideoData) -> clips.Clips:
+def load(data: VideoData, trained_on: str | None = None) -> clips.Clips:
     paths = _find_clips(data.path)
-    flags = read_split(data.splits, data.split) if data.splits else None
-    store = video_store.load(paths, data.data_dir)
-    if flags is not None:
-        return store.split(lambda videos: _official(videos, flags, set(paths), data))
-    return store.split(lambda videos: _by_source(videos, len(paths), data))
+    if data.splits:
+        split = functools.partial(_official, data, set(paths), read_split(data.splits, data.split))
+    else:
+        split = functools.partial(_by_source, data, len(paths))
+    return video_files.load(paths, data.data_dir, split, trained_on)
 
 
-def _by_source(store: video_store.Store, present: int, data: VideoData) -> clips.Clips:
-    sources = np.array([source(video.name) for video in store.videos])
+def _by_source(data: VideoData, present: int, store: Store, videos: list[Video]) -> clips.Clips:
+    """Holds out whole source videos, since clips that were cut from one are near-duplicates."""
+    sources = np.array([source(video.name) for video in videos])
     held_out = clips.hold_out(sources, data.held_out_fraction, data.split_seed)
     notes = [
         f"No split lists were given: {held_out.sum():,} of {len(held_out):,} clips are held out "
@@ -33,7 +36,7 @@ def _by_source(store: video_store.Store, present: int, data: VideoData) -> clips
     ]
     if present < TOTAL:
         notes.append(f"This copy is partial: {TOTAL - present:,} of {TOTAL:,} clips are missing.")
-    return store.select(store.videos, held_out, notes)
+    return store.select(videos, held_out, notes)
 
 
 def source(name: str) -> str:
@@ -43,7 +46,7 @@ def source(name: str) -> str:
 
 
 def read_split(folder: str, split: int) -> dict[str, str]:
-    """Each listed `<class>/<clip>.avi` and its flag."""
+    """The official lists' flag (unused, train or test) for each `<class>/<clip>.avi`."""
     paths, ending = storage.list_files(folder, "data.splits"), f"_test_split{split}.txt"
     lists = [path for path in paths if path.name.endswith(ending)]
     if not lists:
@@ -64,9 +67,9 @@ def read_split(folder: str, split: int) -> dict[str, str]:
 
 
 def _official(
-    store: video_store.Store, flags: dict[str, str], present: set[str], data: VideoData
+    data: VideoData, present: set[str], flags: dict[str, str], store: Store, videos: list[Video]
 ) -> clips.Clips:
-    videos = [video for video in store.videos if flags.get(video.name) in (_TRAIN, _TEST)]
+    videos = [video for video in videos if flags.get(video.name) in (_TRAIN, _TEST)]
     held_out = np.array([flags[video.name] == _TEST for video in videos], bool)
     counts = f"{(~held_out).sum():,} training and {held_out.sum():,} held-out clips"
     require(
@@ -92,6 +95,7 @@ def _official(
 
 
 def _find_clips(folder: str) -> dict[str, epath.Path]:
+    """Each clip's path by `<class>/<clip>.avi`. Refuses a download that is still packed in RARs."""
     found = storage.list_files(folder, "data.path")
     videos = list(filter(video_files.is_video, found))
     classes = {path.parent.name for path in videos}

@@ -17,7 +17,8 @@ LENGTH = 20
 STEP = 0.1
 
 
-def load(data: VideoData) -> clips.Clips:
+def load(data: VideoData, trained_on: str | None = None) -> clips.Clips:
+    """`trained_on` matters only to the sources that decode video: see `video_files.load`."""
     if data.path:
         path = storage.absolute(data.path)
         require(path.exists(), f"data.path={data.path} does not exist; check the path.")
@@ -53,7 +54,7 @@ def render(
     windows = np.lib.stride_tricks.sliding_window_view(
         frames, (digits.SIZE, digits.SIZE), axis=(2, 3), writeable=True
     )
-    # A few clips at a go keep the temporary arrays within a core's cache.
+    # About 64 clips at a time keep the temporary arrays within a core's cache.
     for some in np.array_split(np.arange(count), count // 64 + 1):
         corners = positions[some].transpose(2, 3, 0, 1)  # digit, axis, clip, time
         first, second = ((some[:, None], np.arange(length), *corner) for corner in corners)
@@ -111,7 +112,7 @@ def _read(path: pathlib.Path, data: VideoData) -> clips.Clips:
     count, length = len(rows), len(rows.T)
     held_out = clips.hold_out(np.arange(count), data.held_out_fraction, data.split_seed)
     return clips.Clips(
-        frames=clips.Rows(stored.reshape(-1, clips.SIZE, clips.SIZE, 1), rows.ravel()),
+        frames=clips.LazyFrames(stored.reshape(-1, clips.SIZE, clips.SIZE, 1), rows.ravel()),
         **clips.of_equal_length(count, length),
         labels=np.full(count, ""),
         held_out=held_out,

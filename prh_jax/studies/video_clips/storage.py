@@ -38,7 +38,7 @@ def list_files(folder: str, field: str) -> list[epath.Path]:
 
 
 def stamp(path: epath.Path) -> tuple[float, ...]:
-    """A file's size, then whatever else shows a change without the file being read."""
+    """A file's size, then its time and mode, which show most changes. (0,) if it is missing."""
     try:
         if files.is_remote(path):
             return (remote := path.stat()).length, remote.mtime
@@ -54,9 +54,9 @@ def sha256(path: epath.PathLike) -> str:
 
 
 def content_digest(path: epath.Path) -> str:
-    """A local file's SHA-256, or "" if it cannot be read; a remote one's address, size and time.
+    """What identifies a file's content: its SHA-256, or "" if it cannot be read.
 
-    A bucket sets an object's time at each upload, which spares downloading it to see a change.
+    For a file in a bucket it is the address, size and upload time, which spares a download.
     """
     if files.is_remote(path):
         return f"{path} {stamp(path)}"
@@ -79,7 +79,7 @@ def data_dir(given: str) -> pathlib.Path:
 
 @contextlib.contextmanager
 def locked(target: pathlib.Path) -> Iterator[None]:
-    """Lets one process at a time prepare `target`. A killed process gives up its turn."""
+    """Lets one process at a time prepare `target`. The lock ends if its process is killed."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with locking.take_turns(target):
@@ -93,7 +93,7 @@ def locked(target: pathlib.Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def staged(target: pathlib.Path) -> Iterator[pathlib.Path]:
-    """A path that becomes `target` if the block succeeds. The caller holds the lock."""
+    """A temporary path, renamed to `target` if the block succeeds. The caller holds the lock."""
     partial = target.with_name(f"{target.name}.partial")
     try:
         yield partial

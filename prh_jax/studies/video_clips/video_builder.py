@@ -1,4 +1,4 @@
-"""The TFDS builder that decodes videos, in parallel, into ArrayRecord files."""
+"""Decodes videos, in parallel, into a TFDS data set of ArrayRecord files, and opens it."""
 
 import collections
 import concurrent.futures
@@ -8,6 +8,8 @@ import functools
 import io
 import itertools
 import os
+import pathlib
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,21 +18,22 @@ import tensorflow_datasets as tfds
 import tqdm
 from etils import epath
 
+from prh_jax import arrays
 from prh_jax.studies.video_clips import storage, video_decoder
 from prh_jax.studies.video_clips.clips import SIZE
+from prh_jax.studies.video_clips.video_store import Entry, Paths, Store
 
 # TFDS holds a whole shard in memory, and a record may not pass 2 GB.
 _SOURCE_BYTES_PER_SHARD = 8 << 20
 _FRAMES_PER_RECORD = 256
 
-# A video's entry in `metadata.json`, and its frames.
-Decoded = tuple[dict[str, Any], video_decoder.Frames]
+Decoded = tuple[Entry, video_decoder.Frames]
 
 
 @dataclasses.dataclass
 class VideosConfig(tfds.core.BuilderConfig):
-    paths: dict[str, epath.Path] = dataclasses.field(default_factory=dict)
-    # Videos to copy in, by name, in place of decoding them.
+    paths: Paths = dataclasses.field(default_factory=dict)
+    # Videos that are already decoded, by name. They are copied in, and not decoded again.
     decoded: dict[str, Decoded] = dataclasses.field(default_factory=dict, repr=False)
 
 
@@ -40,14 +43,14 @@ class _LocalInfo(tfds.core.DatasetInfo):
 
 
 class PrhVideos(tfds.core.dataset_builder.ShardBasedBuilder):
-    """Runs of consecutive frames, in the order of `info.metadata["videos"]`."""
+    """Each record is up to 256 consecutive frames of a video. `info.metadata` lists the videos."""
 
     VERSION = tfds.core.Version("1.0.0")
     # TFDS's own search for this file imports importlib_resources, which it does not install.
     code_path = epath.Path(__file__)
 
     def _create_builder_config(self, builder_config: VideosConfig, version: Any) -> VideosConfig:
-        """Takes any config. TFDS would warn, on every run, of one that the class does not list."""
+        """Accepts any config. TFDS would warn on every run that the class does not list it."""
         return builder_config
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -64,7 +67,7 @@ class PrhVideos(tfds.core.dataset_builder.ShardBasedBuilder):
         paths = self.builder_config.paths
         offsets = np.cumsum([storage.stamp(path)[0] for path in paths.values()])
         _, counts = np.unique(offsets // _SOURCE_BYTES_PER_SHARD, return_counts=True)
-        # TFDS writes the shards in order, so each takes its share of one stream.
+        # TFDS writes the shards in order, so each can take its videos from one shared iterator.
         stream = enumerate(_decode_ahead(self.builder_config))
         return {"train": [functools.partial(self._records, stream, count) for count in counts]}
 
@@ -82,15 +85,37 @@ class PrhVideos(tfds.core.dataset_builder.ShardBasedBuilder):
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download.
             self.download_and_prepare(download_config=local)
 
-    def runs(self) -> Iterator[video_decoder.Frames]:
-        """Reads the frames back, a shard at a time because a source keeps its files open."""
-        for shard in np.flatnonzero(self.info.splits["train"].shard_lengths):
-            for record in self.as_data_source(f"train[{shard}shard]"):
-                yield record["frames"]
+
+def folder_for(data_dir: pathlib.Path, identity: object, *revision: int) -> pathlib.Path:
+    """Where the files that `identity` describes are stored, by this revision of the decoder."""
+    return data_dir / PrhVideos.name / arrays.digest(repr(identity), *revision)
+
+
+def open_store(folder: pathlib.Path, paths: Paths, decoded: dict[str, Decoded]) -> Store:
+    """The store in `folder`. If there is none yet, `paths` are first decoded into it."""
+    with storage.locked(folder):
+        for abandoned in folder.glob("incomplete.*"):
+            shutil.rmtree(abandoned)
+        config = VideosConfig(name=folder.name, paths=paths, decoded=decoded)
+        builder = PrhVideos(data_dir=folder.parents[1], config=config, file_format="array_record")
+        builder.prepare()
+        entries = builder.info.metadata["videos"]
+        shape = (sum(entry.get("length", 0) for entry in entries), SIZE, SIZE, 3)
+        if not shape[0]:
+            return Store(entries, np.empty(shape, np.uint8))  # An empty file cannot be mapped.
+        # ArrayRecord is compressed, and too slow to serve single frames to a training step.
+        flat = folder / str(builder.version) / "frames.uint8"
+        if storage.stamp(epath.Path(flat))[0] != np.prod(shape):
+            with storage.staged(flat) as partial, partial.open("wb") as file:
+                # One shard at a time, because a data source keeps all its files open.
+                for shard in np.flatnonzero(builder.info.splits["train"].shard_lengths):
+                    records = builder.as_data_source(f"train[{shard}shard]")
+                    file.writelines(record["frames"].tobytes() for record in records)
+        return Store(entries, np.asarray(np.memmap(flat, np.uint8, "r", shape=shape)))
 
 
 def _decode_ahead(config: VideosConfig) -> Iterator[Decoded]:
-    """Decodes in order. `Executor.map` would run ahead without limit, and fill the memory."""
+    """Decodes in order, a few videos ahead. `Executor.map` has no such limit, and fills memory."""
     workers = min(os.cpu_count() or 1, 16)
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         pending: collections.deque[concurrent.futures.Future[Decoded]] = collections.deque()

@@ -1,4 +1,4 @@
-"""One video file -> 64 x 64 colour frames as a player shows them, evenly spaced in time."""
+"""Decodes a video to 64 x 64 colour frames, as a player shows them, evenly spaced in time."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ Frames = UInt8[np.ndarray, "time 64 64 3"]
 # Raise this with any change to what `decode` gives: stored video is kept by revision.
 REVISION = 2
 
-# FFmpeg presents these as video too: pictures, and text drawn as on a terminal.
+# Formats that FFmpeg opens as video, though they are still images or text files.
 _NOT_VIDEO_FORMATS = re.compile(r"image2|.*_pipe|ico|fits|tty|bin|xbin|adf|idf")
 # A longer step between timestamps marks a join of two recordings, as it does for `ffmpeg`.
 _JOIN_SECONDS = 10
@@ -65,7 +65,7 @@ def holds_video(path: epath.Path) -> bool:
 def is_revised(path: epath.Path) -> bool:
     """Whether revision 1 of this decoder could misread a file. Only one frame is decoded.
 
-    It took mirrors for rotations, and trusted the timing of bare streams and joined recordings.
+    It took mirrors for rotations, and trusted the timing of raw streams and joined recordings.
     """
     with _opened(path) as (container, stream):
         if _has(container, Flags.no_timestamps | Flags.ts_discont):
@@ -76,7 +76,7 @@ def is_revised(path: epath.Path) -> bool:
 
 @contextlib.contextmanager
 def _opened(path: epath.Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    # FFmpeg is handed the open file. It must not open the files or addresses in a playlist.
+    # With no protocol allowed, FFmpeg cannot open the files or URLs that a playlist names.
     closed = {"protocol_whitelist": "none"}
     try:
         if not path.stat().length:
@@ -101,14 +101,14 @@ def _has(container: Container, flags: Flags) -> bool:
 
 def _rate(stream: av.VideoStream) -> float:
     if _has(stream.container, Flags.no_timestamps):
-        # A bare stream's average is FFmpeg's default of 25, whatever rate its codec records.
+        # A raw stream such as .h264 has FFmpeg's default average of 25, so ask its codec first.
         return float(stream.codec_context.framerate or stream.average_rate or 0)
     return float(stream.average_rate or stream.guessed_rate or 0)
 
 
 def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Every frame. Raises `Unusable` at damage within the video, or if its end is missing."""
-    reached: dict[str, float] = {}  # in seconds, for each type of stream
+    reached: dict[str, float] = {}  # the latest time, in seconds, of each type of stream
     started, damage = False, None
     for packet in container.demux():
         tick, kind = packet.dts if packet.pts is None else packet.pts, packet.stream.type
@@ -132,6 +132,7 @@ def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Vi
 def _check_length(
     container: InputContainer, stream: av.VideoStream, reached: dict[str, float]
 ) -> None:
+    """Raises `Unusable` if the packets end before 90% of the duration in the file's header."""
     if promised := _stream_seconds(container, stream):
         # Some formats give every stream the length of the longest. A timecode track is left out:
         # its one packet spans the whole clip, however little of the clip is there.
@@ -167,7 +168,7 @@ def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
 
 
 def _as_displayed(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """The nearest of the eight orientations: an optional transpose, then a flip of either axis."""
+    """The frame turned and mirrored as its display matrix says, to the nearest right angle."""
     (a, b), (c, d) = matrix
     if abs(b) + abs(c) > abs(a) + abs(d):
         pixels, a, d = pixels.swapaxes(0, 1), c, b
@@ -175,7 +176,7 @@ def _as_displayed(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def _is_joined(container: InputContainer, times: np.ndarray) -> bool:
-    """Whether the clock jumps, as it does where MPEG recordings were put end to end."""
+    """Whether the timestamps jump, as they do where MPEG recordings were concatenated."""
     steps = np.diff(times)
     may_jump = _has(container, Flags.ts_discont)
     return bool(may_jump and ((steps < 0) | (steps > _JOIN_SECONDS)).any())
