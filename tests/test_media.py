@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prh_jax.extraction import unreadable
 from prh_jax.io import media
+from prh_jax.io.media import unreadable
 
 RGB = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)
 GREY = RGB[..., 0]

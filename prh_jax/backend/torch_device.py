@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 HOST = torch.device("cpu")
@@ -21,13 +20,9 @@ def batch_size(modality: str) -> int:
     return (_CPU_BATCH if best().type == "cpu" else _GPU_BATCH)[modality]
 
 
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
-
-
 @contextlib.contextmanager
 def placed(module: torch.nn.Module) -> Iterator[None]:
-    """Lends a module on the CPU to the accelerator. One that its owner has placed stays there."""
+    """Moves a module on the CPU to the accelerator, and back after. Any other is not moved."""
     homes = [tensor.device for tensor in (*module.parameters(), *module.buffers())]
     moves = all(home.type == "cpu" for home in homes) and best().type != "cpu"
     # cuDNN rounds float32 convolutions to 10 bits by default, in ways that depend on the batch.
@@ -44,6 +39,5 @@ def placed(module: torch.nn.Module) -> Iterator[None]:
 
 
 def release() -> None:
-    """Hands back the accelerator's memory that PyTorch has cached, so that JAX can use it."""
-    if best().type == "cuda":
-        torch.cuda.empty_cache()
+    """Frees the GPU memory that PyTorch has cached, so that JAX can use it."""
+    torch.cuda.empty_cache()  # It does nothing unless CUDA has been used.

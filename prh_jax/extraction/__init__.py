@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from prh_jax.errors import require
-from prh_jax.extraction.records import MAX_TOKENS, POOLINGS, Extracted, ModelInfo, Options
-from prh_jax.io.media import unreadable
+from prh_jax.extraction.records import MAX_TOKENS, Extracted, ModelInfo, Options
 
-__all__ = ["POOLINGS", "Extracted", "ModelInfo", "extract", "inspect_model", "run", "unreadable"]
+__all__ = ["Extracted", "ModelInfo", "extract", "inspect_model", "run"]
 
 
 def _require_extra(model: Any) -> None:
@@ -25,13 +24,6 @@ def _require_extra(model: Any) -> None:
         )
 
 
-def _run(model: Any, inputs: Iterable[Any], options: Options) -> Extracted:
-    _require_extra(model)
-    from prh_jax.extraction import pipeline
-
-    return pipeline.extract(model, inputs, options)
-
-
 def inspect_model(name: str | os.PathLike[str], trust_remote_code: bool = False) -> ModelInfo:
     """Checks that a model can be read, and says what it reads, without loading its weights."""
     _require_extra(name)
@@ -40,27 +32,13 @@ def inspect_model(name: str | os.PathLike[str], trust_remote_code: bool = False)
     return hub.inspect_model(os.path.expanduser(name), trust_remote_code)
 
 
-def run(
-    name: str | os.PathLike[str],
-    inputs: Iterable[Any],
-    *,
-    modality: str | None = None,
-    pooling: str | None = None,
-    untrained: bool = False,
-    seed: int = 0,
-    batch_size: int | None = None,
-    trust_remote_code: bool = False,
-) -> Extracted:
-    """`extract` for a study, which also wants the model's size and keeps the notes itself."""
-    options = Options(
-        modality=modality,
-        pooling=pooling,
-        untrained=untrained,
-        seed=seed,
-        batch_size=batch_size,
-        trust_remote_code=trust_remote_code,
-    )
-    return _run(name, inputs, options)
+def run(model: Any, inputs: Iterable[Any], **options: Any) -> Extracted:
+    """`extract` for a study: it also returns the model's size, and notes in place of warnings."""
+    checked = Options(**options)
+    _require_extra(model)
+    from prh_jax.extraction import pipeline
+
+    return pipeline.extract(model, inputs, checked)
 
 
 def extract(
@@ -125,7 +103,9 @@ def extract(
     References:
       Huh, Cheung, Wang and Isola (2024), The Platonic Representation Hypothesis.
     """
-    options = Options(
+    extracted = run(
+        model,
+        inputs,
         modality=modality,
         pooling=pooling,
         untrained=untrained,
@@ -138,7 +118,6 @@ def extract(
         transform=transform,
         dtype=dtype,
     )
-    extracted = _run(model, inputs, options)
     for note in extracted.notes:
         warnings.warn(note, stacklevel=2)
     return extracted.layers

@@ -1,8 +1,8 @@
-"""Where `layer0`, `layer1`... and `final` are, in a model of transformers or timm.
+"""Finds the standard layers, `layer0`, `layer1`... and `final`, in a transformers or timm model.
 
-transformers' own list of hidden states cannot be taken as it is: its last entry is after the final
-norm in some families and before it in others, and Mamba's lacks the embeddings. So the list only
-tells which submodules are the blocks, and those are then read with hooks.
+transformers' own `hidden_states` cannot be used as they are: the last is after the final norm in
+some families and before it in others, and Mamba's lack the embeddings. So they only serve to
+identify the submodules that are blocks, which are then read with hooks.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import nn
 
 from prh_jax.errors import require
 from prh_jax.extraction import towers
-from prh_jax.extraction.tracing import Site, Trace
+from prh_jax.extraction.tracing import HookPoint, Trace
 
 
 def _lists(model: nn.Module) -> list[nn.Module]:
@@ -28,23 +28,24 @@ def _is_norm(module: nn.Module) -> bool:
 
 
 def _members(stack: nn.Module) -> Iterator[nn.Module]:
-    """PoolFormer and Twins keep a list of blocks for each stage, in a list."""
+    """The modules of a list, with nested lists flattened: PoolFormer has one for each stage."""
     for member in stack.children():
         yield from _members(member) if isinstance(member, nn.ModuleList) else [member]
 
 
 def _blocks_in(stack: nn.Module) -> list[nn.Module]:
-    """A list may also hold lone layers, such as DenseNet's stem and last norm."""
+    """The blocks of a module list, without lone layers such as DenseNet's stem and last norm."""
     return [each for each in _members(stack) if any(each.children()) and not _is_norm(each)]
 
 
 def _timm_stages(model: Any) -> tuple[nn.Module | None, list[nn.Module]]:
-    """The stem, if it is not just the first block's input, and the blocks or stages."""
+    """A timm model's stem, or None if the first block's input serves, and its blocks or stages."""
     known = dict(model.named_modules())
     info = getattr(model, "feature_info", None) or ()
     names = [each["module"] for each in getattr(info, "info", info)]
     listed = [known[name] for name in names if name in known]
-    # timm lists only the last stage of each resolution, so take all of the list that they are in.
+    # `feature_info` names only the last stage of each resolution, so take the whole list they are
+    # in.
     for stack in _lists(model):
         if len(set(listed) & set(_blocks_in(stack))) > 1:
             return None, _blocks_in(stack)
@@ -66,8 +67,11 @@ def candidates(model: nn.Module) -> set[nn.Module]:
     return found
 
 
-def _holds(tensors: Sequence[torch.Tensor], state: torch.Tensor) -> bool:
-    """Whether `state` is one of the tensors, with its axes in any order or its padding cut off."""
+def _contains(tensors: Sequence[torch.Tensor], state: torch.Tensor) -> bool:
+    """Whether `state` is one of the tensors, perhaps with its axes permuted or padding removed.
+
+    The sum of absolute values is compared, since permuting the axes does not change it.
+    """
     for tensor in tensors:
         if tensor.numel() == state.numel():
             sums = (x.cpu().double().abs().sum().item() for x in (tensor, state))
@@ -78,84 +82,100 @@ def _holds(tensors: Sequence[torch.Tensor], state: torch.Tensor) -> bool:
     return False
 
 
-def _calls(trace: Trace, modules: set[nn.Module]) -> list[Site]:
-    """The calls of the modules, in order, but for those within another of them."""
+def _calls(trace: Trace, modules: set[nn.Module]) -> list[HookPoint]:
+    """The output of each call of these modules, in order, without calls nested in another."""
     found, end = [], -1
-    for site, event in trace.items():
-        output = site._replace(is_input=False)
-        if site.is_input and site.module in modules and event.time > end:
+    for point, activation in trace.items():
+        output = point._replace(is_input=False)
+        if point.is_input and point.module in modules and activation.time > end:
             found.append(output)
             end = trace[output].time
     return found
 
 
-def _listed_blocks(model: nn.Module, trace: Trace, states: Sequence[torch.Tensor]) -> list[Site]:
-    """The members of every list in which some member makes one of the hidden states."""
+def _listed_blocks(
+    model: nn.Module, trace: Trace, states: Sequence[torch.Tensor]
+) -> list[HookPoint]:
+    """The blocks' outputs: all of each module list that produces one of the hidden `states`.
+
+    None are returned unless they account for all the states.
+    """
     stacks = [set(_members(stack)) for stack in _lists(model)]
     members = set().union(*stacks)
 
-    def matching(wanted: Sequence[torch.Tensor], is_input: bool) -> list[Site]:
+    def matching(wanted: Sequence[torch.Tensor], is_input: bool) -> list[HookPoint]:
         makers = {
-            site.module
-            for site, event in trace.items()
-            if site.module in members
-            and site.is_input == is_input
-            and any(_holds(event.tensors[:2], state) for state in wanted)
+            point.module
+            for point, activation in trace.items()
+            if point.module in members
+            and point.is_input == is_input
+            and any(_contains(activation.tensors[:2], state) for state in wanted)
         }
         return _calls(trace, set().union(*(stack for stack in stacks if stack & makers)))
 
     blocks = matching(states[1:], is_input=False)
     if not blocks and len(states) <= 2:
-        # A lone block's output is listed only after the final norm.
+        # A model of one block reports its output only after the final norm, so match its input.
         blocks = matching(states[:1], is_input=True) or matching(states[:1], is_input=False)
-    # PoolFormer lists only the last block of each stage.
+    # PoolFormer has more blocks than states, since it reports only the last of each stage.
     made = [tensor for block in blocks for tensor in trace[block].tensors[:2]]
-    is_whole = len(states) - len(blocks) in (0, 1) or all(_holds(made, x) for x in states[1:])
+    is_whole = len(states) - len(blocks) in (0, 1) or all(_contains(made, x) for x in states[1:])
     return blocks if is_whole else []
 
 
 def _embeddings(
-    trace: Trace, first: Site, listed: Sequence[torch.Tensor], given: torch.Tensor
-) -> Site | None:
-    """The input of the first block. SegFormer's first stage embeds the pixels itself."""
+    trace: Trace, first: HookPoint, listed: Sequence[torch.Tensor], given: torch.Tensor
+) -> HookPoint | None:
+    """The hook point of `layer0`, which is usually the input of the `first` block.
+
+    SegFormer's first stage takes the raw pixels, `given`, so there the point is inside that stage.
+    """
     start, end = trace[first._replace(is_input=True)].time, trace[first].time
     inputs = [
-        (site, event)
-        for site, event in trace.items()
-        if site.is_input and event.time < end and not _holds(event.tensors[:1], given)
+        (point, activation)
+        for point, activation in trace.items()
+        if point.is_input and activation.time < end and not _contains(activation.tensors[:1], given)
     ]
     # XLM has no blocks, but a list for each of their parts, so `first` is only a block's last part.
-    if listed and not _holds(trace[first._replace(is_input=True)].tensors[:2], listed[0]):
-        for site, event in inputs:
-            if event.time < start and _holds(event.tensors[:1], listed[0]):
-                return site
+    if listed and not _contains(trace[first._replace(is_input=True)].tensors[:2], listed[0]):
+        for point, activation in inputs:
+            if activation.time < start and _contains(activation.tensors[:1], listed[0]):
+                return point
     return next((s for s, e in inputs if e.time >= start and not _is_norm(s.module)), None)
 
 
-def _final(model: Any, trace: Trace, last: Site, has_output: bool) -> Site | None:
-    """The model's output if a norm leads to it, or else a norm of the pooled vector, as CLIP's."""
+def _final(model: Any, trace: Trace, last: HookPoint, has_output: bool) -> HookPoint | None:
+    """The hook point of `final`, or None if no norm follows the `last` block.
+
+    It is the model's output, or the norm's own where that acts on a pooled vector, as in CLIP.
+    """
     names = {module: name for name, module in model.named_modules()}
-    # A head may have a norm too, as LeViT's and BERT's do, but a model by name has no head.
+    # Norms in a head, as in LeViT and BERT, do not count: a model loaded by name has no head.
     head = model.get_classifier() if hasattr(model, "get_classifier") else ()
     heads = nn.ModuleList(head if isinstance(head, tuple) else [head])
     body = model if has_output else model.base_model
     norms = set(filter(_is_norm, body.modules())) - set(heads.modules())
-    for site, event in trace.items():
-        if event.time > trace[last].time and not site.is_input and site.module in norms:
-            if event.tensors[0].ndim == 2 or names[site.module].startswith(("head", "norm_head")):
-                return site
-            return Site(model) if has_output else site
+    for point, activation in trace.items():
+        if activation.time > trace[last].time and not point.is_input and point.module in norms:
+            if activation.tensors[0].ndim == 2 or names[point.module].startswith(
+                ("head", "norm_head")
+            ):
+                return point
+            return HookPoint(model) if has_output else point
     return None
 
 
-def find(model: nn.Module, trace: Trace, output: Any, given: torch.Tensor) -> dict[str, Site]:
-    """Each layer's site, from a traced run on the input `given`. The model's own is its output."""
+def find(model: nn.Module, trace: Trace, output: Any, given: torch.Tensor) -> dict[str, HookPoint]:
+    """Each standard layer's hook point, from the `trace` and `output` of a run on `given`.
+
+    `HookPoint(model)` stands for the model's last hidden state.
+    """
     stem, states, has_final = None, [], True
     if towers.is_timm(model):
         stem, stages = _timm_stages(model)
         blocks = _calls(trace, set(stages))
     else:
-        # What follows a detector's encoder is its decoder.
+        # In a detector such as DETR only the encoder is read, and the last norm is the decoder's.
         has_final = not output.get("encoder_hidden_states")
         listed = output.get("hidden_states" if has_final else "encoder_hidden_states") or ()
         # Pegasus-X pairs its last state with that of its global tokens.
@@ -166,10 +186,10 @@ def find(model: nn.Module, trace: Trace, output: Any, given: torch.Tensor) -> di
         f"The blocks of {type(model).__name__} cannot be told from its other parts; give "
         "`extract` their names in layers=[...].",
     )
-    has_output = towers.last_state(output) is not None
-    sites = {
-        "layer0": _embeddings(trace, blocks[0], states, given) if stem is None else Site(stem),
+    has_output = output.get("last_hidden_state") is not None
+    points = {
+        "layer0": _embeddings(trace, blocks[0], states, given) if stem is None else HookPoint(stem),
         **{f"layer{i}": block for i, block in enumerate(blocks, 1)},
         "final": _final(model, trace, blocks[-1], has_output) if has_final else None,
     }
-    return {name: site for name, site in sites.items() if site is not None}
+    return {name: point for name, point in points.items() if point is not None}

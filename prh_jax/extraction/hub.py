@@ -1,4 +1,4 @@
-"""Configs, processors and weights, from the Hugging Face Hub or a folder."""
+"""Loads configs, processors and weights, from the Hugging Face Hub or a folder."""
 
 import contextlib
 import hashlib
@@ -14,7 +14,7 @@ from huggingface_hub import errors as hub_errors
 
 from prh_jax.backend import torch_device
 from prh_jax.errors import UserError, require
-from prh_jax.extraction import towers, trials
+from prh_jax.extraction import dry_run, towers
 from prh_jax.extraction.records import MODALITIES, ModelInfo, Options
 
 _WEIGHT_FILES = [
@@ -31,19 +31,19 @@ _COMPOSITES = {
     "vision-encoder-decoder": "AutoModelForImageTextToText",
 }
 _TOKENISER = re.compile(r"token|vocab|tekken|\.(model|spm)$")
-# What a trainer or an author leaves beside a model, and its weights for other frameworks.
+# Files that do not affect the features: a trainer's state, notes, other frameworks' weights.
 _NOT_THE_MODEL = re.compile(
     r"\..*|trainer_state.json|training_args.bin|optimizer.*|.*\.(md|log|pth?|h5|msgpack|onnx|ot)"
 )
 
 
 class _NoProcessor(UserError):
-    """A folder may hold the processor of only one of a model's towers."""
+    """No processor was saved for a modality. The model's other towers may still be usable."""
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Hides transformers' reports of unused heads. Weights that matter are checked below."""
+    """Hides transformers' warnings about unused heads. `_check_weights` finds those that matter."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -65,6 +65,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _explain(name: str, error: Exception) -> str:
+    """One line for an error of loading `name`, with the remedy if the cause is a common one."""
+
     def caused_by(*kinds: type) -> bool:
         return any(isinstance(cause, kinds) for cause in _causes(error))
 
@@ -87,13 +89,12 @@ def _explain(name: str, error: Exception) -> str:
         )
     if caused_by(ImportError) and re.search("timm|sentencepiece|protobuf", str(error).lower()):
         return f"{name} needs timm or sentencepiece; run `pip install 'prh_jax[extract]'`."
-    reason = " ".join(str(error).split()).split(". ")[0].rstrip(".")
-    return f"{name} cannot be loaded: {reason or type(error).__name__}."
+    return f"{name} cannot be loaded: {dry_run.first_sentence(error) or type(error).__name__}."
 
 
 @contextlib.contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """transformers, tokenizers and safetensors report a bad repository by many kinds of error."""
+    """Turns the many exception types of transformers and its libraries into a `UserError`."""
     try:
         yield
     except (UserError, MemoryError):
@@ -125,6 +126,7 @@ def _config(name: str, trust_remote_code: bool) -> Any:
 
 
 def _auto_class(config: Any) -> Any:
+    """The transformers class that builds this config's model: `AutoModel`, wherever that works."""
     own = getattr(config, "auto_map", None) or {}
     if own and "AutoModel" not in own and type(config) not in transformers.MODEL_MAPPING:
         return getattr(transformers, next((k for k in own if "AutoModel" in k), "AutoModel"))
@@ -144,7 +146,7 @@ def _build(config: Any, trust_remote_code: bool, **options: Any) -> Any:
 
 
 def skeleton(name: str, trust_remote_code: bool) -> torch.nn.Module:
-    """The architecture, with no memory for its weights."""
+    """The model on the "meta" device: its architecture, with no memory for its weights."""
     config = _config(name, trust_remote_code)
     with _loading(name), torch.device("meta"):
         return _build(config, trust_remote_code, dtype=torch.float32)
@@ -176,7 +178,7 @@ def processor(name: str, modality: str, trust_remote_code: bool) -> Any:
 
 
 def _check_weights(name: str, model: Any, tower: torch.nn.Module, missing: set[str]) -> None:
-    """transformers fills what a checkpoint lacks with random numbers, and only logs it."""
+    """Refuses a checkpoint that lacks weights: transformers draws them at random, and only logs."""
     used = {id(weight) for weight in tower.parameters()}
     lacking = [
         key
@@ -224,8 +226,8 @@ def _revision(name: str) -> str:
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:40]
 
 
-def _fill_with_stand_ins(model: Any) -> None:
-    """Lets a skeleton run. The matrices are views of one vector, as long as the largest."""
+def _fill_with_dummy_weights(model: Any) -> None:
+    """Lets a `skeleton` run in little memory: all its matrices are views of one random vector."""
     for module in model.modules():
         for key, buffer in module.named_buffers(recurse=False):
             fill = torch.ones_like if key.endswith("var") else torch.zeros_like
@@ -244,7 +246,7 @@ def _fill_with_stand_ins(model: Any) -> None:
 
 
 def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
-    """Tries each tower as extraction will, with stand-ins for the weights."""
+    """Does the dry run of each tower with dummy weights, so that none has to be downloaded."""
     with quietly(), torch.random.fork_rng(devices=[]):
         model = skeleton(name, trust_remote_code)
         processors, lacking, refusals = {}, [], {}
@@ -254,7 +256,8 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
             except _NoProcessor as refusal:
                 lacking.append(str(refusal))
             except UserError as refusal:
-                # SigLIP must not pass for an image model for want of a package.
+                # Otherwise SigLIP without sentencepiece would be reported as a model of images
+                # only.
                 if isinstance(refusal.__cause__, ImportError):
                     raise
                 refusals[modality] = str(refusal)
@@ -267,13 +270,13 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
                 f"{'' if os.path.isdir(name) else remote}.",
             )
             revision = _revision(name)
-            _fill_with_stand_ins(model)
+            _fill_with_dummy_weights(model)
         widths = {}
         for modality, prepare in processors.items():
+            tower = towers.tower(model, modality)
             try:
-                widths[modality] = trials.widths(
-                    name, towers.tower(model, modality), prepare, modality
-                )
+                with towers.evaluating(tower):
+                    widths[modality] = dry_run.make_reader(name, tower, prepare, modality).widths
             except UserError as refusal:
                 refusals[modality] = str(refusal)
     require(widths, next(iter(refusals.values()), ""))

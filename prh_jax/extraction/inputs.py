@@ -11,7 +11,7 @@ from prh_jax.io import media
 
 
 def as_sequence(inputs: Any) -> Any:
-    """Something that is indexed by position. Arrays stay as they are, and are not copied."""
+    """The inputs as a list, or as the array that they are, so that `inputs[0]` is the first."""
     require(
         isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping | set),
         f"The inputs are one {type(inputs).__name__}; give a list with one input for each row.",
@@ -27,6 +27,7 @@ def as_sequence(inputs: Any) -> Any:
 
 
 def _evident(item: Any) -> str | None:
+    """The modality that an input shows by its type or its file, or None if it could be several."""
     if isinstance(item, Image.Image):
         return "image"
     if isinstance(item, str):

@@ -1,7 +1,7 @@
-"""Photos, sounds and tensors as batches.
+"""Batches of photos, sounds and tensors.
 
 Each input is prepared alone, and only those of one shape share a batch, so none is padded to suit
-another. No mask could undo that: wav2vec2's first layer normalises over the whole of its input.
+another. A mask could not undo such padding: wav2vec2's first layer normalises over its whole input.
 """
 
 import dataclasses
@@ -14,15 +14,15 @@ import torch
 from PIL.Image import Image
 
 from prh_jax.errors import require
-from prh_jax.extraction.records import Batch
+from prh_jax.extraction.records import POSITIONAL, Arguments, Batch
 from prh_jax.io import media
 
-# Gives the model's arguments for a batch of one, and its mask of what is not padding, or None.
-Prepare = Callable[[Any], tuple[Any, torch.Tensor | None]]
+# Turns one input into a batch of one, whose `rows` are left empty.
+Prepare = Callable[[Any], Batch]
 
 
-def _mask(arguments: dict) -> torch.Tensor | None:
-    """SigLIP 2 pads a photo's patches to a fixed number, and w2v-BERT its frames to an even one."""
+def _mask(arguments: Arguments) -> torch.Tensor | None:
+    """The processor's mask of real positions, or None. SigLIP 2 and w2v-BERT pad a lone input."""
     for key in ("attention_mask", "pixel_attention_mask"):
         if key in arguments and arguments[key].ndim == 2:
             return arguments[key].bool().cpu()
@@ -34,7 +34,7 @@ def _on_host(item: Any) -> Any:
 
 
 def photos(processor: Any) -> Prepare:
-    def prepare(item: Any) -> tuple[Any, torch.Tensor | None]:
+    def prepare(item: Any) -> Batch:
         image = media.read_image(_on_host(item))
         arguments = dict(processor(images=[image], return_tensors="pt"))
         pixels = arguments.get("pixel_values")
@@ -43,7 +43,7 @@ def photos(processor: Any) -> Prepare:
             f"{type(processor).__name__} makes several tiles or frames of one photo, so no layer "
             "holds the features of a whole photo; choose another model for images.",
         )
-        return arguments, _mask(arguments)
+        return Batch([], arguments, _mask(arguments))
 
     return prepare
 
@@ -58,7 +58,7 @@ class Sounds:
 
     @property
     def window(self) -> int | None:
-        """The samples to which the extractor itself pads or cuts every sound, if it does."""
+        """The fixed number of samples to which the extractor pads or cuts a sound, or None."""
         if hasattr(self.extractor, "num_mel_bins") and hasattr(self.extractor, "max_length"):
             # The Audio Spectrogram Transformer counts frames of 10 ms.
             return self.extractor.max_length * self.extractor.sampling_rate // 100
@@ -70,31 +70,30 @@ class Sounds:
         most = self.window or getattr(self.extractor, "nb_max_samples", None)
         return most or media.MAX_SECONDS * self.extractor.sampling_rate
 
-    def __call__(self, item: Any) -> tuple[Any, torch.Tensor | None]:
+    def __call__(self, item: Any) -> Batch:
         rate = self.extractor.sampling_rate
         wave = media.read_sound(_on_host(item), rate, self.own_rate)
         self.cut += len(wave) > self.limit
         wave = wave[: self.limit]
         arguments = dict(self.extractor(wave, sampling_rate=rate, return_tensors="pt"))
-        # Whisper's positions run along time alone. Those of AST and CLAP, which also pad, do not.
+        # Whisper's padding can be masked, as its positions are times. AST's and CLAP's are patches.
         if hasattr(self.extractor, "n_samples"):
-            return arguments, torch.arange(self.extractor.n_samples)[None] < len(wave)
+            return Batch([], arguments, torch.arange(self.extractor.n_samples)[None] < len(wave))
         mask = _mask(arguments)
-        return arguments, None if mask is None or mask.all() else mask
+        return Batch([], arguments, None if mask is None or mask.all() else mask)
 
 
 def tensors(transform: Callable[[Any], Any] | None) -> Prepare:
-    """For a module that has no processor. `transform` is given a photo's file as an RGB image."""
+    """Prepares inputs for a module with no processor. `transform` gets a photo's file as RGB."""
 
-    def prepare(item: Any) -> tuple[Any, torch.Tensor | None]:
+    def prepare(item: Any) -> Batch:
         if transform is not None:
             is_photo = media.is_file_name(item) and media.modality_of_file(item) == "image"
             is_file = is_photo and (not isinstance(item, str) or os.path.isfile(item))
             item = transform(media.read_image(item) if is_file else item)
-        if hasattr(item, "keys"):
-            arguments = {key: _batch_of_one(item[key]) for key in item}
-            return arguments, _mask(arguments)
-        return _batch_of_one(item), None
+        named = item if hasattr(item, "keys") else {POSITIONAL: item}
+        arguments = {key: _batch_of_one(named[key]) for key in named}
+        return Batch([], arguments, _mask(arguments))
 
     return prepare
 
@@ -110,34 +109,28 @@ def _batch_of_one(item: Any) -> torch.Tensor:
     return torch.from_numpy(np.array(item))[None]
 
 
-def shapes(arguments: Any) -> tuple:
-    values = arguments.values() if isinstance(arguments, dict) else [arguments]
-    return tuple(value.shape for value in values)
+def shapes(arguments: Arguments) -> tuple[torch.Size, ...]:
+    return tuple(tensor.shape for tensor in arguments.values())
 
 
-def joined(arguments: Sequence[Any]) -> Any:
-    if isinstance(arguments[0], dict):
-        return {key: torch.cat([each[key] for each in arguments]) for key in arguments[0]}
-    return torch.cat(list(arguments))
-
-
-def _stacked(group: list[tuple[int, Any, torch.Tensor | None]]) -> Batch:
-    rows, arguments, masks = zip(*group, strict=True)
-    mask = None if masks[0] is None else torch.cat(masks)
-    return Batch([[row] for row in rows], joined(arguments), mask)
+def joined(batches: Sequence[Arguments]) -> Arguments:
+    return {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
 
 
 def batches(inputs: Any, prepare: Prepare, size: int) -> Iterator[Batch]:
-    """Holds no more than `size` prepared inputs at a time."""
+    """Prepares `size` inputs at a time, and yields a batch for each shape among them."""
     for start in range(0, len(inputs), size):
-        groups: dict[tuple, list] = {}
+        groups: dict[tuple, list[Batch]] = {}
         for row in range(start, min(start + size, len(inputs))):
             try:
-                arguments, mask = prepare(inputs[row])
+                one = prepare(inputs[row])._replace(rows=[[row]])
             except media.Unreadable as reason:
                 raise media.refusal(row, inputs[row], reason) from None
-            groups.setdefault((shapes(arguments), mask is None), []).append((row, arguments, mask))
-        yield from map(_stacked, groups.values())
+            groups.setdefault((shapes(one.arguments), one.mask is None), []).append(one)
+        for group in groups.values():
+            rows, arguments, masks = zip(*group, strict=True)
+            mask = None if masks[0] is None else torch.cat(masks)
+            yield Batch([each[0] for each in rows], joined(arguments), mask)
 
 
 def check_files(inputs: Any) -> None:

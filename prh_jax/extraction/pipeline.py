@@ -13,17 +13,19 @@ from tqdm import tqdm
 
 from prh_jax.backend import memory, torch_device
 from prh_jax.errors import UserError, require
+from prh_jax.extraction import dry_run, media_batches, readers, text_batches, towers
 from prh_jax.extraction import inputs as kinds
-from prh_jax.extraction import media_batches, readers, text_batches, towers, trials
 from prh_jax.extraction.records import Batch, Extracted, Options
 from prh_jax.extraction.untrained import twin
 from prh_jax.io import media
 
 
 class _Model(NamedTuple):
-    """`modality` and `processor` are None for a module that is given tensors.
+    """A model that is ready to run.
 
-    `module` is the part that runs, and `prefix` is its path in the whole model.
+    Attributes:
+      module: the tower that runs. `prefix` is its path in the whole model.
+      modality: None, as is `processor`, for a module that is given tensors.
     """
 
     name: str
@@ -34,6 +36,7 @@ class _Model(NamedTuple):
 
 
 def _by_name(name: str, inputs: Any, options: Options) -> _Model:
+    """Loads a model from the Hub or a folder. Cheap checks come before the weights' download."""
     from prh_jax.extraction import hub
 
     require(options.transform is None, f"{name} has its own processor; leave out the transform.")
@@ -46,7 +49,7 @@ def _by_name(name: str, inputs: Any, options: Options) -> _Model:
         processor = hub.processor(name, modality, options.trust_remote_code)
         if modality == "image":
             # A processor that tiles its photos is refused here, before any weights are fetched.
-            trials.example(whole, processor, modality)
+            dry_run.synthetic_input(whole, processor, modality)
         tower = hub.load_tower(name, modality, options)
     # timm's layers go by timm's own names, and not by those of the wrapper around them.
     return _Model(name, tower, modality, processor, "" if towers.is_timm(tower) else prefix)
@@ -60,7 +63,7 @@ def _timm_processor(module: Any) -> Callable[..., dict]:
 
 
 def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
-    """Arrays go into a module as they are. Other inputs go through its processor, if it has one."""
+    """Wraps a user's module, with its own processor if the inputs are texts, files or images."""
     name = type(module).__name__
     require(
         isinstance(module, torch.nn.Module),
@@ -80,7 +83,7 @@ def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
         with hub.quietly():
             processor = hub.processor(origin, modality, options.trust_remote_code)
         tower = towers.tower(module, modality)
-        # A classifier's head can be named too, so the whole of such a model runs.
+        # `layers` may name a classifier's head, so the whole of such a model has to run.
         if options.layers and options.layers[0] in dict(module.named_modules()):
             tower = module if tower is module.base_model else tower
         return _Model(name, tower, modality, processor, towers.path_to(tower, module))
@@ -90,10 +93,11 @@ def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
 def _gather(
     read: readers.Reader, batches: Iterable[Batch], n: int, label: str
 ) -> dict[str, np.ndarray]:
+    """Runs the batches, and collects each layer's features as [n, d] in the inputs' order."""
     features: dict[str, np.ndarray] = {}
     with tqdm(desc=label, total=n, unit="input", mininterval=1, disable=None) as bar:
         for batch in batches:
-            pooled = {name: torch_device.to_numpy(x) for name, x in read(batch).items()}
+            pooled = {name: x.numpy(force=True) for name, x in read(batch).items()}
             if not features:
                 needed = 4 * n * sum(x.shape[1] for x in pooled.values())
                 memory.check(f"Extraction from {label}", needed, "take fewer inputs or layers")
@@ -119,6 +123,7 @@ def _gather(
 def _features(
     model: _Model, inputs: Any, read: readers.Reader, options: Options
 ) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The features by layer, and notes, such as how many inputs were cut short."""
     n, label = len(inputs), model.name + " (untrained)" * options.untrained
     size = options.batch_size or torch_device.batch_size(model.modality or "image")
     size = size if read.may_batch else 1
@@ -147,12 +152,12 @@ def _features(
 
 
 def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
-    choices = model.prefix, options.layers, options.pooling
+    module, choices = model.module, (model.prefix, options.layers, options.pooling)
     if model.modality:
-        return trials.tried(model.name, model.module, model.processor, model.modality, *choices)
+        return dry_run.make_reader(model.name, module, model.processor, model.modality, *choices)
     prepare = media_batches.tensors(options.transform)
-    trial = trials.of_tensors(model.module, inputs, prepare, options.batch_size)
-    return readers.reader(model.module, trial, towers.modality_of(model.module), *choices)
+    examples = dry_run.examples_from(module, inputs, prepare, options.batch_size)
+    return readers.reader(module, examples, towers.modality_of(module), *choices)
 
 
 def _extract(model: _Model, inputs: Any, options: Options) -> Extracted:
@@ -168,7 +173,7 @@ def _extract(model: _Model, inputs: Any, options: Options) -> Extracted:
 
 
 def extract(source: Any, inputs: Any, options: Options) -> Extracted:
-    """Leaves PyTorch's random state as it was, and no model in memory."""
+    """Loads, runs and frees the model, and leaves PyTorch's random state as it was."""
     inputs, is_name = kinds.as_sequence(inputs), media.is_file_name(source)
     with torch.random.fork_rng(devices=[]):
         if is_name:
@@ -183,7 +188,7 @@ def extract(source: Any, inputs: Any, options: Options) -> Extracted:
             ) from None
     module = weakref.ref(model.module)
     del model
-    # Only a model that refers to itself needs the collector, which takes half a second.
+    # Only a model with a reference cycle needs the garbage collector, which takes half a second.
     if (is_name or options.untrained) and module() is not None:
         gc.collect()
     torch_device.release()

@@ -8,7 +8,7 @@ from prh_jax.errors import require
 
 
 def _real(mask: Bool[torch.Tensor, "n given"], length: int) -> Bool[torch.Tensor, "n length"]:
-    """Which of a layer's positions are not padding, from which of the input's are not."""
+    """The inputs' mask of real positions, padded or subsampled to a layer's `length`."""
     given = mask.shape[1]
     if length >= given:
         # Longformer and Pegasus-X add padding of their own, up to a multiple of their window.

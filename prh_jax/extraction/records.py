@@ -1,4 +1,4 @@
-"""What extraction is asked for, and what it gives back."""
+"""The options of extraction, its batches and its results. Loads no PyTorch."""
 
 import dataclasses
 import numbers
@@ -16,6 +16,10 @@ POOLINGS = ("mean", "cls", "last", "max", "flatten", "mean_after_first")
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_TOKENS = 2048
 
+# A model's input tensors by keyword. One that takes a bare tensor has it under `POSITIONAL`.
+Arguments = dict[str, Any]
+POSITIONAL = "*"
+
 
 class ModelInfo(NamedTuple):
     """What is known of a model before its weights are loaded.
@@ -24,7 +28,7 @@ class ModelInfo(NamedTuple):
       modalities: the kinds of input that it reads.
       revision: a repository's commit, or a digest of the contents of a folder's files.
       widths: each layer's width, of the largest tower.
-      refusals: why it is not read in a modality that it has a part for, by modality.
+      refusals: for each modality whose tower cannot be read, the reason.
     """
 
     modalities: tuple[str, ...]
@@ -53,13 +57,12 @@ class Batch(NamedTuple):
     """Inputs that go through the model together.
 
     Attributes:
-      rows: for each input, the rows of the result that it fills.
-      arguments: the model's keyword arguments, or its one positional argument.
+      rows: for each input, the rows of the result that it fills; equal texts are run once.
       mask: which of each input's tokens, patches or samples are not padding, if any can be.
     """
 
     rows: list[list[int]]
-    arguments: Any
+    arguments: Arguments
     mask: Any = None
 
 

@@ -19,6 +19,7 @@ Tokens = tuple[tuple[int, int], ...]
 
 
 def _model_limit(module: Any, tokenizer: Any) -> int:
+    """The most tokens that both the tokeniser and the model's position embeddings allow."""
     limits = [tokenizer.model_max_length]
     positions = getattr(getattr(module, "config", None), "max_position_embeddings", None)
     if isinstance(positions, int) and positions > 0:
@@ -47,7 +48,7 @@ class Texts:
 
     @property
     def window(self) -> int | None:
-        """The length to which every text was padded in training, if no mask hid that padding."""
+        """The length to pad every text to, for a model trained so without a mask, or None."""
         is_unmasked = self._family.startswith("siglip") or (
             self._family == "fnet" and "attention_mask" not in self.tokenizer.model_input_names
         )
@@ -62,9 +63,9 @@ class Texts:
         return [tuple(zip(*x, strict=True)) for x in zip(encoded["input_ids"], types, strict=True)]
 
     def tokenise(self, texts: Sequence[Any]) -> tuple[dict[Tokens, list], int]:
-        """The rows that have each sequence of tokens, and how many texts were cut.
+        """For each distinct sequence of tokens, the rows that have it; and how many texts were cut.
 
-        Equal texts are run once. That saves time, and rounding cannot then tell them apart.
+        Equal texts are run once. That saves time, and gives them exactly equal features.
         """
         for row, text in enumerate(texts):
             require(
@@ -89,11 +90,11 @@ class Texts:
         return rows, cut
 
     def _padded(self, sequences: Sequence[Tokens], rows: list[list[int]], length: int) -> Batch:
-        """Padding on the right leaves each token's position as it is alone, whatever the model."""
+        """A batch that is padded on the right, where padding shifts no real token's position."""
         length, pad = self.window or length, ((self.tokenizer.pad_token_id or 0, 0),)
         ids, types = torch.tensor([x + pad * (length - len(x)) for x in sequences]).unbind(dim=2)
         arguments = {"input_ids": ids.contiguous()}
-        # GPT-2 would add the embedding of token 0 for a type of 0.
+        # Types that are all 0 are left out: GPT-2 would add the embedding of token 0 for each.
         if types.any():
             arguments["token_type_ids"] = types.contiguous()
         mask = torch.arange(length) < torch.tensor([len(x) for x in sequences])[:, None]
@@ -102,6 +103,7 @@ class Texts:
         return Batch(rows, arguments, mask)
 
     def example(self) -> Batch:
+        """A batch of one short made-up text, of two tokens or more, for the dry run."""
         limit = min(_model_limit(self.module, self.tokenizer), 32)
         (tokens,) = self._encode([" ".join("abcdefghij")], limit)
         # A tokeniser of another script may drop these letters.
@@ -109,7 +111,7 @@ class Texts:
         return self._padded([tokens], [[0]], len(tokens))
 
     def _ignores_padding(self, read: Reader, tokens: Tokens, length: int) -> bool:
-        """Some models mix padding into real tokens despite the mask, as ConvBERT does."""
+        """Whether padding leaves the features unchanged. In ConvBERT it leaks past the mask."""
         alone, padded = (read(self._padded([tokens], [[0]], n)) for n in (len(tokens), length))
         return all(
             alone[name].shape == padded[name].shape
@@ -118,7 +120,7 @@ class Texts:
         )
 
     def batches(self, rows: dict[Tokens, list], size: int, read: Reader) -> Iterator[Batch]:
-        """The longest come first, so that a batch that is too large for memory fails at once."""
+        """Batches of similar lengths, longest first, so that a lack of memory shows at once."""
         ordered = sorted(rows, key=len, reverse=True)
         shortest, longest = len(ordered[-1]), len(ordered[0])
         may_pad = (
@@ -135,6 +137,6 @@ class Texts:
             least = 0.75 * length if may_pad else length
             chosen = [tokens for tokens in ordered[start : start + count] if len(tokens) >= least]
             batch = self._padded(chosen, [rows[tokens] for tokens in chosen], length)
-            # SigLIP sums a text up at the last position of its window, padding or not.
+            # SigLIP's text embedding is its last position, even where that is padding.
             yield batch._replace(mask=None) if self.window and read.pooling == "last" else batch
             start += len(chosen)

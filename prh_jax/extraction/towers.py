@@ -1,4 +1,4 @@
-"""Which part of a transformers or timm model reads a modality, and how to run it."""
+"""Finds and runs a "tower": the part of a transformers or timm model that reads one modality."""
 
 import contextlib
 import inspect
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from prh_jax.extraction.records import POSITIONAL, Arguments
 
 _READS = {
     "input_ids": "text",
@@ -32,7 +34,7 @@ def is_timm(module: Any) -> bool:
     return is_timms and hasattr(module, "forward_features")
 
 
-def is_known(module: Any) -> bool:
+def is_transformers_or_timm(module: Any) -> bool:
     return is_transformers(module) or is_timm(module)
 
 
@@ -41,7 +43,7 @@ def takes(module: torch.nn.Module, argument: str) -> bool:
 
 
 def modality_of(module: Any) -> str | None:
-    """What a model of transformers or timm reads, when it is given tensors."""
+    """The modality that a transformers or timm model reads, or None for any other module."""
     return "image" if is_timm(module) else _READS.get(getattr(module, "main_input_name", ""))
 
 
@@ -55,7 +57,8 @@ def tower(model: Any, modality: str) -> Any:
             return getattr(base, name)
     if _READS.get(main_input) != modality:
         return None
-    # DPR's BERT is two wrappers deep. DINOv3 gives the name of its base to its stack of blocks.
+    # Unwrap to the base model, which in DPR is two wrappers deep. DINOv3's `base_model` is only its
+    # blocks, so stop at anything that does not take the input.
     while (base := getattr(model, "base_model", model)) is not model and takes(base, main_input):
         model = base
     # The config of a T5 that was saved without its decoder still builds one, so ask the model too.
@@ -78,6 +81,7 @@ def has_class_token(module: torch.nn.Module) -> bool:
 
 
 def _every_patch(patches: torch.Tensor, noise: Any = None) -> tuple[torch.Tensor, ...]:
+    """Replaces ViT-MAE's `random_masking`: keeps all the patches, in their order."""
     n, length, _ = patches.shape
     order = torch.arange(length, device=patches.device).expand(n, -1)
     return patches, patches.new_zeros(n, length), order
@@ -102,25 +106,27 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
             layer.training = mode
 
 
-def main_input(arguments: Any) -> torch.Tensor:
+def main_input(arguments: Arguments) -> torch.Tensor:
     """The tokens, pixels or samples among a model's arguments."""
-    if not isinstance(arguments, dict):
-        return arguments
     return arguments[next((key for key in arguments if key in _READS), next(iter(arguments)))]
 
 
-def moved(arguments: Any, module: torch.nn.Module) -> Any:
-    """The arguments on the module's device, and in its precision."""
-    if isinstance(arguments, dict):
-        return {key: moved(value, module) for key, value in arguments.items()}
-    home = next(itertools.chain(module.parameters(), module.buffers()), arguments).device
+def moved(arguments: Arguments, module: torch.nn.Module) -> Arguments:
+    """The arguments on the module's device, and in its precision.
+
+    They are copies, since a module may change its input in place, and the dry run reuses inputs.
+    """
+    device = next(itertools.chain(module.parameters(), module.buffers(), arguments.values())).device
     floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
-    dtype = next(floats, torch.float32) if arguments.is_floating_point() else None
-    # A copy, since a module may change its input in place, and the trial runs one input again.
-    return arguments.to(home, dtype, copy=True)
+    dtype = next(floats, torch.float32)
+    return {
+        key: tensor.to(device, dtype if tensor.is_floating_point() else None, copy=True)
+        for key, tensor in arguments.items()
+    }
 
 
-def call(module: Any, arguments: Any, **extra: Any) -> Any:
+def call(module: Any, arguments: Arguments, **extra: Any) -> Any:
+    """The module's output. `extra` are further keyword arguments of its `forward`."""
     if not hasattr(module, "set_attention_type"):
         return _call(module, arguments, **extra)
     # One short text would otherwise switch BigBird to full attention for good.
@@ -131,29 +137,25 @@ def call(module: Any, arguments: Any, **extra: Any) -> Any:
         module.set_attention_type(kind)
 
 
-def _call(module: Any, arguments: Any, **extra: Any) -> Any:
+def _call(module: Any, arguments: Arguments, **extra: Any) -> Any:
     if is_timm(module):
         return module(main_input(arguments))
     if is_transformers(module) and takes(module, "use_cache"):
         extra["use_cache"] = False
-    if not isinstance(arguments, dict):
-        return module(arguments, **extra)
+    if POSITIONAL in arguments:
+        return module(arguments[POSITIONAL], **extra)
     if is_transformers(module):
         # A processor may give more than a tower takes.
         arguments = {k: v for k, v in arguments.items() if k in _READS or takes(module, k)}
     return module(**arguments, **extra)
 
 
-def body(module: Any, arguments: Any, **extra: Any) -> Any:
-    """Runs a model of transformers or timm, and gives an output that `last_state` reads."""
+def body(module: Any, arguments: Arguments, **extra: Any) -> Any:
+    """Runs a transformers or timm model. The output is a dict with any "last_hidden_state"."""
     if not is_timm(module):
         return call(module, arguments, return_dict=True, **extra)
     features = module.forward_features(main_input(arguments))
-    # Some models' last norm is in their head, after the pooling.
+    # The head is run for its hooks: some models have their last norm there, after the pooling.
     if hasattr(module, "forward_head"):
         module.forward_head(features)
     return {"last_hidden_state": features}
-
-
-def last_state(output: Any) -> Any:
-    return output.get("last_hidden_state")

@@ -1,4 +1,4 @@
-"""A record of one forward pass: which submodules ran, in what order, and on which tensors."""
+"""Traces a forward pass with hooks: which submodules ran, in what order, on which tensors."""
 
 import collections
 import contextlib
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-# The attributes in which torch's layers keep their width, and whether they put it before the
-# positions, as a convolution does, or after them.
+# The attributes in which torch's layers keep their number of output features, and whether that axis
+# comes before the positions, as in a convolution, or after them.
 _WIDTHS = {
     "out_channels": True,
     "num_features": True,
@@ -25,12 +25,14 @@ _WIDTHS = {
 
 
 class Width(NamedTuple):
+    """A layer's number of output features, and whether its layout is channels first."""
+
     size: int
     comes_first: bool
 
 
-class Site(NamedTuple):
-    """The input or the output of one call of a module. ALBERT calls one block many times."""
+class HookPoint(NamedTuple):
+    """The input or the output of a module's nth call. ALBERT calls one block many times."""
 
     module: nn.Module
     call: int = 0
@@ -38,15 +40,20 @@ class Site(NamedTuple):
 
 
 @dataclasses.dataclass
-class Event:
-    """What passed a site, when, and the width of the last layer with weights that had run."""
+class Activation:
+    """The tensors that passed a hook point.
+
+    Attributes:
+      time: its position among the activations of the pass.
+      last_width: that of the last layer with weights that had run, which tells the feature axis.
+    """
 
     time: int
     tensors: list[torch.Tensor]
-    latest: Width | None
+    last_width: Width | None
 
 
-Trace = dict[Site, Event]
+Trace = dict[HookPoint, Activation]
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -59,16 +66,16 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 @contextlib.contextmanager
 def watching(
-    modules: Collection[nn.Module], see: Callable[[Site, list[torch.Tensor]], None]
+    modules: Collection[nn.Module], on_tensors: Callable[[HookPoint, list[torch.Tensor]], None]
 ) -> Iterator[None]:
-    """Calls `see` before and after each call of one of the modules."""
+    """Calls `on_tensors` with the inputs, and then the outputs, of each call of these modules."""
     calls: collections.Counter[nn.Module] = collections.Counter()
 
     def before(module: nn.Module, args: tuple, kwargs: dict) -> None:
-        see(Site(module, calls[module], is_input=True), tensors_in([args, kwargs]))
+        on_tensors(HookPoint(module, calls[module], is_input=True), tensors_in([args, kwargs]))
 
     def after(module: nn.Module, _: tuple, output: Any) -> None:
-        see(Site(module, calls[module]), tensors_in(output))
+        on_tensors(HookPoint(module, calls[module]), tensors_in(output))
         calls[module] += 1
 
     with contextlib.ExitStack() as hooks:
@@ -90,21 +97,21 @@ def _own_width(layer: nn.Module) -> Width | None:
 def trace(
     model: nn.Module, watched: Collection[nn.Module], run: Callable[[], Any]
 ) -> tuple[Trace, Any]:
-    """The events at the watched modules while `run` runs, and what it returns."""
-    events: Trace = {}
-    clock, latest = itertools.count(), None
+    """The activations of the `watched` submodules while `run` runs, and what `run` returns."""
+    activations: Trace = {}
+    clock, last_width = itertools.count(), None
 
     def note_width(width: Width, *_: Any) -> None:
-        nonlocal latest
-        latest = width
+        nonlocal last_width
+        last_width = width
 
-    def see(site: Site, tensors: list[torch.Tensor]) -> None:
-        events[site] = Event(next(clock), tensors, latest)
+    def on_tensors(point: HookPoint, tensors: list[torch.Tensor]) -> None:
+        activations[point] = Activation(next(clock), tensors, last_width)
 
     with contextlib.ExitStack() as hooks:
         for layer in model.modules():
             if width := _own_width(layer):
                 note = functools.partial(note_width, width)
                 hooks.enter_context(layer.register_forward_hook(note))
-        with watching(watched, see):
-            return events, run()
+        with watching(watched, on_tensors):
+            return activations, run()

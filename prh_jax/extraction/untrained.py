@@ -1,4 +1,4 @@
-"""The untrained twin of a module that the user has built."""
+"""The untrained twin of a user's module: the same architecture, freshly initialised."""
 
 import copy
 import inspect
@@ -11,14 +11,14 @@ from torch import nn
 from prh_jax.errors import require
 from prh_jax.extraction import towers
 
-# The names of a frozen norm's buffers.
+# A frozen batch norm keeps its trained numbers in buffers of these names.
 _FROZEN = re.compile(r"weight|bias|gamma|beta|running_mean|running_var")
-# The names of buffers that come from a formula.
+# Buffers of these names come from a formula, such as sinusoidal positions, and are kept.
 _COMPUTED = re.compile(r"(^|_)(pe|pos|position|positional|freqs?|cos|sin|window|filt|fb)(_|$)")
 
 
 def _initialise_bare(name: str, weight: torch.Tensor) -> None:
-    """For a weight that belongs to none of torch's layers, such as a class token."""
+    """Initialises a tensor that no `reset_parameters` covers, such as a class token."""
     if name.endswith(("bias", "beta", "running_mean")):
         nn.init.zeros_(weight)
     elif weight.ndim == 1 and name.endswith(("weight", "gamma", "scale", "running_var")):
@@ -35,7 +35,11 @@ def _is_fixed(name: str, buffer: torch.Tensor) -> bool:
 
 
 def _as_timm_builds(model: Any) -> None:
-    """timm initialises in its constructors, and a model does not keep their arguments."""
+    """Initialises a timm model as its constructor does.
+
+    The model does not keep the constructor's arguments, so a default one of its architecture may
+    have other shapes. Its own initialisers run first, and the default's tensors replace what fits.
+    """
     import timm
 
     owner = model if hasattr(model, "_init_weights") else inspect.getmodule(type(model))
@@ -56,7 +60,7 @@ def _as_timm_builds(model: Any) -> None:
 
 
 def _reset(module: Any) -> None:
-    """Children come first, since a parent may override how they are initialised."""
+    """Reinitialises a module in place. Children go first, since a parent may override theirs."""
     if towers.is_transformers(module):
         built = type(module)(copy.deepcopy(module.config)).state_dict()
         own = module.state_dict()
@@ -84,6 +88,7 @@ def twin(module: Any, seed: int) -> nn.Module:
     stored = weights | {k: x for k, x in fresh.named_buffers() if k in trained}
     stored = {name: tensor for name, tensor in stored.items() if tensor.is_floating_point()}
     with torch.no_grad():
+        # Whatever is still NaN after `_reset` has no initialiser of its own.
         for tensor in stored.values():
             tensor.fill_(torch.nan)
         _reset(fresh)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from prh_jax import arrays, extraction
+from prh_jax import arrays
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
-from prh_jax.io import row_ids
+from prh_jax.io import media, row_ids
 from prh_jax.io.tables.delimited import MISSING
 from prh_jax.io.tables.sample_table import Samples, read_samples
 from prh_jax.metrics import intervals, permutations
@@ -97,7 +97,7 @@ def _faults(
                 faults.setdefault(row, f"its {column} is empty")
             elif modality in ("image", "audio"):
                 path = samples.columns[column].values[row]
-                if reason := extraction.unreadable(path, modality):
+                if reason := media.unreadable(path, modality):
                     faults.setdefault(row, f"{cells[0]}: {reason}")
     for path, places in rows.items():
         for row in np.flatnonzero(places[: len(samples)] < 0).tolist():
