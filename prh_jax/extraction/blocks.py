@@ -44,8 +44,7 @@ def _timm_stages(model: Any) -> tuple[nn.Module | None, list[nn.Module]]:
     info = getattr(model, "feature_info", None) or ()
     names = [each["module"] for each in getattr(info, "info", info)]
     listed = [known[name] for name in names if name in known]
-    # `feature_info` names only the last stage of each resolution, so take the whole list they are
-    # in.
+    # `feature_info` names only the last stage of each resolution, so take their whole list.
     for stack in _lists(model):
         if len(set(listed) & set(_blocks_in(stack))) > 1:
             return None, _blocks_in(stack)
@@ -68,10 +67,7 @@ def candidates(model: nn.Module) -> set[nn.Module]:
 
 
 def _contains(tensors: Sequence[torch.Tensor], state: torch.Tensor) -> bool:
-    """Whether `state` is one of the tensors, perhaps with its axes permuted or padding removed.
-
-    The sum of absolute values is compared, since permuting the axes does not change it.
-    """
+    """Whether `state` is one of the tensors, perhaps with its axes permuted or padding removed."""
     for tensor in tensors:
         if tensor.numel() == state.numel():
             sums = (x.cpu().double().abs().sum().item() for x in (tensor, state))
@@ -96,10 +92,7 @@ def _calls(trace: Trace, modules: set[nn.Module]) -> list[HookPoint]:
 def _listed_blocks(
     model: nn.Module, trace: Trace, states: Sequence[torch.Tensor]
 ) -> list[HookPoint]:
-    """The blocks' outputs: all of each module list that produces one of the hidden `states`.
-
-    None are returned unless they account for all the states.
-    """
+    """The output of each module in the lists that produce the hidden `states`, if all are found."""
     stacks = [set(_members(stack)) for stack in _lists(model)]
     members = set().union(*stacks)
 
@@ -166,10 +159,7 @@ def _final(model: Any, trace: Trace, last: HookPoint, has_output: bool) -> HookP
 
 
 def find(model: nn.Module, trace: Trace, output: Any, given: torch.Tensor) -> dict[str, HookPoint]:
-    """Each standard layer's hook point, from the `trace` and `output` of a run on `given`.
-
-    `HookPoint(model)` stands for the model's last hidden state.
-    """
+    """Each standard layer's hook point, from the `trace` and `output` of a run on `given`."""
     stem, states, has_final = None, [], True
     if towers.is_timm(model):
         stem, stages = _timm_stages(model)

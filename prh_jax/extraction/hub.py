@@ -65,7 +65,6 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _explain(name: str, error: Exception) -> str:
-    """One line for an error of loading `name`, with the remedy if the cause is a common one."""
 
     def caused_by(*kinds: type) -> bool:
         return any(isinstance(cause, kinds) for cause in _causes(error))
@@ -256,8 +255,7 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
             except _NoProcessor as refusal:
                 lacking.append(str(refusal))
             except UserError as refusal:
-                # Otherwise SigLIP without sentencepiece would be reported as a model of images
-                # only.
+                # Otherwise SigLIP without sentencepiece would pass for an image-only model.
                 if isinstance(refusal.__cause__, ImportError):
                     raise
                 refusals[modality] = str(refusal)

@@ -21,11 +21,9 @@ from prh_jax.io import media
 
 
 class _Model(NamedTuple):
-    """A model that is ready to run.
+    """A model that is ready to run: `module` is its tower, and `prefix` that tower's path in it.
 
-    Attributes:
-      module: the tower that runs. `prefix` is its path in the whole model.
-      modality: None, as is `processor`, for a module that is given tensors.
+    `modality` and `processor` are None for a module that is given tensors.
     """
 
     name: str
@@ -123,7 +121,6 @@ def _gather(
 def _features(
     model: _Model, inputs: Any, read: readers.Reader, options: Options
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The features by layer, and notes, such as how many inputs were cut short."""
     n, label = len(inputs), model.name + " (untrained)" * options.untrained
     size = options.batch_size or torch_device.batch_size(model.modality or "image")
     size = size if read.may_batch else 1

@@ -25,9 +25,7 @@ from prh_jax.extraction.tracing import Activation, HookPoint, Trace, Width
 class _LayerSpec(NamedTuple):
     """How to turn the tensors at a hook point into one layer's features.
 
-    Attributes:
-      tensor: the index of the one to read, since a module may return several.
-      registers: how many leading register tokens to leave out.
+    `tensor` is the index of the one to read, and `registers` the leading tokens to leave out.
     """
 
     point: HookPoint
@@ -66,8 +64,8 @@ class Reader:
 
         watched = {spec.point.module for spec in self.specs.values()}
         with tracing.watching(watched - {self.module}, on_tensors):
-            output = _run(self.module, batch.arguments, self.is_standard)
-        on_tensors(HookPoint(self.module), _result(output, self.is_standard))
+            _, result = _run(self.module, batch.arguments, self.is_standard)
+        on_tensors(HookPoint(self.module), result)
         for name in self.specs:
             require(
                 name in found and len(found[name]) == len(batch.rows),
@@ -93,36 +91,28 @@ def _called_again(name: str) -> UserError:
     )
 
 
-def _run(module: nn.Module, arguments: Arguments, is_standard: bool, **extra: Any) -> Any:
-    arguments = towers.moved(arguments, module)
-    return (towers.body if is_standard else towers.call)(module, arguments, **extra)
-
-
-def _result(output: Any, is_standard: bool) -> list[torch.Tensor]:
-    return tracing.tensors_in(output.get("last_hidden_state") if is_standard else output)
+def _run(
+    module: nn.Module, arguments: Arguments, is_standard: bool, **extra: Any
+) -> tuple[Any, list[torch.Tensor]]:
+    """The module's output, and the tensors in it that `HookPoint(module)` stands for."""
+    run = towers.body if is_standard else towers.call
+    output = run(module, towers.moved(arguments, module), **extra)
+    return output, tracing.tensors_in(output.get("last_hidden_state") if is_standard else output)
 
 
 def _traced(
-    module: nn.Module,
-    watched: set[nn.Module],
-    arguments: Arguments,
-    is_standard: bool,
-    **extra: Any,
+    module: nn.Module, watched: set[nn.Module], inputs: Arguments, is_standard: bool, **extra: Any
 ) -> tuple[Trace, Any]:
-    """The trace of one forward pass, with the result under `HookPoint(module)`, and the output."""
-    trace, output = tracing.trace(
-        module, watched | {module}, lambda: _run(module, arguments, is_standard, **extra)
+    trace, (output, result) = tracing.trace(
+        module, watched | {module}, lambda: _run(module, inputs, is_standard, **extra)
     )
     last_width = next(reversed(trace.values())).last_width if trace else None
-    trace[HookPoint(module)] = Activation(len(trace), _result(output, is_standard), last_width)
+    trace[HookPoint(module)] = Activation(len(trace), result, last_width)
     return trace, output
 
 
 def _layer_output(name: str, alone: Activation, paired: Activation, rows: int) -> _LayerOutput:
-    """Finds a layer's first tensor with a batch axis: the axis that grows from 1 to `rows`.
-
-    It need not be the first axis. PyTorch's own transformer layers put it second.
-    """
+    """Finds the batch axis, which grows from 1 to `rows`. PyTorch's transformers put it second."""
     require(alone.tensors, f"The layer {name!r} does not return a tensor.")
     for index, (one, two) in enumerate(zip(alone.tensors, paired.tensors, strict=False)):
         for axis in range(one.ndim):
@@ -239,9 +229,7 @@ def _dry_run(
 ) -> tuple[dict[str, HookPoint], dict[str, _LayerOutput], bool]:
     """The layers' hook points and outputs, and whether an input's are unchanged by batching."""
     is_standard = not named
-    watched = (
-        blocks.candidates(module) if is_standard else {point.module for point in named.values()}
-    )
+    watched = blocks.candidates(module) if is_standard else {x.module for x in named.values()}
     extra = {"output_hidden_states": True} if is_standard and not towers.is_timm(module) else {}
     first, output = _traced(module, watched, alone, is_standard, **extra)
     points = named or blocks.find(

@@ -19,7 +19,6 @@ Tokens = tuple[tuple[int, int], ...]
 
 
 def _model_limit(module: Any, tokenizer: Any) -> int:
-    """The most tokens that both the tokeniser and the model's position embeddings allow."""
     limits = [tokenizer.model_max_length]
     positions = getattr(getattr(module, "config", None), "max_position_embeddings", None)
     if isinstance(positions, int) and positions > 0:

@@ -126,7 +126,6 @@ def moved(arguments: Arguments, module: torch.nn.Module) -> Arguments:
 
 
 def call(module: Any, arguments: Arguments, **extra: Any) -> Any:
-    """The module's output. `extra` are further keyword arguments of its `forward`."""
     if not hasattr(module, "set_attention_type"):
         return _call(module, arguments, **extra)
     # One short text would otherwise switch BigBird to full attention for good.

@@ -41,11 +41,9 @@ class HookPoint(NamedTuple):
 
 @dataclasses.dataclass
 class Activation:
-    """The tensors that passed a hook point.
+    """The tensors that passed a hook point, as the `time`-th activation of the pass.
 
-    Attributes:
-      time: its position among the activations of the pass.
-      last_width: that of the last layer with weights that had run, which tells the feature axis.
+    `last_width` is that of the last layer with weights that had run; it reveals the feature axis.
     """
 
     time: int

@@ -28,7 +28,6 @@ def _is_list(kind: Any) -> bool:
 
 
 def _item_type(kind: Any) -> Any:
-    """The Arrow type of the innermost values of a list or a tensor."""
     kind = getattr(kind, "storage_type", kind)
     return _item_type(kind.value_type) if _is_list(kind) else kind
 

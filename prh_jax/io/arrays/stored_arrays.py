@@ -23,11 +23,9 @@ _NO_MEMORY = re.compile(r"allocate memory|out of memory|bad_alloc|failed to map 
 
 @dataclasses.dataclass(frozen=True)
 class StoredArray:
-    """An array whose shape is known, and whose values are still in its file.
+    """An array whose values are still in its file. `where` is how messages name it.
 
-    Attributes:
-      where: how a message names the array, such as "a.npz, array 'layer1',".
-      is_metadata: whether the format shows that the array holds no features, whatever its shape.
+    `is_metadata` if the format shows that it holds no features, whatever its shape.
     """
 
     where: str

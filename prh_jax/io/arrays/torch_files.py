@@ -42,7 +42,6 @@ def _import_torch(where: str) -> ModuleType:
 
 
 def _refusal(error: pickle.UnpicklingError, where: str) -> str:
-    """The message for a file that `weights_only` would not load, with the right remedy."""
     named = re.search(r"GLOBAL (\S+)", str(error))
     if not named:
         return (

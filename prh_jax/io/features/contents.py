@@ -114,7 +114,6 @@ def _as_layer(array: StoredArray, alone: bool) -> StoredArray:
 
 
 def check_same_rows(a: StoredArray, b: StoredArray, remedy: str) -> None:
-    """Refuses arrays with different numbers of rows, and says if one looks transposed."""
     if a.shape[0] == b.shape[0]:
         return
     for one, other in ((a, b), (b, a)):
@@ -140,7 +139,6 @@ def _name_layers(layers: Arrays, root: epath.Path, by_file: bool) -> dict[str, S
 
 
 def _read_ids(stored: list[StoredArray], num_rows: int) -> np.ndarray | None:
-    """The rows' ids, or None. Several files of a folder may hold them, and must then agree."""
     ids = [as_ids(each.load(), each.where) for each in stored]
     for each, values in zip(stored, ids, strict=True):
         require(

@@ -6,7 +6,7 @@ import numpy as np
 
 from prh_jax.errors import UserError, require
 from prh_jax.io import row_ids
-from prh_jax.io.labels.label_tables import Column
+from prh_jax.io.labels.label_columns import Column
 from prh_jax.io.tables.delimited import MISSING, number_advice, to_numbers
 
 # If this share of the values occur once, a classifier would not have seen held-out rows' classes.
@@ -63,7 +63,6 @@ def choose(
 
 
 def as_numbers(column: Column, rows: np.ndarray, lines: tuple[int, ...], where: str) -> Column:
-    """The column's values in `rows`, as float64."""
     numbers = _numbers(column)[rows]
     if np.isnan(numbers).any():
         row = rows[np.isnan(numbers)].min()

@@ -9,25 +9,19 @@ from etils import epath
 
 from prh_jax.errors import UserError, require
 from prh_jax.io import row_ids
-from prh_jax.io.arrays.formats import FORMATS
-from prh_jax.io.arrays.stored_arrays import explaining_no_memory
 from prh_jax.io.features.feature_files import Features
-from prh_jax.io.labels import quantities
-from prh_jax.io.labels.label_arrays import read_arrays
-from prh_jax.io.labels.label_tables import Column, Table, read_table
+from prh_jax.io.labels import label_columns, quantities
+from prh_jax.io.labels.label_columns import Column, Table
 from prh_jax.io.tables.delimited import MARKERS, MISSING
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 # Real classes in some data sets, and missing values in others.
 _PERHAPS_MISSING = ("None", "null", "NULL", "?", "-", ".", "inf", "-inf", "Inf", "Infinity")
 
 
 class RowLabels(NamedTuple):
-    """The targets of each row of the features.
+    """`codes` is [n, targets]; each column numbers its classes from 0, in order of appearance.
 
-    Attributes:
-      codes: [n, targets]; each column numbers its classes from 0, in order of appearance.
-      quantities: the continuous targets, which have no column in `codes`.
+    `quantities` are the continuous targets, which have no column in `codes`.
     """
 
     codes: np.ndarray
@@ -55,7 +49,6 @@ def _normalised(column: Column) -> list[str]:
 
 
 def _look_up(column: Column, features: Features, path: epath.Path) -> np.ndarray:
-    """The position in the id `column` of each of the features' ids. All must be there."""
     if features.ids is None:
         raise UserError(
             f"{path} has an id column but {features.path} has no ids; save an ids array there, "
@@ -99,7 +92,6 @@ def _id_column(keys: list[Column], features: Features, path: epath.Path) -> Colu
 
 
 def _check_count(table: Table, features: Features, path: epath.Path) -> None:
-    """Refuses a table with the wrong number of rows, and names the likeliest cause."""
     count, wanted = len(table.columns[0].values), features.num_stored
     if count == wanted:
         return
@@ -252,15 +244,7 @@ def read_row_labels(
       continuous: the columns that are quantities and not classes, or "auto", "all" or "none".
     """
     path = epath.Path(path)
-    suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TEXT_SUFFIXES))
-    require(path.exists(), f"{path} does not exist; check the path.")
-    require(suffix in known, f"{path} is no file of labels; use {', '.join(known)}.")
-    with explaining_no_memory(str(path)):
-        is_feature_file = str(path) == features.path
-        if suffix in _TEXT_SUFFIXES and not is_feature_file:
-            table = read_table(path, features.num_stored, features.ids)
-        else:
-            table = read_arrays(path, features.num_stored, role, is_feature_file)
+    table = label_columns.read(path, features, role)
     try:
         return _targets(table, features, path, continuous)
     except UserError as error:

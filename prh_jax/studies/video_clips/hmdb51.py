@@ -95,7 +95,6 @@ def _official(
 
 
 def _find_clips(folder: str) -> dict[str, epath.Path]:
-    """Each clip's path by `<class>/<clip>.avi`. Refuses a download that is still packed in RARs."""
     found = storage.list_files(folder, "data.path")
     videos = list(filter(video_files.is_video, found))
     classes = {path.parent.name for path in videos}

@@ -1,14 +1,22 @@
-"""A text table of labels as named columns, with or without a header."""
+"""Reads a file of labels, be it a text table or a file of arrays, as named columns."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 from etils import epath
 
 from prh_jax.errors import require
+from prh_jax.io.arrays.formats import FORMATS, format_of, open_arrays
+from prh_jax.io.arrays.stored_arrays import Arrays, StoredArray, explaining_no_memory
+from prh_jax.io.features import batch_files
+from prh_jax.io.features.contents import is_layer, open_features
+from prh_jax.io.features.feature_files import Features
 from prh_jax.io.row_ids import find, is_id_name, normalise
 from prh_jax.io.tables import delimited
 from prh_jax.io.tables.delimited import MISSING, NUMBER, is_unnamed
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 class Column(NamedTuple):
@@ -35,7 +43,7 @@ class Table(NamedTuple):
     empty_lines: tuple[int, ...] = ()
 
 
-def numbered(name: str, columns: np.ndarray) -> list[Column]:
+def _numbered(name: str, columns: np.ndarray) -> list[Column]:
     """Names the [columns, rows] of an array name0, name1..., or just `name` if there is one."""
     if len(columns) == 1:
         return [Column(name, columns[0])]
@@ -95,8 +103,7 @@ def _check_one_column(cells: np.ndarray, path: epath.Path) -> list[str]:
     return [f"{found}, and was read as one label; separate columns by tabs."]
 
 
-def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table:
-    """Reads the table that labels features with `num_rows` rows, which `ids` may name."""
+def _read_text(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table:
     grid = delimited.read(path, str(path))
     cells, lines, empty = grid.cells.astype(str), tuple(grid.lines.tolist()), grid.empty_lines
     first, notes = ",".join(cells[0]), _check_one_column(cells, path)
@@ -105,13 +112,13 @@ def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table
     # the header must not be read as the label that makes up the count.
     has_gap = is_numbered and len(cells) == num_rows and sum(e < lines[-1] for e in empty) == 1
     if not has_gap and not _has_header(cells, num_rows, ids):
-        return Table(numbered(path.stem, cells.T), tuple(notes), lines, "", empty)
+        return Table(_numbered(path.stem, cells.T), tuple(notes), lines, "", empty)
     if is_numbered:  # `under_header` would drop each row of labels that equals this header.
         notes.append(
             f"Took the first line of {path}, {first!r}, for the header that pandas writes."
         )
         require(len(cells) > 1, f"{path} has only the line {first!r}; give one line for each row.")
-        return Table(numbered(path.stem, cells[1:].T), tuple(notes), lines[1:], first, empty)
+        return Table(_numbered(path.stem, cells[1:].T), tuple(notes), lines[1:], first, empty)
     body = grid.under_header(str(path))
     named = enumerate(zip(map(normalise, cells[0]), body.cells.astype(str).T, strict=True))
     columns = [_named(name, values, i, path) for i, (name, values) in named]
@@ -122,3 +129,73 @@ def read_table(path: epath.Path, num_rows: int, ids: np.ndarray | None) -> Table
         "and delete any title above the header.",
     )
     return Table(columns, tuple(notes), tuple(body.lines.tolist()), first, empty)
+
+
+def _has_fractions(array: StoredArray) -> bool:
+    values = array.load()[:100]
+    return values.dtype.kind in "fV" and bool((values.astype(float) % 1 > 0).any())
+
+
+def _without_features(arrays: Arrays, role: str, is_feature_file: bool) -> Arrays:
+    """The arrays that may be labels, from a file that may also hold features.
+
+    Beside features, those are the ids and the array named `role`, or else all that are no layer. In
+    a file of labels alone, a matrix of whole numbers is several targets and no layer.
+    """
+    layers = [key for key, array in arrays.items() if is_layer(key, array)]
+    rest = {key: array for key, array in arrays.items() if key not in layers}
+    ids = {key: array for key, array in rest.items() if is_id_name(str(key[-1:] and key[-1]))}
+    if len(rest) == len(ids) or not layers:
+        return arrays
+    if not is_feature_file and not any(_has_fractions(arrays[key]) for key in layers):
+        return arrays
+    named = {key: array for key, array in rest.items() if key[:1] == (role,)}
+    return ids | named if named else rest
+
+
+def _read_arrays(path: epath.Path, num_rows: int, role: str, is_feature_file: bool) -> Table:
+    columns: list[Column] = []
+    with contextlib.ExitStack() as stack:
+        found = (open_features if is_feature_file and format_of(path).is_table else open_arrays)(
+            path, stack
+        )
+        # A scalar beside the arrays, such as a count of classes, is no label.
+        arrays = {key: array for key, array in found.items() if array.shape} or found
+        listed = {k: a for k, a in arrays.items() if any(isinstance(part, int) for part in k)}
+        # The entries of a list are separate targets if each has all the rows, or else batches.
+        if any(array.shape[:1] != (num_rows,) for array in listed.values()):
+            arrays = {key: array for key, array in arrays.items() if key not in listed}
+            arrays |= batch_files.join(listed, False, str(path))
+        for key, stored in _without_features(arrays, role, is_feature_file).items():
+            values = stored.load()
+            require(
+                values.ndim in (1, 2) and values.size,
+                f"{stored.where} has shape {list(values.shape)}; save [rows] or [rows, targets].",
+            )
+            if values.dtype.names:
+                columns += [Column(name, values[name].ravel()) for name in values.dtype.names]
+            else:
+                values = values.astype(np.float32) if values.dtype.kind == "V" else values
+                name = "/".join(map(str, key)) or path.stem
+                columns += _numbered(name, np.atleast_2d(values.T))
+    require(columns, f"{path} holds no labels; add an array of them.")
+    for column in columns:
+        require(
+            len(column.values) == len(columns[0].values),
+            f"{path} has arrays of unequal length: {len(columns[0].values)} in "
+            f"{columns[0].name!r} and {len(column.values)} in {column.name!r}; keep only those "
+            "with a value for each row.",
+        )
+    return Table(columns)
+
+
+def read(path: epath.Path, features: Features, role: str) -> Table:
+    """The columns of a file that labels `features`, which may have come from the same file."""
+    suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TEXT_SUFFIXES))
+    require(path.exists(), f"{path} does not exist; check the path.")
+    require(suffix in known, f"{path} is no file of labels; use {', '.join(known)}.")
+    is_feature_file = str(path) == features.path
+    with explaining_no_memory(str(path)):
+        if suffix in _TEXT_SUFFIXES and not is_feature_file:
+            return _read_text(path, features.num_stored, features.ids)
+        return _read_arrays(path, features.num_stored, role, is_feature_file)
