@@ -108,7 +108,7 @@ def _data_settings(results: files.Json) -> str:
 
 
 def _statuses(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
-    """Each point's `status`, or `MIXED` if it and another read different data from one path."""
+    """Each point's `status`, or `MIXED` if a file changed between its run and another point's."""
     statuses = {point.name: status(workdir, point) for point in points}
     data_read: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for name, state in statuses.items():

@@ -46,6 +46,13 @@ def test_spelled_games_become_the_pictures_that_the_second_release_drew(stored):
     assert "pictures.csv" not in first.provenance().text[1]
 
 
+def test_a_game_card_that_names_no_world_is_of_tic_tac_toe():
+    card = migrations.upgrade_game_card({"keys": {"model": "image", "seed": 0}})
+    assert (card["world"], card["encoding"]) == ("tictactoe", "image")
+    named = card | {"world": "mine", "encoding": "words", "training_digest": "0123"}
+    assert migrations.upgrade_game_card(named) == named
+
+
 def test_the_digest_of_arrays_is_the_one_that_workdirs_hold():
     strided = np.arange(12, dtype=np.int16).reshape(3, 4).T[::2]
     assert arrays.digest(strided, "clips", [True, False], [], 2) == "12e4fd812589e520"

@@ -1,4 +1,4 @@
-"""What a finished workdir holds, as a report sees it."""
+"""Reads a finished workdir for its report, in today's format, and checks it for damage."""
 
 import dataclasses
 import io
@@ -21,7 +21,7 @@ def _damaged(file: epath.Path) -> str:
 
 def _read_table(path: epath.Path, name: str) -> pd.DataFrame:
     content = files.read(path / name) or b""
-    require(content.endswith(b"\n"), _damaged(path / name))
+    require(content.endswith(b"\n"), _damaged(path / name))  # or it has been truncated
     try:
         return tables.loads(content.decode())
     except ValueError:

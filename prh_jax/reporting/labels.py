@@ -1,4 +1,4 @@
-"""Users' names of layers, files and targets, made fit to draw."""
+"""Shortens users' names of layers, files and targets, so that they fit in a figure."""
 
 import os
 import re
@@ -40,7 +40,7 @@ def _drawable(text: str, glyphs: set[int]) -> str:
 
 
 def _without_shared_ends(texts: list[str]) -> dict[str, str]:
-    """Drops the words that all texts start or end with, but keeps the one before what differs."""
+    """Maps each text to itself without the prefix and suffix that all share, bar one word."""
     if len(set(texts)) < 2:
         return {}
     words = [re.findall(r"[^\W_]+|.", text, re.DOTALL) for text in texts]

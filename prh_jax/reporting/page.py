@@ -25,14 +25,16 @@ class Plot:
 
 @dataclasses.dataclass(frozen=True)
 class Card:
+    """One sample, shown by its text and any picture."""
+
     text: str
     jpeg: bytes | None = None
-    look: str = ""  # "query" or "marked"
+    look: str = ""  # a CSS class: "query" or "marked"
 
 
 @dataclasses.dataclass(frozen=True)
 class Strip:
-    """A row of samples."""
+    """A row of cards, such as a sample and its nearest neighbours."""
 
     title: str
     cards: Sequence[Card]
@@ -51,13 +53,13 @@ class Section:
 def number(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    if value != value:
+    if pd.isna(value):
         return "–"
     return f"{value:.1e}" if 0 < abs(value) < 5e-4 else f"{value:.3f}"
 
 
 def interval(value: float, low: float, high: float) -> str:
-    return number(value) + (f" [{number(low)}, {number(high)}]" if low == low else "")
+    return number(value) + ("" if pd.isna(low) else f" [{number(low)}, {number(high)}]")
 
 
 def _as_base64(content: bytes) -> str:
@@ -77,7 +79,7 @@ def write_report(
             plot.figure.savefig(png, format="png", dpi=130)
             if plot.pdf:
                 pdf = io.BytesIO()
-                plot.figure.set_layout_engine(None)  # the PNG's layout serves, and is slow to find
+                plot.figure.set_layout_engine(None)  # reuses the PNG's layout, which saves time
                 plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
                 figures[f"figures/{plot.name}.pdf"] = pdf.getvalue()
         figures[f"figures/{plot.name}.png"] = png.getvalue()
@@ -91,7 +93,7 @@ def write_report(
         if ownership.may_write(workdir, name, png):
             ownership.write(workdir, {name: png})
         else:
-            # The page embeds its figures, so it is whole without this copy.
+            # The page embeds its figures, so the user's file of this name can stay.
             print(
                 f"note: {workdir / name} is not as a run wrote it, and is left alone; "
                 "report.html has the new figure.",

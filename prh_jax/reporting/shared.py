@@ -48,13 +48,13 @@ def gallery_section(plot: Plot) -> Section:
 
 
 def above_chance(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows with `chance` taken from each score and from the ends of its interval."""
+    """Subtracts `chance` from each score and from both ends of its interval."""
     shifted = [name for name in ("score", "low", "high") if name in table]
     return table.assign(**{name: table[name] - table["chance"] for name in shifted})
 
 
 def matrix(table: pd.DataFrame, rows: str, columns: str, value: str) -> pd.DataFrame:
-    """Means by two keys, each in order of appearance."""
+    """A pivot table of the mean `value`, with rows and columns in order of first appearance."""
     means = table.groupby([rows, columns])[value].mean().unstack()
     return means.reindex(index=table[rows].unique(), columns=table[columns].unique())
 
@@ -72,14 +72,14 @@ def calibration_table(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def estimate(table: pd.DataFrame, value: str, low: str, high: str) -> tuple[float, float, float]:
-    """A mean and its 95% interval: over seeds for several rows, and its own for one."""
+    """The mean of rows that differ in seed, and its 95% interval. A lone row keeps its own."""
     if len(table) == 1:
         return tuple(table.iloc[0][[value, low, high]].astype(float))
     return mean_interval(table[value])
 
 
 def scope(table: pd.DataFrame, samples: str) -> str:
-    """Says what the interval that `estimate` gives for these rows varies over."""
+    """A sentence on whether `estimate`'s interval for these rows is over seeds or over samples."""
     if len(table) > 1:
         return f"Intervals are 95%, over {len(table)} seeds."
     return (
@@ -93,7 +93,7 @@ def direction(low: float, high: float) -> str:
 
 
 def by_point(axes: Axes, table: pd.DataFrame, value: str, **line: object) -> None:
-    """Plots a value along the network, with its interval over seeds."""
+    """Plots a column against the layer, with its 95% interval over seeds."""
     points = list(table["point"].unique())
     seeds = table.groupby(["point", "seed"], sort=False)[value].mean().reset_index()
     style.band(axes, seeds.assign(x=seeds["point"].map(points.index)), "x", value, **line)
@@ -101,7 +101,7 @@ def by_point(axes: Axes, table: pd.DataFrame, value: str, **line: object) -> Non
 
 
 def ties(diagnostics: pd.DataFrame, config: dict, keys: list[str]) -> Section:
-    """The points whose ties or low rank a reader should know of."""
+    """The section that lists layers with many tied neighbours, or too low a rank for SVCCA."""
     tied, dim = diagnostics["tied_share"], config["analysis"]["svcca_dim"]
     text = (
         f"The share of rows tied, to rounding, at the k-th neighbour has a median of "

@@ -63,14 +63,14 @@ def legend_below(figure: Figure, axes: Axes, columns: int = 4) -> None:
 
 
 def name_ticks(axis: Any, names: Sequence[str], rotation: int = 0) -> None:
-    """Names the positions 0, 1, ... of an axis, or every few of them if there are many."""
+    """Labels the ticks 0, 1... of an axis with names, skipping some if there are too many."""
     every = -(-len(names) // _MOST_TICKS)
     shown = labels.legible(names)[::every]
     axis.set_ticks(range(0, len(names), every), shown, rotation=rotation, fontsize=7)
 
 
 def tick_room(names: Sequence[str]) -> tuple[float, float]:
-    """The inches that `name_ticks` needs along its axis, and across it."""
+    """The room, in inches, that `name_ticks` needs for these names along its axis and across."""
     longest = max(map(len, labels.legible(names)))
     return _TICK_INCHES * min(len(names), _MOST_TICKS), _CHARACTER_INCHES * longest
 
@@ -107,7 +107,7 @@ def band(axes: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) -> None:
 
 
 def forest(axes: Axes, places: pd.Series, values: pd.Series, **look: Any) -> None:
-    """At each place on the y axis: each seed's value, their mean, and its 95% interval."""
+    """A forest plot: at each y position, a dot for each seed, their mean and its 95% interval."""
     found = over_seeds(pd.DataFrame({"place": places, "value": values}), ["place"], "value")
     axes.plot(values, places, ".", color=look["color"], alpha=0.5, markersize=3)
     margins = found["high"] - found["mean"]

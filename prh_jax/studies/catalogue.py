@@ -1,12 +1,12 @@
 """Which folder holds each study. Every one has a `study.py` and a `report.py`.
 
-They are imported when asked for: `compare` has no use for Flax, nor `--help` for JAX.
+They are imported on demand, so that `compare` does not load Flax, nor `--help` JAX.
 """
 
 import importlib
 from types import ModuleType
 
-# The `study` that a config names and a workdir records is its folder's name, but for these.
+# A config's `study`, which workdirs store, is the name of its folder, with these exceptions.
 _FOLDERS = {"tictactoe": "games", "temporal": "video"}
 
 

@@ -103,6 +103,12 @@ def upgrade_results(results: Json) -> Json:
     return added | results
 
 
+def upgrade_game_card(card: Json) -> Json:
+    """A game model's `model.json`. Release 0.1.0 stored no world, encoding or digest of tokens."""
+    names = {"world": "tictactoe", "encoding": card["keys"]["model"]}
+    return names | {"training_digest": None, "example_games": []} | card
+
+
 def _pictures(games: "pd.DataFrame") -> "pd.DataFrame":
     """Today's `pictures.csv`, from the 9 x 9 sheets that `games.csv` spells a letter to a pixel."""
     import numpy as np

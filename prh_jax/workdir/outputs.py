@@ -15,6 +15,7 @@ _IDENTITY = ("config", "data", "code")
 
 
 def _names(workdir: epath.Path) -> list[str]:
+    """The tables, arrays and figures that runs have written here."""
     patterns = ("*.csv", "*.npz", "figures/*")
     return [name for pattern in patterns for name in ownership.recorded(workdir, pattern)]
 

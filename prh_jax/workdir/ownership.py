@@ -22,6 +22,7 @@ def _entry(workdir: epath.Path, name: str, content: bytes) -> epath.Path:
 
 
 def record(workdir: epath.Path, name: str, written: bytes) -> None:
+    """Marks this content, under this name, as a run's."""
     entry = _entry(workdir, name, written)
     if not entry.exists():
         entry.parent.mkdir(parents=True, exist_ok=True)

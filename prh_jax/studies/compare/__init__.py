@@ -1,1 +1,1 @@
-"""Any two feature files."""
+"""The comparison of any two feature files."""

@@ -75,6 +75,7 @@ def _check(
     config: CompareConfig,
     where: str,
 ) -> None:
+    """Refuses a job that would not fit in memory, or has fewer independent rows than folds."""
     n = len(pair[0])
     widths_a, widths_b = ([x.shape[1] for x in side.layers.values()] for side in pair)
     classes = (labels["labels"].codes.max(axis=0) + 1).tolist() if "labels" in labels else []
@@ -89,6 +90,7 @@ def _check(
 
 
 def _sides(pair: tuple[Features, Features], config: CompareConfig) -> list[Side]:
+    """The preprocessed features, named after their files."""
     names = [epath.Path(side.path).name for side in pair]
     names = names if names[0] != names[1] else [f"a: {names[0]}", f"b: {names[1]}"]
     return [
@@ -103,6 +105,7 @@ def _sides(pair: tuple[Features, Features], config: CompareConfig) -> list[Side]
 
 
 def _fingerprint(sides: list[Side], labels: dict[str, RowLabels]) -> str:
+    """A digest of all that was read, so that stages are computed again when a file changes."""
     named = [each for side in sides for each in side.layers.items()]
     named += [(str(given.names), given.codes) for given in labels.values()]
     named += [(x.name, x.values) for given in labels.values() for x in given.quantities]

@@ -7,7 +7,7 @@ from prh_jax.reporting import labels, maps, shared, style
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Plot, Section, interval, number
 
-# By the column of `probes.csv`: the figure's name, its axis and its caption.
+# For each score in `probes.csv`: its figure's name, y label and caption.
 _PROBES = {
     "accuracy": (
         "probes",
@@ -43,7 +43,7 @@ def _lead(found: Findings, best: pd.Series, alpha: float) -> str:
 
 
 def _file_labels(best: pd.Series) -> dict[str, str]:
-    """What the figures call each file. A name that had to be cut says which side it is."""
+    """Each file's label in the figures. A shortened name gains the prefix "a: " or "b: "."""
     given = {side: best[f"model_{side}"] for side in "ab"}
     bare = [str(name).removeprefix(f"{side}: ") for side, name in given.items()]
     return {
@@ -56,7 +56,7 @@ def _layer_names(found: Findings) -> list[list[str]]:
     return [list(found["alignment"][f"point_{side}"].unique()) for side in "ab"]
 
 
-def _key(names: dict[str, list[str]]) -> list[pd.DataFrame]:
+def _full_names(names: dict[str, list[str]]) -> list[pd.DataFrame]:
     """A table of the names that the figures do not give in full, if there are any."""
     rows = [
         (owner, label, name)
@@ -127,7 +127,7 @@ def _gallery(sizes: pd.DataFrame, best: pd.Series) -> Plot:
 
 
 def _probes(found: Findings, files: dict[str, str], score: str) -> Plot:
-    """The targets that have this `score`: classes an accuracy, and quantities an R²."""
+    """One `score` by layer: "accuracy" for targets that are classes, or "r2" for quantities."""
     every = found["probes"]["target"].unique()
     names = dict(zip(every, labels.legible(every), strict=True))
     probes = found["probes"].dropna(subset=score)
@@ -164,7 +164,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         targets = {"labels": list(found["probes"]["target"].unique())}
         filled = found["probes"].dropna(axis="columns", how="all")
         plots = [_probes(found, files, score) for score in _PROBES if score in filled]
-        probes = [Section("Probes", (), plots, _key(targets))]
+        probes = [Section("Probes", (), plots, _full_names(targets))]
     sections = [
         *found.notes(),
         Section(
@@ -173,7 +173,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [_nulls(found)],
             [shared.calibration_table(calibration, ["metric", "point_a", "point_b"])],
         ),
-        Section("Every pair of layers", (), [_grids(found, files)], _key(layers)),
+        Section("Every pair of layers", (), [_grids(found, files)], _full_names(layers)),
         shared.gallery_section(_gallery(found["gallery_sizes"], best)),
         *probes,
         *found.section("maps", maps.section),

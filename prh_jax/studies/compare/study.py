@@ -1,4 +1,4 @@
-"""How alike are two sets of features that someone brings?"""
+"""The `compare` study: alignment, probes and linear maps for two of the user's feature files."""
 
 import warnings
 
@@ -25,17 +25,8 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
 
         parts = [run.stage(x, _align, a, b, x, null, config, metrics=[x]) for x in config.metrics]
         best = parts[0]["calibration"].iloc[0]
-        parts.append(
-            run.stage(
-                "gallery sizes",
-                _gallery_sizes,
-                a.layers[best.point_a],
-                b.layers[best.point_b],
-                null,
-                config,
-                metrics=config.metrics[:1],
-            )
-        )
+        layers, first = (a.layers[best.point_a], b.layers[best.point_b]), config.metrics[:1]
+        parts.append(run.stage("gallery sizes", _gallery, *layers, null, config, metrics=first))
         parts.append(run.stage("diagnostics", _diagnose, [a, b], config, metrics=()))
         if labels is not None:
             parts.append(run.stage("probes", _probe, [a, b], labels, null, config, metrics=()))
@@ -45,7 +36,7 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
 
 
 def _align(a: Side, b: Side, metric: str, null: Null, config: CompareConfig) -> Tables:
-    """The grid, and its best pair against the best of every permuted grid."""
+    """Scores every pair of layers, and tests the best one against the best of each permutation."""
     found = alignment.calibrated(a, b, metric, null, config, gain=False)
     made, result = alignment.as_tables(a, b, found, config), found.scored.calibration
     headline = {f"{metric}, best pair": result.score, f"{metric}, calibrated": result.calibrated}
@@ -59,7 +50,7 @@ def _align(a: Side, b: Side, metric: str, null: Null, config: CompareConfig) -> 
     }
 
 
-def _gallery_sizes(a: np.ndarray, b: np.ndarray, null: Null, config: CompareConfig) -> Tables:
+def _gallery(a: np.ndarray, b: np.ndarray, null: Null, config: CompareConfig) -> Tables:
     return {"gallery_sizes": gallery.by_size(a, b, null, config)}
 
 
@@ -69,7 +60,7 @@ def _diagnose(sides: list[Side], config: CompareConfig) -> Tables:
 
 
 def _held_out_together(null: Null, folds: int, fitted: str) -> Rows | None:
-    """The labels that no two folds share. A probe could otherwise score by knowing the subject."""
+    """Labels whose rows must share a fold, or a probe could score by recognising the subject."""
     if null.groups is None:
         return null.blocks
     count = len(np.unique(null.groups))

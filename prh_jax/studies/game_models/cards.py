@@ -13,10 +13,8 @@ from prh_jax.errors import require
 from prh_jax.studies.game_rules import registry
 from prh_jax.studies.game_rules.encoding import Encoding, Tokens, tokenise
 from prh_jax.studies.game_rules.world import Games
-from prh_jax.workdir import files
+from prh_jax.workdir import files, migrations
 
-# Cards from before there were other worlds name none.
-_FIRST_WORLD = "tictactoe"
 _EXAMPLE_GAMES = 16
 
 
@@ -35,14 +33,14 @@ def entries(folder: epath.Path, encoding: Encoding, games: Games, tokens: Tokens
         "example_games": games[:_EXAMPLE_GAMES].tolist(),
         "example_digest": _digest(encoding, tokens[:_EXAMPLE_GAMES]),
     }
-    file = folder / "model.json"
-    old = files.parse_record(file.read_bytes() if file.exists() else None, ["keys"])
+    old = files.read_record(folder / "model.json", ["keys"])
     if old is None:
         return new
-    if "world" not in old:
-        return {}  # the card stays as it is; the settings alone fix the built-in games
+    trained_on = migrations.upgrade_game_card(old)["training_digest"]
+    if trained_on is None:
+        return {}  # with no digest to check, the card stays as it is
     require(
-        old.get("training_digest") == new["training_digest"],
+        trained_on == new["training_digest"],
         f"{folder} was trained on other tokens than the world {new['world']} and the encoding "
         f"{new['encoding']} give now. Undo the change to them, or choose another --workdir.",
     )
@@ -51,10 +49,11 @@ def entries(folder: epath.Path, encoding: Encoding, games: Games, tokens: Tokens
 
 def encoding_of(card: Mapping[str, Any], with_result: bool) -> Encoding:
     """The encoding that a card's model was trained on, as it is registered in this process."""
-    world, name = card.get("world", _FIRST_WORLD), card.get("encoding", card["keys"]["model"])
+    card = migrations.upgrade_game_card(dict(card))
+    world, name = card["world"], card["encoding"]
     remedy = "before load_model, import the config file that registers it, or runpy.run_path it"
     encoding = registry.find(world, name, with_result, remedy)
-    if "example_games" in card:
+    if card["example_games"]:
         games = np.array(card["example_games"])
         require(
             games.shape[1] == encoding.world.max_length

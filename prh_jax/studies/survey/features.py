@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from prh_jax import arrays
@@ -14,21 +14,7 @@ from prh_jax.studies.survey import store
 from prh_jax.studies.survey.baselines import Baseline
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.inputs import Inputs
-from prh_jax.studies.survey.sources import FeatureFile, Layers
-
-
-class Facts(NamedTuple):
-    """A model's row of `models.csv`."""
-
-    modality: str
-    column: str
-    parameters: float
-    layers: int
-    width: int
-    pooling: str = ""
-    features: str = ""
-    revision: str = ""
-    baseline: bool = False
+from prh_jax.studies.survey.sources import Facts, FeatureFile, Layers
 
 
 class Features(NamedTuple):
@@ -50,6 +36,10 @@ class Model(NamedTuple):
     twins: list[Features]
 
 
+def _facts(modality: str, column: str, widths: Sequence[int], size: float = math.nan) -> Facts:
+    return Facts(modality, column, parameters=size, layers=len(widths), width=max(widths))
+
+
 def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[str]]) -> Features:
     network, run, file = stored.network, stored.run, f"{stored.stem}.npz"
     record = store.Record(
@@ -58,8 +48,8 @@ def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[st
     run.note(*(f"{network.name}: {note}" for note in record.notes))
     row_of = {name: row for row, name in enumerate(record.ids)}
     rows = [row_of[name] for name in stored.samples.ids]
-    size = record.parameters, len(record.widths), max(record.widths)
-    facts = Facts(network.modality, network.column, *size, record.pooling, file, network.revision)
+    facts = _facts(network.modality, network.column, record.widths, record.parameters)
+    facts = facts._replace(pooling=record.pooling, features=file, revision=network.revision)
     load = functools.partial(store.load, run.path / file, rows)
     return Features(network.name, stored.state, arrays.digest(record.sha256, rows), load, facts)
 
@@ -69,14 +59,13 @@ def _of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
         layers = feature_files.read_features(file.path, file.batches).layers
         return {name: x[rows] for name, x in layers.items()}
 
-    size = math.nan, len(file.widths), max(file.widths)
-    facts = Facts("features", "", *size, features=str(file.path))
+    facts = _facts("features", "", file.widths)._replace(features=str(file.path))
     return Features(file.name, state, arrays.digest(file.digest(), rows), load, facts)
 
 
 def _of_baseline(baseline: Baseline) -> Features:
-    size, layers = (math.nan, len(baseline.widths), max(baseline.widths)), baseline.layers
-    facts = Facts(baseline.modality, baseline.column, *size, baseline=True)
+    facts = _facts(baseline.modality, baseline.column, baseline.widths)._replace(baseline=True)
+    layers = baseline.layers
     return Features(baseline.name, "trained", arrays.digest(*layers.values()), layers.copy, facts)
 
 

@@ -52,7 +52,7 @@ def _files(models: list[Source]) -> list[FeatureFile]:
 
 
 def _samples_of(files: list[FeatureFile]) -> Samples:
-    """With no table, the samples are those of the first file that names them."""
+    """The samples of a survey with no table: the ids of the first file that has any, or 0, 1..."""
     ids = next((file.ids.tolist() for file in files if file.ids is not None), None)
     return Samples(tuple(map(str, ids or range(files[0].count))), {})
 
@@ -77,7 +77,7 @@ def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Ro
 
 
 def _label_columns(config: SurveyConfig, samples: Samples) -> dict[str, str]:
-    """The columns that label the samples, each with the field that names it."""
+    """Maps each column of groups, blocks or confounds to the config field that names it."""
     named = {getattr(config, field): field for field in NULL_FIELDS}
     if "residualize" in config.preprocess:
         own = (name for name in config.confounds if name != "length" or name in samples.columns)

@@ -50,7 +50,7 @@ def _gain(best: pd.Series) -> list[str]:
 
 
 def against_baselines(models: Models, tested: pd.DataFrame) -> pd.DataFrame:
-    """The tests of a model against the baseline of its own inputs, with a third as reference."""
+    """The rows of `differences.csv` that test a model against the baseline of its own column."""
     rows = tested[tested["model_b"].isin(models.baselines)]
     own = [models.may_read(a, b) for a, b in zip(rows["model_a"], rows["model_b"], strict=True)]
     return rows.loc[own]

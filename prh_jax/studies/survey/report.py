@@ -97,6 +97,7 @@ def _baselines(models: Models, trained: pd.DataFrame, tested: pd.DataFrame) -> l
 
 
 def _trends(models: Models, states: dict[str, pd.DataFrame], title: str) -> list[Section]:
+    """Alignment against the models' sizes, and against each of the user's scores."""
     columns = [name for name in models.table if name not in OWN_COLUMNS]
     names = ["against_size", *(f"against_score_{i}" for i in range(1, len(columns)))]
     plots = [

@@ -9,12 +9,10 @@ import pandas as pd
 from prh_jax.errors import UserError, require
 from prh_jax.io.tables.delimited import MISSING, number_advice
 from prh_jax.io.tables.sample_table import read_columns
+from prh_jax.studies.survey.sources import Facts
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
-OWN_COLUMNS = (
-    *("model", "modality", "column", "layers", "width"),
-    *("pooling", "features", "revision", "baseline"),
-)
+OWN_COLUMNS = {"model", *Facts._fields} - {"parameters"}
 
 
 def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:

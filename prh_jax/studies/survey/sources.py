@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,22 +44,24 @@ class FeatureFile:
     """Features that were extracted elsewhere.
 
     Attributes:
-        count: The number of its rows.
         batches: Whether its arrays are batches of rows, and not layers.
+        twins: The files beside it that hold the same model's features with random weights.
+        count: The number of its rows.
         advice: If its arrays look like batches, a sentence for errors on how to join them.
     """
 
     name: str
     path: Path
+    batches: bool
+    twins: tuple["FeatureFile", ...]
     ids: np.ndarray | None
     count: int
     widths: tuple[int, ...]
     notes: tuple[str, ...]
-    twins: tuple["FeatureFile", ...] = ()
-    batches: bool = False
-    advice: str = ""
+    advice: str
 
     def digest(self) -> str:
+        """A digest of the file's bytes, or of all a folder's files, read as a stream."""
         digest = hashlib.sha256(b"batches" if self.batches else b"")
         for file in sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]:
             if file.is_file():
@@ -68,6 +71,20 @@ class FeatureFile:
 
 
 Source = Network | FeatureFile
+
+
+class Facts(NamedTuple):
+    """A model's row of `models.csv`."""
+
+    modality: str
+    column: str
+    parameters: float
+    layers: int
+    width: int
+    pooling: str = ""
+    features: str = ""
+    revision: str = ""
+    baseline: bool = False
 
 
 def _twins_beside(path: Path) -> list[Path]:
@@ -86,17 +103,8 @@ def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) ->
         contents = open_contents(path, stack, batches, option)
         shapes = [array.shape for array in contents.arrays.values()]
         widths = [shape[-1] for shape in shapes for _ in range(shape[1] if len(shape) > 2 else 1)]
-        return FeatureFile(
-            name,
-            path,
-            contents.ids,
-            contents.num_rows,
-            tuple(widths),
-            contents.notes,
-            twins,
-            batches,
-            contents.advice,
-        )
+        header = contents.ids, contents.num_rows, tuple(widths), contents.notes, contents.advice
+    return FeatureFile(name, path, batches, twins, *header)
 
 
 def _holds_features(path: Path) -> bool:
@@ -107,6 +115,7 @@ def _holds_features(path: Path) -> bool:
 
 
 def require_column(name: str, samples: Samples, table: str, use: str) -> None:
+    """Raises unless the table has the column. `use` is the setting or the model that names it."""
     require(table, f"{use} names the column {name!r}, but there is no table; pass --config.table.")
     if name not in samples.columns:
         remedy = suggest(name, samples.columns) or f"it has {', '.join(samples.columns)}."
@@ -116,7 +125,7 @@ def require_column(name: str, samples: Samples, table: str, use: str) -> None:
 def _column(
     name: str, asked: str, reads: tuple[str, ...], samples: Samples, table: str
 ) -> tuple[str, str]:
-    """The column that a model reads, and its modality."""
+    """A model's column and its modality: the one `asked` for, or the only one that it can read."""
     kinds = {column: each.modality for column, each in samples.columns.items()}
     wants = " or ".join(reads)
     if asked:

@@ -1,7 +1,7 @@
 """The survey: extract each model once, then score every pair beside its untrained twins.
 
-An array goes `inputs.read` (which samples), `features.gather` (extracted or opened), `Cache.side`
-(loaded and preprocessed) and `pairs.score`, and comes back as a `pairs.Scores`.
+`inputs.read` chooses the samples, `features.gather` extracts or opens each model's features,
+`Cache.side` loads and preprocesses them, and `pairs.score` turns two of them into `pairs.Scores`.
 """
 
 import dataclasses
@@ -122,7 +122,7 @@ class Survey:
         return f"{name}, {a.model} and {b.model}, {states}{self._suffix}"
 
     def _key(self, replicates: Replicates, *settings: Any) -> list[Any]:
-        """Everything that a stage on these features depends on."""
+        """A stage's cache key: the digests of these features, and every setting that matters."""
         used = [(x.model, x.state, x.digest) for pair in replicates for x in pair]
         return [used, self._settings, settings]
 
