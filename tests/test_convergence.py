@@ -8,11 +8,11 @@ import pytest
 import study_checks
 from programs import table
 
-from prh_jax.analysis import alignment, verdict
+from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Null, Side
-from prh_jax.config import Analysis, Config, ConvergenceConfig, Train
+from prh_jax.config import Analysis, Config, ConvergenceConfig
 from prh_jax.studies.convergence import intervention, positions, report, study
-from prh_jax.studies.game_models import data
+from prh_jax.studies.game_models import data, networks
 from prh_jax.studies.game_rules import tictactoe
 from prh_jax.studies.game_rules.world import fact_features, one_hot
 
@@ -58,11 +58,15 @@ def test_sharing_only_the_length_of_the_game_is_no_convergence():
     assert "converges" not in planted(lambda width, trained: trained * width / 20, "length")
 
 
-def test_the_rule_by_hand():
+def judged(scores):
     rows = pd.DataFrame(
         itertools.product((0, 9), (8, 32), range(3)), columns=["step", "width", "seed_a"]
     )
-    found = verdict.judge(rows.assign(calibrated=[0.1] * 6 + [0.2] * 3 + [0.3, 0.4, 0.5]))
+    return study.judge(rows.assign(calibrated=scores, pair="", readout="", metric="")).iloc[0]
+
+
+def test_the_rule_by_hand():
+    found = judged([0.1] * 6 + [0.2] * 3 + [0.3, 0.4, 0.5])
     margin = 4.302653 * 0.1 / 3**0.5
     assert [found["gain"], found["gain_low"]] == pytest.approx([0.3, 0.3 - margin])
     assert [found["trend"], found["trend_low"]] == pytest.approx([0.1, 0.1 - margin / 2])
@@ -70,10 +74,7 @@ def test_the_rule_by_hand():
 
 
 def test_scores_that_never_pass_their_threshold_are_inconclusive():
-    rows = pd.DataFrame(
-        itertools.product((0, 9), (8, 32), range(3)), columns=["step", "width", "seed_a"]
-    )
-    assert verdict.judge(rows.assign(calibrated=0.0))["verdict"] == "inconclusive"
+    assert judged(0.0)["verdict"] == "inconclusive"
 
 
 def test_the_pair_is_chosen_on_rows_that_do_not_score_it():
@@ -164,5 +165,4 @@ def test_the_smoke_study(tmp_path, drawing):
 
 
 def test_checkpoints_are_log_spaced_from_step_zero():
-    config = ConvergenceConfig(num_checkpoints=4, train=Train(steps=5000))
-    assert study.checkpoint_steps(config) == [0, 50, 500, 5000]
+    assert networks.checkpoint_steps(5000, 4) == [0, 50, 500, 5000]

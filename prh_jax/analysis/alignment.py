@@ -222,6 +222,11 @@ def diagnose(side: Side, config: Config, position: int = 0) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(model=side.model, state=side.state, seed=side.seed)
 
 
+def raw_scores(calibration: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `calibration.csv` as those of `alignment.csv`, which has nothing of the null."""
+    return calibration.drop(columns=["null", *STATISTICS], errors="ignore")
+
+
 def by_metric(function: Callable[[str], Any], config: Config) -> list[Any]:
     """`function(metric)` for each metric, in threads. The kNN ones share one, and one search."""
     shared = [metric for metric in config.metrics if _finds_neighbours(metric)]

@@ -59,6 +59,15 @@ def matrix(table: pd.DataFrame, rows: str, columns: str, value: str) -> pd.DataF
     return means.reindex(index=table[rows].unique(), columns=table[columns].unique())
 
 
+def with_intervals(table: pd.DataFrame, *names: str) -> pd.DataFrame:
+    """The table with each named column and its `_low` and `_high` as one, "mean [low, high]"."""
+    for name in names:
+        ends = [f"{name}_low", f"{name}_high"]
+        shown = list(map(interval, table[name], table[ends[0]], table[ends[1]]))
+        table = table.assign(**{name: shown}).drop(columns=ends)
+    return table
+
+
 def calibration_table(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     shown = table[keys].assign(
         score=list(map(interval, table["score"], table["low"], table["high"])),

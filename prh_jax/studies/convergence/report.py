@@ -21,17 +21,8 @@ _RULE = (
     "held fixed, at the pair of points chosen on other games. The models converge if the 95% "
     "intervals over seeds lie above zero both for the gain (trained less untrained, at the top "
     "width) and for the trend (the trained value's slope per doubling of width). They do not if "
-    "either lies at or below zero. The first row decides; the others cannot overrule it."
+    "either lies below zero. The first row decides; the others cannot overrule it."
 )
-
-
-def _verdicts(table: pd.DataFrame) -> pd.DataFrame:
-    shown = table[["pair", "readout", "metric"]].replace(
-        {"pair": _PAIRS, "metric": shared.METRIC_NAMES}
-    )
-    for name in ("gain", "trend"):
-        shown[name] = list(map(interval, table[name], table[f"{name}_low"], table[f"{name}_high"]))
-    return shown.assign(verdict=table["verdict"])
 
 
 def _by_width(axes: Axes, rows: pd.DataFrame) -> None:
@@ -161,8 +152,9 @@ def _losses(found: Findings) -> pd.DataFrame:
 
 
 def build(found: Findings) -> tuple[str, str, list[Section]]:
-    verdicts, widest = _verdicts(found["verdict"]), max(found.config["widths"])
-    first = verdicts.iloc[0]
+    verdicts = shared.with_intervals(found["verdict"], "gain", "trend")
+    verdicts = verdicts.replace({"pair": _PAIRS, "metric": shared.METRIC_NAMES})
+    first, widest = verdicts.iloc[0], max(found.config["widths"])
     lead = (
         f"{_ANSWERS[first['verdict']]} Calibrated {first['metric']} ({first['readout']} readout) "
         f"changes with training by {first['gain']} at width {widest}, and with each doubling of "

@@ -29,7 +29,7 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
     dataset = data.load(config)
     lasting = positions.lasting_games(dataset, config)
     games, optimum = dataset.held_out[: config.num_games], dataset.least_loss
-    steps = checkpoint_steps(config)
+    steps = networks.checkpoint_steps(config.train.steps, config.num_checkpoints)
     with open_run(config, workdir) as run:
         run.note(*dataset.notes)
         if not dataset.is_built_in:
@@ -66,9 +66,7 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
             parts.append({name: t.assign(width=max(config.widths)) for name, t in widest.items()})
 
         made = tables.concat(parts)
-        made["alignment"] = made["calibration"].drop(
-            columns=["null", *alignment.STATISTICS], errors="ignore"
-        )
+        made["alignment"] = alignment.raw_scores(made["calibration"])
         run.finish(
             [made, conclude(made["calibration"])],
             report.build,
@@ -82,12 +80,6 @@ def check_memory(config: ConvergenceConfig) -> int:
     points = probe_points(config.model.layers)
     # Two readouts of two networks at one checkpoint, and at the next as they are read.
     return sizes.check(config, data.encodings_of(config), config.widths, points, copies=8)
-
-
-def checkpoint_steps(config: ConvergenceConfig) -> list[int]:
-    """Step 0, then log-spaced steps from a hundredth of training to its end."""
-    spaced = np.geomspace(config.train.steps, config.train.steps / 100, config.num_checkpoints - 1)
-    return sorted({0, *spaced.round().astype(int).tolist()})
 
 
 def measure(a: Side, b: Side, lengths: Rows, config: ConvergenceConfig) -> pd.DataFrame:
@@ -122,7 +114,7 @@ def _scale(pair: list[Network], games: Games, optimum: float, config: Convergenc
     excess = history.groupby("step")["eval_loss"].mean() - optimum
     rows = [
         _compare(pair[0], pair[1], step, games, config).assign(excess_loss=excess[step])
-        for step in checkpoint_steps(config)
+        for step in networks.checkpoint_steps(config.train.steps, config.num_checkpoints)
     ]
     return {"calibration": pd.concat(rows), "training": history}
 
@@ -151,13 +143,29 @@ def _truth(pair: list[Network], games: Games, config: ConvergenceConfig) -> Tabl
     return {"truth": pd.concat(rows)}
 
 
-def conclude(calibration: pd.DataFrame) -> Tables:
-    across = calibration[calibration["model_a"] != calibration["model_b"]]
+def _gain_and_trend(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each seed: the gain from training at the greatest width, and the trend with width.
+
+    The trend is the least-squares slope of the trained networks' score on log2 of the width.
+    """
+    values = rows.set_index(["step", "width", "seed_a"])["calibrated"].sort_index()
+    untrained, trained = (values[step].unstack() for step in (0, rows["step"].max()))
+    widths = np.log2(trained.index.to_numpy(float))
+    widths -= widths.mean()
+    trend = widths @ trained.to_numpy() / (widths @ widths)
+    return pd.DataFrame({"gain": (trained - untrained).iloc[-1], "trend": trend})
+
+
+def judge(across: pd.DataFrame) -> pd.DataFrame:
+    """`verdict.csv`: two encodings converge if both the gain and the trend are above zero."""
     keys = ["pair", "readout", "metric"]
-    verdicts = [
-        dict(zip(keys, key, strict=True)) | verdict.judge(rows)
-        for key, rows in across.groupby(keys, sort=False)
-    ]
+    by_seed = across.groupby(keys, sort=False).apply(_gain_and_trend).reset_index()
+    return verdict.judge(by_seed, keys, ["gain", "trend"])
+
+
+def conclude(calibration: pd.DataFrame) -> Tables:
+    """The verdict and the summary, from the rows that compare one encoding with the other."""
+    across = calibration[calibration["model_a"] != calibration["model_b"]]
     ends = across[(across["pair"] == "best") & across["step"].isin([0, across["step"].max()])]
     summary = [
         (
@@ -168,6 +176,6 @@ def conclude(calibration: pd.DataFrame) -> Tables:
         for r in ends.itertuples()
     ]
     return {
-        "verdict": pd.DataFrame(verdicts),
+        "verdict": judge(across),
         "summary": pd.DataFrame(summary, columns=["quantity", "seed", "value"]),
     }

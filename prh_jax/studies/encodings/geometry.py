@@ -1,12 +1,9 @@
-"""How alike two networks' geometries are, and the rule that calls them converged.
+"""How alike two networks' representations are, and whether training made them converge.
 
-The rule is fixed in advance of any run. The measure is the first metric, calibrated against the
-null within game length, at the token where each network decides the next move. The pair of points
-is chosen on half of the games and scored on the others. A seed's gain is that value for the trained
-pair less that for the untrained pair. The networks converge if Student's 95% interval of the gain
-over seeds lies above zero, and do not if it lies below; otherwise the run is inconclusive.
-
-The rule is trusted only if it calls the positive control converged, and the negative one not.
+A pair is scored at the token where each network decides the next move, and calibrated against
+permutations within game length. The pair of layers is chosen on half of the games and scored on the
+others. A seed's gain is the trained pair's score less the untrained pair's, and `analysis.verdict`
+judges the gains. The verdicts are trusted only if `controls_pass`.
 """
 
 import itertools
@@ -16,9 +13,8 @@ import pandas as pd
 import scipy
 
 from prh_jax import metrics
-from prh_jax.analysis import alignment
+from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Null, Side
-from prh_jax.analysis.statistics import over_seeds
 from prh_jax.studies.encodings.config import EncodingsConfig
 from prh_jax.studies.encodings.reading import Reader, Reading
 from prh_jax.studies.game_rules.tictactoe import WORLD
@@ -82,12 +78,7 @@ def gains(calibration: pd.DataFrame) -> pd.DataFrame:
 
 def judge(calibration: pd.DataFrame) -> pd.DataFrame:
     """The gain and the verdict for each pair of encodings, readout and metric."""
-    found = over_seeds(gains(calibration), _COMPARISON, "gain")
-    verdict = np.select(
-        [found["low"] > 0, found["high"] < 0], ["converges", "does not converge"], "inconclusive"
-    )
-    names = {"mean": "gain", "low": "gain_low", "high": "gain_high"}
-    return found.rename(columns=names).assign(verdict=verdict)
+    return verdict.judge(gains(calibration), _COMPARISON, ["gain"])
 
 
 def controls_pass(positive: str, negative: str) -> bool:

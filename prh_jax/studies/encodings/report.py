@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from prh_jax.reporting import shared, style
 from prh_jax.reporting.findings import Findings
-from prh_jax.reporting.page import Plot, Section, interval
+from prh_jax.reporting.page import Plot, Section
 from prh_jax.studies.encodings import geometry
 from prh_jax.studies.game_rules import rungs
 
@@ -192,8 +192,7 @@ def _lead(found: Findings, verdicts: pd.Series) -> str:
 
 
 def _verdict_table(verdict: pd.DataFrame) -> pd.DataFrame:
-    gain = list(map(interval, verdict["gain"], verdict["gain_low"], verdict["gain_high"]))
-    shown = verdict[["metric", "readout", "rung"]].assign(gain=gain, verdict=verdict["verdict"])
+    shown = shared.with_intervals(verdict, "gain")[["metric", "readout", "rung", "gain", "verdict"]]
     return shown.replace({"metric": shared.METRIC_NAMES})
 
 

@@ -2,12 +2,12 @@
 
 import functools
 
-import numpy as np
 import pandas as pd
 from etils import epath
 
 from prh_jax.analysis import alignment
 from prh_jax.models.transformer import residual_points
+from prh_jax.studies import fitting
 from prh_jax.studies.encodings import geometry, reading, report, use
 from prh_jax.studies.encodings.config import EncodingsConfig
 from prh_jax.studies.encodings.reading import Reader
@@ -55,9 +55,7 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
                 run.stage(f"use seed{seed}", _use, ladder, games, config),
             ]
         made = tables.concat(parts)
-        made["alignment"] = made["calibration"].drop(
-            columns=["null", *alignment.STATISTICS], errors="ignore"
-        )
+        made["alignment"] = alignment.raw_scores(made["calibration"])
         made["verdict"] = geometry.judge(made["calibration"])
         run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
 
@@ -70,13 +68,6 @@ def check_memory(config: EncodingsConfig) -> int:
     return sizes.check(config, encodings, [config.model.width], points[1:], copies)
 
 
-def measured_steps(config: EncodingsConfig) -> list[int]:
-    """Step 0, then log-spaced steps from a hundredth of the longest training to its end."""
-    steps = config.train.steps
-    spaced = np.geomspace(steps, steps / 100, config.num_checkpoints - 1)
-    return sorted({0, *spaced.round().astype(int).tolist()})
-
-
 def _excess(trained: loop.Trained, optimum: float) -> float:
     return float(trained.history["eval_loss"].iloc[-1]) - optimum
 
@@ -87,22 +78,10 @@ def _train(
     def competent(trained: loop.Trained) -> bool:
         return _excess(trained, dataset.least_loss) <= config.target_excess
 
-    looks = {-(-config.train.steps * i // _CHECKS) for i in range(1, _CHECKS)}
-    trained = []
-    for start in range(0, config.num_seeds, at_once):
-        seeds = config.seeds[start : start + at_once]
-        tasks = networks.tasks_of(
-            run,
-            config.model,
-            config.train.batch_size,
-            dataset,
-            encoding,
-            seeds,
-            measured_steps(config),
-            {},
-        )
-        with run.timed(f"train {', '.join(task.name for task in tasks)}"):
-            trained += loop.fit_until(competent, looks, tasks, config.train, run.path)
+    stops = {-(-config.train.steps * i // _CHECKS) for i in range(1, _CHECKS)}
+    steps = networks.checkpoint_steps(config.train.steps, config.num_checkpoints)
+    tasks = networks.tasks_of(run, config, dataset, encoding, config.seeds, steps)
+    trained = fitting.fit(run, tasks, config.train, at_once, stops, competent)
     return [Network(each, encoding) for each in trained]
 
 
@@ -123,7 +102,7 @@ def _pairs(ladder: Ladder, config: EncodingsConfig) -> list[tuple[str, ...]]:
 def _align(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
     """At the deciding token all along training, and by the other readouts before and after it."""
     parts = []
-    for step in measured_steps(config):
+    for step in networks.checkpoint_steps(config.train.steps, config.num_checkpoints):
         read = {
             name: reader.read(network, step).sides for name, (network, reader) in ladder.items()
         }

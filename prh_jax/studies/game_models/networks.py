@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+
+import numpy as np
 
 from prh_jax.analysis.alignment import Rows, Side
 from prh_jax.backend import cluster
 from prh_jax.models import readout
 from prh_jax.models.transformer import Transformer
+from prh_jax.studies import fitting
 from prh_jax.studies.game_models import cards
-from prh_jax.studies.game_models.config import GameStudyConfig, TransformerModel
+from prh_jax.studies.game_models.config import GameStudyConfig, TransformerStudyConfig
 from prh_jax.studies.game_models.data import Dataset
 from prh_jax.studies.game_rules.encoding import Encoding, is_game, positions, tokenise
 from prh_jax.studies.game_rules.world import Games, one_hot
@@ -45,17 +47,23 @@ class Network:
         return float(is_game(self.encoding, tokens).mean())
 
 
+def checkpoint_steps(steps: int, count: int) -> list[int]:
+    """`count` steps to measure at: 0, then log-spaced from a hundredth of `steps` to the end."""
+    spaced = np.geomspace(steps, steps / 100, count - 1)
+    return sorted({0, *spaced.round().astype(int).tolist()})
+
+
 def tasks_of(
     run: Run,
-    model: TransformerModel,
-    batch_size: int,
+    config: TransformerStudyConfig,
     dataset: Dataset,
     encoding: Encoding,
     seeds: Sequence[int],
     snapshots: Collection[int],
-    shape: dict[str, Any],
+    **shape: int,
 ) -> list[Task]:
-    """A transformer of this encoding to train, for each seed."""
+    """A transformer of this encoding to train, for each seed. `shape` overrides `config.model`."""
+    model, batch_size = config.model, config.train.batch_size
     tokens, held_out = tokenise(encoding, dataset.training), tokenise(encoding, dataset.evaluation)
     first = Task(
         keys={"model": encoding.name, **shape},
@@ -87,7 +95,7 @@ def pairs(
     dataset: Dataset,
     at_once: int,
     snapshots: Collection[int] = (),
-    **shape: Any,
+    **shape: int,
 ) -> Iterator[tuple[int, list[Network]]]:
     """Each seed with its two networks, which are trained `at_once` seeds at a time, as needed.
 
@@ -96,18 +104,8 @@ def pairs(
     for start in range(0, config.num_seeds, at_once):
         seeds, sides = config.seeds[start : start + at_once], []
         for encoding in dataset.encodings:
-            tasks = tasks_of(
-                run,
-                config.model,
-                config.train.batch_size,
-                dataset,
-                encoding,
-                seeds,
-                snapshots,
-                shape,
-            )
-            with run.timed(f"train {', '.join(task.name for task in tasks)}"):
-                trained = loop.fit(tasks, config.train_for(encoding.name), run.path)
+            tasks = tasks_of(run, config, dataset, encoding, seeds, snapshots, **shape)
+            trained = fitting.fit(run, tasks, config.train_for(encoding.name), at_once)
             sides.append([Network(each, encoding) for each in trained])
         yield from zip(seeds, map(list, zip(*sides, strict=True)), strict=True)
 

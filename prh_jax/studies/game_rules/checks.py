@@ -109,25 +109,23 @@ def check_world(world: World) -> Games:
     return games
 
 
+def _named_arrays(value: object, source: str) -> Mapping[str, object]:
+    if isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value):
+        return value
+    raise UserError(f"{source} must return a dict of arrays by name, with at least one.")
+
+
 def _check_board_labels(world: World, games: Games) -> None:
     source, states = f"{type(world).__name__}.board_labels", world.states(games)[:, -1]
     labels = world.board_labels(states, world.lengths(games))
-    require(
-        isinstance(labels, Mapping) and labels and all(isinstance(name, str) for name in labels),
-        f"{source} must return a dict of arrays by name, with at least one.",
-    )
-    for name, value in labels.items():
+    for name, value in _named_arrays(labels, source).items():
         what = f"{name!r} from {source}"
         _check_classes(returned(value, source, states.shape, "iu"), what, "renumber them")
 
 
 def _check_facts(world: World, games: Games) -> None:
-    source, facts = f"{type(world).__name__}.facts", world.facts(games)
-    require(
-        isinstance(facts, Mapping) and facts and all(isinstance(name, str) for name in facts),
-        f"{source} must return a dict of arrays by name, with at least one.",
-    )
-    for name, value in facts.items():
+    source = f"{type(world).__name__}.facts"
+    for name, value in _named_arrays(world.facts(games), source).items():
         x, what = np.asarray(value), f"{name!r} from {source}"
         require(
             x.dtype.kind in "biuf" and x.shape[:1] == (len(games),) and np.isfinite(x).all(),

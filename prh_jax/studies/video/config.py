@@ -10,17 +10,16 @@ from prh_jax.settings.common import (
     MAX_MODELS,
     Analysis,
     Train,
-    TrainingConfig,
     check_limit,
     setting,
 )
 from prh_jax.studies.video_clips.config import VideoData
 from prh_jax.studies.video_models import registry
-from prh_jax.studies.video_models.config import ConvModel, check_pairs
+from prh_jax.studies.video_models.config import ConvModel, VideoStudyConfig
 
 
 @dataclasses.dataclass
-class TemporalConfig(TrainingConfig):
+class TemporalConfig(VideoStudyConfig):
     """The Δt study: how far encoders with two objectives agree. docs/video.md is the guide.
 
     Attributes:
@@ -127,7 +126,6 @@ class TemporalConfig(TrainingConfig):
         )
         models = self.num_seeds * len(self.dts)
         check_limit("num_seeds * len(dts)", models, MAX_MODELS, "use fewer seeds or windows")
-        check_pairs(self.train.batch_size, self.frames_per_clip)
         require(
             len(self.model.channels) <= 6,
             "model.channels halves a 64 x 64 frame at each entry; give at most six.",

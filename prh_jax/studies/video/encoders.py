@@ -1,7 +1,6 @@
 """Training the encoders of one objective: one for each seed, and for each Δt if it uses Δt."""
 
 import dataclasses
-import functools
 import itertools
 from typing import Any
 
@@ -9,12 +8,13 @@ import numpy as np
 
 from prh_jax.backend import cluster
 from prh_jax.errors import require
+from prh_jax.studies import fitting
 from prh_jax.studies.runs import Run
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.studies.video_models import checks, registry
-from prh_jax.training import loop
+from prh_jax.studies.video_models.tasks import task_of
 from prh_jax.training.loop import Trained
 from prh_jax.training.trainee import Task
 
@@ -52,8 +52,7 @@ class Encoders:
             waiting = (x for x in itertools.product(self._seeds, windows) if x not in self._trained)
             chosen = list(itertools.islice(waiting, self._at_once))
             tasks = [self._task(*each) for each in chosen]
-            with self._run.timed(f"train {', '.join(task.name for task in tasks)}"):
-                trained = loop.fit(tasks, self._config.train, self._run.path)
+            trained = fitting.fit(self._run, tasks, self._config.train, self._at_once)
             self._trained.update(zip(chosen, trained, strict=True))
         return {dt: self._trained[seed, dt] for dt in windows}
 
@@ -74,34 +73,14 @@ class Encoders:
         return record, checks.require_unchanged(self._run.path, self.name, record)
 
     def _task(self, seed: int, dt: float | None) -> Task:
-        config, clips, size = self._config, self._clips, self._config.train.batch_size
-        window = None if dt is None else batches.windows(clips, dt)
-        if window is not None and not window.all():
-            self._run.note(
-                f"At Δt = {dt:g}, {(window == 0).sum()} clips are too slow to hold a positive pair."
-            )
-
-        def draw(rng: np.random.Generator, sampler: batches.Sampler) -> Any:
-            with checks.blaming(self.name, self.objective, "draw"):
-                return self.objective.draw(rng, sampler)
-
-        training, held_out = (
-            batches.sampler(clips, size, window, held_out=x) for x in (False, True)
-        )
-        # Every seed's model is evaluated on the same batches.
-        rng, shape = np.random.default_rng(config.data.split_seed), tuple(clips.frames.shape[1:])
-        task = Task(
-            keys={"model": self.name} | ({} if dt is None else {"dt": dt}) | {"seed": seed},
-            model=self.objective.module(shape, config.model),
-            objective=self.objective,
-            draw=functools.partial(draw, sampler=training),
-            held_out=[draw(rng, held_out) for _ in range(-(-_HELD_OUT_FRAMES // size))],
-            example=np.zeros((1, *shape), np.uint8),
-        )
+        config, clips = self._config, self._clips
+        if dt is not None and (slow := (batches.windows(clips, dt) == 0).sum()):
+            self._run.note(f"At Δt = {dt:g}, {slow} clips are too slow to hold a positive pair.")
+        keys = {"model": self.name, "dt": dt, "seed": seed}
+        task = task_of(keys, self.objective, clips, config, _HELD_OUT_FRAMES)
         if not self.record:
             return task
         # A user's module may have fields that JSON cannot hold. Its objective makes it again.
         record = self._first_records.get(task.name, self.record)
-        return dataclasses.replace(
-            task, card={"module": {"frame_shape": shape}, "objective": record}
-        )
+        card = {"module": {"frame_shape": tuple(clips.frames.shape[1:])}, "objective": record}
+        return dataclasses.replace(task, card=card)

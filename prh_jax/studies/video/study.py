@@ -89,19 +89,21 @@ def check_memory(config: TemporalConfig, gallery_frames: int = 0) -> int:
 
     It is called before the clips are loaded, and again once the gallery's size is known.
     """
-    data, windows, held = config.data, len(config.dts), []
+    data, held = config.data, []
     is_mnist = data.source == "moving_mnist"
     from_digits = epath.Path(data.path).is_dir() if data.path else not data.download
     if is_mnist and from_digits and not gallery_frames:  # the clips will be generated in memory
-        frames = data.num_clips * moving_mnist.LENGTH * SIZE**2
+        # A tenth more than the frames, for each clip's digits and their positions.
+        frames = 1.1 * data.num_clips * moving_mnist.LENGTH * SIZE**2
         held = [Need(f"Generating data.num_clips={data.num_clips}", "lower it", frames)]
         clips = min(config.gallery_clips, round(data.num_clips * data.held_out_fraction))
         count = clips * min(config.gallery_frames, moving_mnist.LENGTH)
         # `gallery_rows` has the better message for a gallery that is too small to score.
         gallery_frames = count if count > max(config.analysis.k, 3) else 0
     shape = SIZE, SIZE, 1 if is_mnist else 3
-    alike = (config.num_seeds + 1) * windows  # the reference has one more seed, for the ceiling
-    return sizes.check(config, config.model, shape, windows, alike, gallery_frames, held)
+    # The reference has one more seed, to be compared with itself.
+    alike = (config.num_seeds + 1) * len(config.dts)
+    return sizes.check(config, shape, alike, gallery_frames, held)
 
 
 def _at(rows: pd.DataFrame, dt: float | None) -> pd.DataFrame:
@@ -172,7 +174,7 @@ def _align(
     ]
     return {
         "calibration": calibration,
-        "alignment": calibration.drop(columns=["null", *alignment.STATISTICS]),
+        "alignment": alignment.raw_scores(calibration),
         "diagnostics": pd.concat(diagnoses),
     }
 

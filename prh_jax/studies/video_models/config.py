@@ -1,11 +1,10 @@
 """Settings that the studies of video share."""
 
 import dataclasses
+from typing import Protocol
 
 from prh_jax.errors import require
-from prh_jax.settings.common import (
-    setting,
-)
+from prh_jax.settings.common import TrainingConfig, setting
 
 
 @dataclasses.dataclass
@@ -25,10 +24,25 @@ class ConvModel:
     latent: int = setting(256, least=1, most=65_536)
 
 
-def check_pairs(batch: int, frames: int) -> None:
-    require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
-    require(
-        batch % frames == 0 and batch >= 2 * frames,
-        f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
-        "and at least twice it.",
-    )
+class _SplitClips(Protocol):
+    split_seed: int
+
+
+class VideoStudyConfig(TrainingConfig):
+    """A study that trains video encoders. Each subclass declares these fields itself."""
+
+    data: _SplitClips
+    model: ConvModel
+    dts: tuple[float, ...]
+    frames_per_clip: int
+
+    def validate(self) -> None:
+        """Raises `UserError` for a value that cannot work. Reads no file."""
+        super().validate()
+        batch, frames = self.train.batch_size, self.frames_per_clip
+        require(frames % 2 == 0, f"frames_per_clip={frames} must be even: frames come in pairs.")
+        require(
+            batch % frames == 0 and batch >= 2 * frames,
+            f"train.batch_size={batch} must be a multiple of frames_per_clip={frames}, "
+            "and at least twice it.",
+        )

@@ -7,26 +7,22 @@ from prh_jax.analysis import limits
 from prh_jax.analysis.limits import Need
 from prh_jax.backend import threads
 from prh_jax.metrics.core import Job
-from prh_jax.settings.common import TrainingConfig
 from prh_jax.studies import training_limits
-from prh_jax.studies.video_models.config import ConvModel
+from prh_jax.studies.video_models.config import VideoStudyConfig
 
 
 def check(
-    config: TrainingConfig,
-    model: ConvModel,
+    config: VideoStudyConfig,
     frame_shape: tuple[int, int, int],
-    windows: int,
     alike: int,
     gallery_frames: int,
     held: Sequence[Need],
 ) -> int:
     """Refuses a study that does not fit. Returns how many of `alike` models should train at once.
 
-    `windows` is the number of values of Δt. `gallery_frames` is 0 while it is unknown. `held` is
-    in memory throughout.
+    `gallery_frames` is 0 while it is unknown. `held` is in memory throughout.
     """
-    side, _, colours = frame_shape
+    model, windows, (side, _, colours) = config.model, len(config.dts), frame_shape
     pixels, latent = colours * side**2, model.latent
     maps = [count * (side >> (i + 1)) ** 2 for i, count in enumerate(model.channels)]
     kernels = sum(16 * a * b for a, b in itertools.pairwise((colours, *model.channels)))

@@ -12,11 +12,10 @@ from prh_jax.settings.common import (
     MAX_STEPS,
     METRICS,
     Train,
-    TrainingConfig,
     check_limit,
     setting,
 )
-from prh_jax.studies.video_models.config import ConvModel, check_pairs
+from prh_jax.studies.video_models.config import ConvModel, VideoStudyConfig
 from prh_jax.studies.video_worlds.scenes import LENGTH, SCENES
 
 
@@ -44,7 +43,7 @@ class WorldData:
 
 
 @dataclasses.dataclass
-class VideoWorldsConfig(TrainingConfig):
+class VideoWorldsConfig(VideoStudyConfig):
     """Finds the slope of alignment against Δt, in worlds that differ in one thing at a time.
 
     Attributes:
@@ -99,7 +98,6 @@ class VideoWorldsConfig(TrainingConfig):
     def validate(self) -> None:
         """Raises `UserError` for a value that cannot work. Reads no file."""
         super().validate()
-        check_pairs(self.train.batch_size, self.frames_per_clip)
         data, steps = self.data, self.train.steps
         require(len(self.dts) > 1, f"dts={self.dts} gives no slope; give at least two windows.")
         models = self.num_seeds * len(self.worlds) * (len(self.dts) + 1)

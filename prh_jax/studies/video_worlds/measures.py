@@ -1,11 +1,8 @@
-"""What is measured in each world, and the rule that reads the trend.
+"""What is measured in each world: alignment against Δt, its slope, and probes of the latents.
 
-The rule is fixed in advance of any run. The measure is the first metric's raw score, as published,
-between the autoencoder and the contrastive encoder, each at its plateau. A seed's slope is the
-least-squares slope of that score against log2 Δt. Alignment rises in a world if Student's 95%
-interval of the slope over seeds lies above zero, and falls if it lies below; otherwise the run is
-inconclusive. A change to a world reverses the trend if alignment falls in its parent and rises in
-it. The gallery of other clips decides; the gallery of all frames is given beside it.
+The score is the raw one, as published, between the autoencoder and the contrastive encoder. A
+seed's slope is the least-squares slope of that score against log2 Δt, and `analysis.verdict` says
+whether it rises or falls. A world reverses the trend if it rises there and falls in its parent.
 """
 
 import itertools
@@ -15,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from prh_jax import maps
-from prh_jax.analysis import alignment
+from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Side
-from prh_jax.analysis.statistics import over_seeds
 from prh_jax.metrics.registry import find as find_metric
 from prh_jax.models import readout
 from prh_jax.studies.video_models.gallery import Gallery
@@ -92,11 +88,7 @@ def judge(by_seed: pd.DataFrame) -> pd.DataFrame:
     paired = by_seed.assign(parent=[SCENES[name].parent for name in by_seed["world"]])
     paired = paired.merge(parents, how="left")
     paired["change"] = paired["slope"] - paired["parent_slope"]
-    slope, change = (
-        over_seeds(paired, [*_CURVE, "parent"], x).rename(
-            columns={"mean": x, "low": f"{x}_low", "high": f"{x}_high"}
-        )
-        for x in ("slope", "change")
-    )
-    clear = [slope["slope_low"] > 0, slope["slope_high"] < 0]
-    return slope.assign(trend=np.select(clear, ["rises", "falls"], "inconclusive")).merge(change)
+    keys = [*_CURVE, "parent"]
+    slope = verdict.judge(paired, keys, ["slope"], ("rises", "falls"))
+    change = verdict.judge(paired, keys, ["change"]).drop(columns="verdict")
+    return slope.rename(columns={"verdict": "trend"}).merge(change)

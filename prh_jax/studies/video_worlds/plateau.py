@@ -1,19 +1,19 @@
 """Training a world's encoders until their held-out loss has stopped falling."""
 
 import dataclasses
-import functools
+import itertools
 
 import numpy as np
 import pandas as pd
 
+from prh_jax.studies import fitting
 from prh_jax.studies.runs import Run
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.studies.video_models import registry
+from prh_jax.studies.video_models.tasks import task_of
 from prh_jax.studies.video_worlds.config import VideoWorldsConfig
-from prh_jax.training import loop
 from prh_jax.training.loop import Trained
-from prh_jax.training.trainee import Task
 
 _HELD_OUT_FRAMES = 1024
 
@@ -43,14 +43,15 @@ class Trainer:
 
     def train(self, name: str, windows: list[int | None], at_once: int) -> list[Trained]:
         """A model for each seed and window, in that order."""
-        config, trained = self._config, []
-        tasks = [self._task(name, seed, dt) for seed in config.seeds for dt in windows]
+        config, world = self._config, self._world
+        objective = registry.from_config(name, dataclasses.asdict(config))
+        keys = (
+            {"model": name, "world": world, "dt": dt, "seed": seed}
+            for seed, dt in itertools.product(config.seeds, windows)
+        )
+        tasks = [task_of(each, objective, self._clips, config, _HELD_OUT_FRAMES) for each in keys]
         checks = range(config.equal_steps, config.train.steps, config.equal_steps)
-        for start in range(0, len(tasks), at_once):
-            group = tasks[start : start + at_once]
-            with self._run.timed(f"train {', '.join(task.name for task in group)}"):
-                trained += loop.fit_until(self.done, checks, group, config.train, self._run.path)
-        return trained
+        return fitting.fit(self._run, tasks, config.train, at_once, checks, self.done)
 
     def done(self, trained: Trained) -> bool:
         """Never at the first check, when a long window's loss may be resting on a ledge."""
@@ -68,21 +69,3 @@ class Trainer:
             "late_share": share,
             "reached": share < self._config.plateau,
         }
-
-    def _task(self, name: str, seed: int, dt: int | None) -> Task:
-        config, clips, size = self._config, self._clips, self._config.train.batch_size
-        objective = registry.from_config(name, dataclasses.asdict(config))
-        window = None if dt is None else batches.windows(clips, dt)
-        training, held_out = (
-            batches.sampler(clips, size, window, held_out=x) for x in (False, True)
-        )
-        # Every seed's model is evaluated on the same batches.
-        rng, shape = np.random.default_rng(config.data.split_seed), tuple(clips.frames.shape[1:])
-        keys = {"model": name, "world": self._world} | ({} if dt is None else {"dt": dt})
-        return Task(
-            keys=keys | {"seed": seed},
-            model=objective.module(shape, config.model),
-            objective=objective,
-            draw=functools.partial(objective.draw, sampler=training),
-            held_out=[objective.draw(rng, held_out) for _ in range(-(-_HELD_OUT_FRAMES // size))],
-        )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from prh_jax.reporting import shared, style
 from prh_jax.reporting.findings import Findings
-from prh_jax.reporting.page import Plot, Section, interval
+from prh_jax.reporting.page import Plot, Section
 from prh_jax.reporting.shared import GALLERIES
 from prh_jax.studies.video_worlds.scenes import SCENES
 
@@ -154,14 +154,9 @@ def _examples(found: Findings) -> Plot:
 
 
 def _trend_table(trends: pd.DataFrame) -> pd.DataFrame:
-    slope, change = (
-        list(map(interval, trends[x], trends[f"{x}_low"], trends[f"{x}_high"]))
-        for x in ("slope", "change")
-    )
-    shown = trends[["metric", "gallery", "stop", "world"]].assign(
-        slope=slope, trend=trends["trend"]
-    )
-    shown["less its parent's"] = change
+    columns = ["metric", "gallery", "stop", "world", "slope", "trend", "change"]
+    shown = shared.with_intervals(trends, "slope", "change")[columns]
+    shown = shown.rename(columns={"change": "less its parent's"})
     return shown.replace({"metric": shared.METRIC_NAMES, "gallery": GALLERIES, "stop": _STOPS})
 
 

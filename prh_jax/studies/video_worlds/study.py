@@ -39,9 +39,7 @@ def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
             del film  # before the next world's frames are made
 
         made = tables.concat(parts)
-        made["alignment"] = made["calibration"].drop(
-            columns=["null", *alignment.STATISTICS], errors="ignore"
-        )
+        made["alignment"] = alignment.raw_scores(made["calibration"])
         made["slopes"] = measures.slopes(made["calibration"])
         made["trends"] = measures.judge(made["slopes"])
         file = io.BytesIO()
@@ -52,18 +50,11 @@ def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
 
 def check_memory(config: VideoWorldsConfig) -> int:
     """Refuses a run that does not fit. Returns how many models should train side by side."""
-    side, windows = config.data.frame_size, len(config.dts)
+    side, count = config.data.frame_size, config.data.num_clips
     # One world's clips are held at a time. Its backgrounds are a fourth channel while it is made.
-    frames = config.data.num_clips * LENGTH * 4 * side**2
-    return sizes.check(
-        config,
-        config.model,
-        frame_shape=(side, side, 3),
-        windows=windows,
-        alike=config.num_seeds * windows,
-        gallery_frames=config.gallery_clips * LENGTH,
-        held=[Need(f"Generating data.num_clips={config.data.num_clips}", "lower it", frames)],
-    )
+    held = Need(f"Generating data.num_clips={count}", "lower it", count * LENGTH * 4 * side**2)
+    alike = config.num_seeds * len(config.dts)
+    return sizes.check(config, (side, side, 3), alike, config.gallery_clips * LENGTH, [held])
 
 
 def _study(
