@@ -23,6 +23,11 @@ def get_config(variant: str = "default") -> EncodingsConfig:
             muon_rate_ratio=1.0,
             schedule="linear",
             final_rate_ratio=0.0,
+            warmup_fraction=0.04,
+            beta2=0.95,
+            weight_decay=0.05,
+            clip_norm=1.0,
+            eval_every=500,
         ),
         target_excess=0.2,
         move=6,
@@ -30,13 +35,14 @@ def get_config(variant: str = "default") -> EncodingsConfig:
         num_games=2000,
         num_checkpoints=6,
         metrics=("mutual_knn", "cka"),
+        analysis=Analysis(k=10, permutations=200),
     )
     if variant == "smoke":  # checks the path, and finds nothing
         config.ladder, config.pair = ("ciphered",), ()
         config.model = TransformerModel(width=8, layers=1, heads=1)
-        config.train = Train(steps=2, batch_size=16)
+        config.train = Train(steps=2, batch_size=16, optimizer="adamw", learning_rate=3e-3)
         config.num_seeds, config.num_games, config.num_checkpoints = 2, 128, 2
-        config.metrics, config.analysis = ("mutual_knn",), Analysis(permutations=19)
+        config.metrics, config.analysis.permutations = ("mutual_knn",), 19
         config.quick_compile = True
     elif variant == "paper":  # for an accelerator
         config.model = TransformerModel(width=256, layers=4, heads=4)

@@ -10,22 +10,26 @@ VARIANTS = ("smoke", "default", "paper")
 
 
 def get_config(variant: str = "default") -> SurveyConfig:
-    return {
-        "default": SurveyConfig(
-            metrics=("mutual_knn",),
-            preprocess=("none",),
-            analysis=Analysis(k=10, center=False, permutations=200),
-        ),
-        "smoke": SurveyConfig(
-            example=True,
-            analysis=Analysis(center=False, permutations=39, subsamples=4),
-            quick_compile=True,
-        ),
-        # The checks that a reviewer will ask for.
-        "paper": SurveyConfig(
-            metrics=("mutual_knn", "unbiased_cka"),
-            preprocess=("none", "platonic", "standardize", "whiten", "residualize"),
-            maps=("ridge",),
-            analysis=Analysis(k=10, center=False, permutations=1000),
-        ),
-    }[variant]
+    config = SurveyConfig(
+        texts_per_sample=1,
+        text_pooling="auto",
+        image_pooling="auto",
+        audio_pooling="auto",
+        untrained=True,
+        twins=3,  # untrained copies of each model
+        baselines=True,
+        metrics=("mutual_knn",),
+        preprocess=("none",),
+        maps=("none",),
+        analysis=Analysis(k=10, center=False, permutations=200, subsamples=20),
+    )
+    if variant == "smoke":  # three toy models, which need no download
+        config.example = config.quick_compile = True
+        config.analysis.permutations, config.analysis.subsamples = 39, 4
+    elif variant == "paper":  # the checks that a reviewer will ask for
+        config.metrics = ("mutual_knn", "unbiased_cka")
+        config.preprocess = ("none", "platonic", "standardize", "whiten", "residualize")
+        config.maps, config.analysis.permutations = ("ridge",), 1000
+    elif variant != "default":
+        raise KeyError(variant)
+    return config
