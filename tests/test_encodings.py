@@ -137,7 +137,7 @@ def test_the_smoke_run_keeps_the_contract_and_claims_nothing(smoke):
 def test_a_network_stitched_to_itself_plays_as_it_did(smoke):
     model = prh_jax.load_model(smoke, "one_token", seed=0)
     config = cli.read_request("encodings:smoke", {}).config
-    held_out = data.divide([rungs.ANCHOR], config.data, 16, 128).held_out
+    held_out = data.dataset_of([rungs.ANCHOR], config.data, 16, 128).held_out
     games = reading.undecided_games(held_out, 6, 128)[64:]
     logits = np.asarray(model.module.apply(model.params, rungs.ANCHOR.encode(games)[:, :7])[0])
     odds = np.exp(logits[:, -1]) / np.exp(logits[:, -1]).sum(axis=1, keepdims=True)

@@ -27,12 +27,12 @@ class Limit(NamedTuple):
 
 
 def _unescape(path: str) -> str:
-    """`mountinfo` writes a space or a backslash as three octal digits."""
+    """A path from `mountinfo`, which writes a space or a backslash as three octal digits."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
 
 def _cgroup_folders(proc: Path) -> Iterator[tuple[str, Path]]:
-    """The process's memory cgroup and its ancestors: Slurm sets the limit some levels up."""
+    """The kind and folder of our memory cgroup and of each ancestor, where Slurm sets its limit."""
     groups = {}
     for line in (proc / "cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
@@ -71,7 +71,7 @@ def _cgroup_limits(proc: Path) -> Iterator[Limit]:
 
 
 def _thread_reserve() -> int:
-    """Threads that have yet to start will map stacks and BLAS buffers, and touch little of them."""
+    """Address space to leave for threads that start later, each with a stack and BLAS buffers."""
     cores = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
     return (256 + 64 * len(cores)) * 2**20
 
@@ -117,7 +117,7 @@ def resident() -> int:
 
 
 def mapped() -> int:
-    """Those of them that are pages of files, which `available` counts as free."""
+    """The resident bytes that are pages of mapped files, which `available` counts as free."""
     return getattr(psutil.Process().memory_info(), "shared", 0)
 
 

@@ -1,7 +1,7 @@
-"""Is the board used? Pushes the text model's residual stream along a probe, and watches its play.
+"""Does the text model use its board? Adds a probe's direction to its residual stream, to see.
 
-A move is spelled `X22`: the model picks the row at the player's token and the column at the row's.
-Both are pushed, each along its own probe of "this cell is taken", fitted on other games.
+A move is spelled `X22`: the model predicts the row at the player's token, and the column at the
+row's. A "push" adds, at each of those tokens, the direction of a probe for "this cell is taken".
 """
 
 import dataclasses
@@ -35,10 +35,10 @@ def applies_to(encoding: Encoding) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Questions:
-    """Positions, each followed by a move on a random cell that may be free or taken."""
+    """Game prefixes, each followed by a move on a random cell, which may be free or taken."""
 
     tokens: Int[np.ndarray, "n time"]
-    places: Int[np.ndarray, "n 2"]  # of the player's token and the row's
+    places: Int[np.ndarray, "n 2"]  # token positions of that move's player and row
     cell: Rows
     taken: Int[np.ndarray, "n 9"]
 
@@ -55,7 +55,7 @@ class Questions:
 def move_probability(
     model: nn.Module, params: PyTree, tokens: Array, places: Array, pushes: dict[str, Array]
 ) -> Float[Array, " n"]:
-    """P(row) P(column | row) of each move asked about, with [n, 2, width] pushes by point."""
+    """P(row) P(column | row) of each asked move, with [n, 2, width] `pushes` added by point."""
     at = jax.nn.one_hot(places, tokens.shape[1])
     spread = {point: jnp.einsum("npt,npd->ntd", at, push) for point, push in pushes.items()}
     logits, _ = model.apply(params, tokens, spread)
@@ -73,7 +73,7 @@ def probe_directions(
     """Unit vectors towards "taken" for each cell, and the typical length of the centred rows."""
     x = x - x.mean(axis=0)
     spread = float(np.sqrt(np.square(x).sum(axis=1).mean()))
-    # One scale for all coordinates, so that the direction is that of the stream's own geometry.
+    # Scaling each coordinate apart would give a direction in another space than the stream's.
     svm = probes.fit_linear_svm(x * x.shape[1] ** 0.5 / spread, taken, c=c, num_classes=2)
     return _unit(np.asarray(svm.weights)[:, 1]), spread
 

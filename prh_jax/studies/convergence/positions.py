@@ -1,4 +1,4 @@
-"""Move by move: the networks read at the token where a move is decided."""
+"""Alignment and board probes move by move, read at the last token that writes each move."""
 
 import itertools
 
@@ -42,10 +42,10 @@ def align(pair: list[Network], games: Games, config: ConvergenceConfig) -> Table
 def board_targets(
     world: World, games: Games, played: Rows, rng: np.random.Generator
 ) -> dict[str, Int[np.ndarray, "n cells"]]:
-    """The board after `played` moves of each game: in each of the world's labellings, and shuffled.
+    """Probe targets for the board after `played` moves: the world's labellings, and a control.
 
-    The shuffled control gives each distinct position another's board, so its labels have no
-    meaning. Common positions then get the boards of rare ones, so it has its own majority rate.
+    The control, "shuffled", maps each distinct board to another at random, so a probe can only
+    memorise it. That changes how common each class is, so it has its own majority baseline.
     """
     boards = world.states(games)[np.arange(len(games)), played - 1]
     distinct, position = np.unique(boards.reshape(len(games), -1), axis=0, return_inverse=True)
@@ -54,7 +54,7 @@ def board_targets(
 
 
 def probe(pair: list[Network], games: Games, config: ConvergenceConfig) -> Tables:
-    """Probes of the residual stream at one random move of each game, so both sides' turns mix."""
+    """Probes of the board from the residual stream, at a random move so that both players occur."""
     world, rng = pair[0].encoding.world, np.random.default_rng(pair[0].seed)
     moves = rng.integers(1, world.lengths(games), endpoint=True)
     targets = board_targets(world, games, moves, rng)

@@ -45,7 +45,7 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
 
         for (width, seed), pair in pairs.items():
             other = seed + 1 if seed + 1 in config.seeds else config.seed
-            if other == seed - 1:  # of two seeds, the same two networks again
+            if other == seed - 1:  # with two seeds, this pair was compared already
                 continue
             name = f"ceiling width{width} seed{seed} seed{other}"
             parts.append(run.stage(name, _ceiling, pair, pairs[width, other], games, config))
@@ -83,7 +83,7 @@ def check_memory(config: ConvergenceConfig) -> int:
 
 
 def measure(a: Side, b: Side, lengths: Rows, config: ConvergenceConfig) -> pd.DataFrame:
-    """Calibrated alignment at the best pair of points, and between the last residuals."""
+    """Calibrated alignment at the best pair of points, and between the final residual streams."""
     null = Null("length", groups=lengths)
     last = residual_points(config.model.layers)[-1]
     pairs = {"best": (a, b), "last_residual": (a.only(last), b.only(last))}
@@ -110,6 +110,7 @@ def _compare(
 
 
 def _scale(pair: list[Network], games: Games, optimum: float, config: ConvergenceConfig) -> Tables:
+    """Alignment of the two encodings' networks at each checkpoint, with their excess loss there."""
     history = pd.concat([network.trained.history for network in pair])
     excess = history.groupby("step")["eval_loss"].mean() - optimum
     rows = [
@@ -122,6 +123,7 @@ def _scale(pair: list[Network], games: Games, optimum: float, config: Convergenc
 def _ceiling(
     pair: list[Network], others: list[Network], games: Games, config: ConvergenceConfig
 ) -> Tables:
+    """Each network against its own encoding's under another seed: the most that could be hoped."""
     twins = zip(pair, others, strict=True)
     return {
         "calibration": pd.concat(
@@ -131,6 +133,7 @@ def _ceiling(
 
 
 def _truth(pair: list[Network], games: Games, config: ConvergenceConfig) -> Tables:
+    """Every point against the world's facts and the input tokens, after and before training."""
     rows = []
     for network, step in itertools.product(pair, (config.train.steps, 0)):
         tokens = networks.raw_tokens(network.encoding, games, network.seed)

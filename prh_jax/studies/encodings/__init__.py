@@ -1,1 +1,1 @@
-"""The `encodings` study: where, on a ladder of encodings, networks converge."""
+"""The `encodings` study: which encodings of the same games lead networks to converge."""

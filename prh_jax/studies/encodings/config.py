@@ -29,7 +29,7 @@ class EncodingsConfig(TransformerStudyConfig):
     Every run also trains `one_token`, with which each rung is compared, and the two controls.
 
     Attributes:
-        data: How the games are divided.
+        data: How the games are split.
         model: The size of every transformer.
         ladder: The names of the encodings, in the order of the figures. Yours may be among them.
         pair: Two of them to compare with each other as well, or none.
@@ -70,7 +70,7 @@ class EncodingsConfig(TransformerStudyConfig):
     num_checkpoints: int = setting(6, least=2, most=1000)
 
     def encodings(self) -> list[Encoding]:
-        """Those of Tic-Tac-Toe that are trained: `one_token`, its twin, and the ladder."""
+        """The Tic-Tac-Toe encodings that are trained: `one_token`, its twin, and `ladder`."""
         world, with_result = rungs.ANCHOR.world.name, self.data.with_result
         ladder = (registry.find(world, name, with_result) for name in self.ladder)
         return [rungs.ANCHOR, rungs.POSITIVE, *ladder]

@@ -21,7 +21,7 @@ from prh_jax.studies.game_rules.tictactoe import WORLD
 from prh_jax.studies.game_rules.world import Games, one_hot
 
 _COMPARISON = ["model_a", "model_b", "readout", "metric"]
-# By what was taken out, and whether the rest was whitened.
+# Activations, keyed by the confounds that were regressed out and by whether they were whitened.
 Views = dict[tuple[str, bool], Side]
 
 
@@ -34,10 +34,11 @@ def best_pair(a: Side, b: Side, games: Games, config: EncodingsConfig) -> pd.Dat
 
 
 def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfig) -> Views:
-    """The deciding token's stream, less what is linear in the inputs, in the outputs, or in both.
+    """The activations at the deciding token, with confounds regressed out, plain and whitened.
 
-    The inputs are the tokens seen so far, the moves that they spell and the game's length, all
-    one-hot. The outputs are the network's own logits and probabilities.
+    The confounds are the inputs (the tokens so far, their moves and the game's length, one-hot),
+    the outputs (the network's logits and probabilities), or both. Two networks could agree on those
+    without sharing anything else.
     """
     seen = np.arange(reader.tokens.shape[1]) <= reader.decision[:, None]
     codes = np.where(seen, reader.tokens, -1), games[:, : config.move], WORLD.lengths(games)
@@ -60,7 +61,7 @@ def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfi
 
 
 def by_layer(a: Views, b: Views, games: Games, config: EncodingsConfig) -> pd.DataFrame:
-    """Each point against the other network's at the same depth, in each view."""
+    """Each point's score and chance level with the other network's at equal depth, by view."""
     null, parts = Null("length", groups=WORLD.lengths(games)), []
     for view, metric in itertools.product(a, config.metrics):
         found = alignment.against_chance(a[view], b[view], metric, null, config)
@@ -82,4 +83,5 @@ def judge(calibration: pd.DataFrame) -> pd.DataFrame:
 
 
 def controls_pass(positive: str, negative: str) -> bool:
+    """Whether two networks on the same tokens converged, and two on different games did not."""
     return positive == "converges" and negative != "converges"

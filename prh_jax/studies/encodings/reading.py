@@ -21,7 +21,7 @@ READOUTS = ("decision", "last", "mean")
 
 
 def undecided_games(held_out: Games, move: int, count: int) -> Games:
-    """Games that go on after `move` moves and differ within them, since equal rows would tie."""
+    """`count` games that last beyond `move` moves, with distinct prefixes: equal rows would tie."""
     lasting = held_out[WORLD.lengths(held_out) > move]
     first = np.sort(np.unique(lasting[:, :move], axis=0, return_index=True)[1])
     require(
@@ -33,7 +33,7 @@ def undecided_games(held_out: Games, move: int, count: int) -> Games:
 
 
 def decision_tokens(encoding: Encoding, games: Games, played: int) -> Rows:
-    """The place of the first token whose successor depends on which legal move comes next."""
+    """For each game, the first token position whose next token depends on the move to be played."""
     legal = legal_after(WORLD, games, np.full(len(games), played))
     rows, longer = continuations(cut(games, played), played, legal)
     tokens = tokenise(encoding, longer)
@@ -60,6 +60,7 @@ class Reading:
 
 
 def _at(model: nn.Module, params: PyTree, tokens: Array, places: Int[Array, "n places"]) -> PyTree:
+    """For each residual point and the logits: the activations at `places`, and their mean."""
     _, points = model.apply(params, tokens)
     return {
         name: (jnp.take_along_axis(points[name], places[..., None], axis=1), points[name].mean(1))
@@ -78,7 +79,7 @@ class Reader:
         self._places = np.column_stack([*deciding, last])
 
     def read(self, network: Network, step: int) -> Reading:
-        """The network at `step`, or at its end if it stopped sooner."""
+        """The network's activations at checkpoint `step`, or at its last if it stopped earlier."""
         model, step = network.trained.model, min(step, network.trained.steps)
         params = network.trained.params(step)
         found = readout.in_batches(_at, model, params, self.tokens, self._places)

@@ -46,7 +46,7 @@ _RULE = (
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds `rung`: the name of the second model, or of both if the first is not the anchor."""
+    """Adds the row label `rung`: the second model, or both if the first is not the anchor."""
     both = table["model_a"] + " with " + table["model_b"]
     return table.assign(rung=table["model_b"].where(table["model_a"] == _ANCHOR, both))
 
@@ -54,7 +54,7 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
 def _rows(
     names: Sequence[str], columns: int, width: float = 3.2, **options: bool
 ) -> tuple[Figure, list[Axes]]:
-    """Panels side by side, with a row for each rung."""
+    """Panels side by side, which share a y axis with a row for each encoding in `names`."""
     figure, panels = style.panels(
         1, columns, (width, 1.5 + 0.42 * len(names)), sharey=True, **options
     )

@@ -1,4 +1,4 @@
-"""Where, on a ladder of encodings of the same games, do networks converge, and where is it lost?"""
+"""Which encodings of the same games lead networks to converge, and which do not?"""
 
 import functools
 
@@ -23,18 +23,19 @@ from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
 
 # One seed's networks, each with its reader, by the name of their encoding.
-Ladder = dict[str, tuple[Network, Reader]]
+Networks = dict[str, tuple[Network, Reader]]
 
+# Training stops at the first of this many evenly spaced steps where the loss is low enough.
 _CHECKS = 8
 
 
 @checks.blaming()
 def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
-    """Trains a network on each rung for each seed, and compares it with that of `one_token`."""
+    """Trains a network on each encoding for each seed, and compares it with `one_token`'s."""
     at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     batch = config.train.batch_size
-    ours = data.divide(config.encodings(), config.data, batch, config.num_games)
-    other = data.divide([rungs.NEGATIVE], config.data, batch, config.num_games)
+    ours = data.dataset_of(config.encodings(), config.data, batch, config.num_games)
+    other = data.dataset_of([rungs.NEGATIVE], config.data, batch, config.num_games)
     games = reading.undecided_games(ours.held_out, config.move, config.num_games)
     trained_on = [(each, dataset) for dataset in (ours, other) for each in dataset.encodings]
     with open_run(config, workdir) as run:
@@ -42,17 +43,17 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
         if not ours.is_built_in:
             run.use_own_code()
         parts: list[Tables] = []
-        ladders: dict[int, Ladder] = {seed: {} for seed in config.seeds}
+        by_seed: dict[int, Networks] = {seed: {} for seed in config.seeds}
         for encoding, dataset in trained_on:
             reader = Reader(encoding, games, config.move)
             for network in _train(run, config, dataset, encoding, at_once):
-                ladders[network.seed][encoding.name] = network, reader
+                by_seed[network.seed][encoding.name] = network, reader
                 parts.append(_competence(network, dataset.least_loss, config))
-        for seed, ladder in ladders.items():
+        for seed, models in by_seed.items():
             parts += [
-                run.stage(f"alignment seed{seed}", _align, ladder, games, config),
-                run.stage(f"layers seed{seed}", _layers, ladder, games, config),
-                run.stage(f"use seed{seed}", _use, ladder, games, config),
+                run.stage(f"alignment seed{seed}", _align, models, games, config),
+                run.stage(f"layers seed{seed}", _layers, models, games, config),
+                run.stage(f"use seed{seed}", _use, models, games, config),
             ]
         made = tables.concat(parts)
         made["alignment"] = alignment.raw_scores(made["calibration"])
@@ -94,48 +95,49 @@ def _competence(network: Network, optimum: float, config: EncodingsConfig) -> Ta
     }
 
 
-def _pairs(ladder: Ladder, config: EncodingsConfig) -> list[tuple[str, ...]]:
-    anchor, *others = ladder
+def _pairs(models: Networks, config: EncodingsConfig) -> list[tuple[str, ...]]:
+    """The encodings to compare: `one_token` with each other, and then `config.pair`."""
+    anchor, *others = models
     return [(anchor, name) for name in others] + [config.pair] * bool(config.pair)
 
 
-def _align(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
-    """At the deciding token all along training, and by the other readouts before and after it."""
+def _align(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
+    """Scores at the deciding token for every checkpoint; for other readouts, the first and last."""
     parts = []
     for step in networks.checkpoint_steps(config.train.steps, config.num_checkpoints):
         read = {
-            name: reader.read(network, step).sides for name, (network, reader) in ladder.items()
+            name: reader.read(network, step).sides for name, (network, reader) in models.items()
         }
         readouts = reading.READOUTS if step in (0, config.train.steps) else reading.READOUTS[:1]
         parts += [
             geometry.best_pair(read[a][x], read[b][x], games, config).assign(readout=x, step=step)
             for x in readouts
-            for a, b in _pairs(ladder, config)
+            for a, b in _pairs(models, config)
         ]
     return {"calibration": pd.concat(parts)}
 
 
-def _layers(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
+def _layers(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
     @functools.cache
     def views(name: str, step: int) -> geometry.Views:
-        network, reader = ladder[name]
+        network, reader = models[name]
         return geometry.views(reader.read(network, step), reader, games, config)
 
     parts = [
         geometry.by_layer(views(a, step), views(b, step), games, config)
         for step in (config.train.steps, 0)
-        for a, b in _pairs(ladder, config)
+        for a, b in _pairs(models, config)
     ]
     return {"layers": pd.concat(parts)}
 
 
-def _use(ladder: Ladder, games: Games, config: EncodingsConfig) -> Tables:
-    """Every network as the source, and so `one_token` too: the network with itself."""
-    end, (anchor, reader) = config.train.steps, ladder[rungs.ANCHOR.name]
+def _use(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
+    """Stitches and patches each network into `one_token`'s, itself included as an upper bound."""
+    end, (anchor, reader) = config.train.steps, models[rungs.ANCHOR.name]
     host = use.Host(anchor, reader.read(anchor, end), games, config.move)
     parts = [
         host.test(name, reader.read(network, end), reader.read(network, 0))
-        for name, (network, reader) in ladder.items()
+        for name, (network, reader) in models.items()
     ]
     return {"use": pd.concat(parts)}
 

@@ -1,7 +1,7 @@
-"""Can one network use another's activations? Both tests put them into the `one_token` network.
+"""Model stitching and activation patching: can `one_token`'s network use another's activations?
 
-That network has one token for each decision, so every activation that it would have computed can be
-replaced. The map is by ridge, fitted on half of the games and tested on the others.
+That network has one token for each move, so all of its activations at a layer can be replaced.
+The other's are mapped into its space by ridge, fitted on half of the games and tested on the rest.
 """
 
 import flax.linen as nn
@@ -27,10 +27,10 @@ def _next_token(model: nn.Module, params: PyTree, tokens: Array, pushes: PyTree)
 
 
 def translate(source: Stream, target: Stream, shuffle: np.random.Generator | None = None) -> Stream:
-    """The second half of `source` in the space of `target`, by a map fitted on the first half.
+    """The second half of `source`, mapped into `target`'s space by a fit on the first half.
 
-    One matrix serves all turns, and each turn has its own offset. `shuffle` pairs the rows that it
-    is fitted on at random.
+    One matrix serves all turns, and each turn has its own offset. With `shuffle`, the map is fitted
+    on randomly paired games, as a control.
     """
     half = len(source) // 2
     source = source - source[:half].mean(axis=0)
@@ -53,7 +53,7 @@ class Host:
         self._legal = legal_after(WORLD, tested, np.full(len(tested), move))
 
     def _moves(self, point: str, stream: Stream) -> Float[np.ndarray, "n 9"]:
-        """The probability of each next move, where `stream` replaces the last turns' at `point`."""
+        """The probability of each next move, once `stream` replaces the last turns at `point`."""
         pushes = {name: np.zeros_like(x[self._half :]) for name, x in self._own.items()}
         turns = stream.shape[1]
         pushes[point][:, -turns:] = stream - self._own[point][self._half :, -turns:]
@@ -61,22 +61,22 @@ class Host:
         return found[:, -WORLD.num_moves :]
 
     def stitched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
-        """The probability of a legal move, when all that the upper layers see is `source`."""
+        """The probability of a legal move, when mapped `source` replaces every token at `point`."""
         moves = self._moves(point, translate(source, self._own[point], shuffle))
         return float((moves * self._legal).sum(axis=1).mean())
 
     def patched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
-        """How far play follows another game, whose activation replaces the deciding token's alone.
+        """How far play follows a donor game, whose activation replaces only the deciding token's.
 
-        Of the probability on cells that are free in just one of the two games, this is the share
-        on the other game's. It is 0 if the patch is ignored, and 0.5 if it says nothing.
+        Of the probability on cells that are free in just one of the two games, this is the share on
+        the donor's. It is 0 if the patch is ignored, and 0.5 if it carries no information.
         """
         mapped = translate(source[:, -1:], self._own[point][:, -1:], shuffle)
         moves, donor = self._moves(point, np.roll(mapped, 1, axis=0)), np.roll(self._legal, 1, 0)
         return float(moves[donor & ~self._legal].sum() / moves[donor != self._legal].sum())
 
     def test(self, name: str, trained: Reading, untrained: Reading) -> pd.DataFrame:
-        """Both tests at every point, with the encoding `name` as the source, and its controls."""
+        """The rows of `use.csv` for the source `name`: trained, untrained and shuffled."""
         rng = np.random.default_rng(self._seed)
         sources = {
             "trained": (trained, None),

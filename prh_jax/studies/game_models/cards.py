@@ -1,6 +1,6 @@
-"""What a model's `model.json` says of its world and encoding, and how a change of them is found.
+"""The record of a world and an encoding in a checkpoint's `model.json`, its "card".
 
-Names alone would not do: a user can edit a world or an encoding and leave its name as it was.
+It holds digests of tokens, since a user can edit a world or an encoding and keep its name.
 """
 
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def _digest(encoding: Encoding, tokens: Tokens) -> str:
 
 
 def entries(folder: epath.Path, encoding: Encoding, games: Games, tokens: Tokens) -> dict[str, Any]:
-    """The card's entries for a model of these games. Refuses a folder that began with others."""
+    """The card's entries for a model of these games. Refuses a folder trained on other tokens."""
     new = {
         "world": encoding.world.name,
         "encoding": encoding.name,

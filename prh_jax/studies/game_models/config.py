@@ -20,7 +20,7 @@ READOUTS = ("mean", "last")
 
 @dataclasses.dataclass
 class GameData:
-    """How a world's games are divided between training and analysis.
+    """How a world's games are split between training and analysis.
 
     Attributes:
         train_fraction: The share of all possible games that training may see.
@@ -105,7 +105,7 @@ class GameStudyConfig(TransformerStudyConfig):
     """What `GamesConfig` and `ConvergenceConfig` share.
 
     Attributes:
-        data: How the games are divided.
+        data: How the games are split.
         model: The size of both transformers.
         probe: The probes of the board.
         readouts: How a game's activations become one row: their "mean" over all tokens, or "last",
@@ -145,7 +145,7 @@ class GameStudyConfig(TransformerStudyConfig):
         )
         for name in self.encodings:
             registry.find(self.world, name, self.data.with_result)
-        # Other worlds' games are counted when they are divided, at the start of the run.
+        # Other worlds' games are counted when they are split, at the start of the run.
         held_out = NUM_GAMES - round(NUM_GAMES * self.data.train_fraction)
         require(
             self.num_games <= held_out or self.world != GameStudyConfig.world,

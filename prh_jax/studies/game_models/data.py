@@ -16,13 +16,13 @@ from prh_jax.studies.game_rules.world import Games, World
 LOSS_GAMES = 1024
 # Games are drawn in batches of one size, so that asking for more leaves the first ones the same.
 _GAMES_A_DRAW = 4096
-# How many times the draws that a world of endless variety would need are made, before giving up.
+# A small world repeats its games. Sampling gives up after this many times the expected draws.
 _PATIENCE = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A world's games, divided.
+    """A world's games, split into training and held-out games.
 
     Attributes:
         encodings: Those that are compared.
@@ -52,7 +52,7 @@ class Dataset:
         return float(self.world.least_loss(self.evaluation))
 
     def describe(self) -> dict[str, Any]:
-        """What a report says of the world, which it must not need the world's code to learn."""
+        """The world's entry in `results.json`, so that a report needs none of the world's code."""
         listed = self.world.all_games()
         return {
             "title": str(self.world.title or self.world.name),
@@ -69,7 +69,7 @@ def split(games: Games, train_fraction: float, seed: int) -> list[Games]:
 
 
 def _hashes(games: Games, seed: int) -> UInt64[np.ndarray, " n"]:
-    """A number for each game that looks random, and that depends on its moves and `seed` alone."""
+    """A 64-bit hash of each game's moves and `seed`."""
     mixed = np.full(len(games), seed % 2**64, np.uint64)
     for moves in games.T:
         mixed = (mixed + (moves.astype(np.int64) + 2).astype(np.uint64)) * np.uint64(
@@ -87,10 +87,10 @@ def _distinct(games: Games) -> Games:
 def _draw(
     world: World, data: GameData, held_out: bool, count: int, keep: Callable = lambda games: games
 ) -> Games:
-    """At least `count` sampled games from one part of the split, if the world has so many.
+    """At least `count` sampled games from the training or held-out part, if there are so many.
 
-    A game's hash says which part it belongs to. No game can then be in both, and likely games
-    are as common in one as in the other, which dropping the training games would not give.
+    A game's hash says which part it belongs to, so no game is in both. Dropping the training games
+    from a second sample would instead leave the held-out part short of likely games.
     """
     rng = np.random.default_rng([data.split_seed, held_out])
     share = 1 - data.train_fraction if held_out else data.train_fraction
@@ -111,11 +111,11 @@ def encodings_of(config: GameStudyConfig) -> list[Encoding]:
 
 def load(config: GameStudyConfig) -> Dataset:
     """Checks the config's world and encodings, and splits the games."""
-    return divide(encodings_of(config), config.data, config.train.batch_size, config.num_games)
+    return dataset_of(encodings_of(config), config.data, config.train.batch_size, config.num_games)
 
 
-def divide(encodings: list[Encoding], data: GameData, batch: int, num_games: int) -> Dataset:
-    """The games of these encodings' world, with at least `num_games` held out."""
+def dataset_of(encodings: list[Encoding], data: GameData, batch: int, num_games: int) -> Dataset:
+    """Checks these encodings and their world, and holds out at least `num_games` games."""
     world, evaluated = encodings[0].world, -(-LOSS_GAMES // batch) * batch
     trial = checks.check_world(world)
     notes = [note for each in encodings for note in checks.check_encoding(each, trial)]

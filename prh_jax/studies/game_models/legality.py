@@ -41,7 +41,7 @@ class LegalMoves:
     def of(
         cls, encoding: Encoding, games: Games, played: Int[np.ndarray, " n"]
     ) -> "LegalMoves | None":
-        """None if later moves overwrite a move's tokens, which then cannot be scored alone."""
+        """Returns None if later moves overwrite a move's tokens: it cannot be scored alone."""
         so_far = cut(games, played)
         rows, longer = continuations(so_far, played, legal_after(encoding.world, games, played))
         real, before = tokenise(encoding, games)[rows], tokenise(encoding, so_far)[rows]

@@ -40,7 +40,7 @@ def blaming() -> Iterator[None]:
 
 
 def finished_games(world: World, value: object, source: str, count: int | None) -> Games:
-    """What `sample` or `all_games` returned, if every row is a whole game within the rules."""
+    """Checks that `value`, from `sample` or `all_games`, holds only whole, legal games."""
     source = f"{type(world).__name__}.{source}"
     games = returned(value, source, (count, world.max_length), "iu")
     if len(outside := games[(games < -1) | (games >= world.num_moves)]):
@@ -178,7 +178,7 @@ def check_encoding(encoding: Encoding, games: Games) -> list[str]:
 
 
 def _check_decided_in_time(encoding: Encoding, games: Games) -> None:
-    """A position that is too early would have the networks read before they see the move."""
+    """Refuses a `decided_at` so early that networks would be read before they see the move."""
     first = np.ones(len(games), int)
     after = tokenise(encoding, cut(games, first))
     seen = np.where(

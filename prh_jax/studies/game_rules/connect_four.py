@@ -104,7 +104,7 @@ class Image(Encoding):
         frames = self._frames(games)
         patches = np.zeros((len(games), CELLS, COLUMNS), np.int8)
         for row in reversed(range(ROWS)):
-            # Counting with the digits 1 and 2 numbers the columns in the vocabulary's order.
+            # A column's discs, read as base-2 digits 1 and 2, give its index in the vocabulary.
             pixels = frames[:, :, row]
             patches = np.where(pixels == EMPTY, patches, 2 * patches + pixels)
         start = self.vocabulary.index(";")

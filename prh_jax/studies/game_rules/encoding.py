@@ -90,7 +90,7 @@ def tokenise(encoding: Encoding, games: Games) -> Tokens:
 def positions(
     encoding: Encoding, games: Games, played: Int[np.ndarray, " n"]
 ) -> Int[np.ndarray, " n"]:
-    """The position at which move number `played` of each game is decided: 0 for no move."""
+    """The token position at which move number `played` of each game is complete; 0 for no move."""
     source, found = f"{type(encoding).__name__}.decided_at", encoding.decided_at(games.astype(int))
     shape = games.shape[1:] if np.ndim(found) == 1 else games.shape
     decided = np.broadcast_to(returned(found, source, shape, "iu"), games.shape)
@@ -100,7 +100,7 @@ def positions(
 def continuations(
     games: Games, played: Int[np.ndarray, " n"] | int, legal: Bool[np.ndarray, "n num_moves"]
 ) -> tuple[Int[np.ndarray, " m"], Games]:
-    """Each game of `played` moves followed by each of its legal moves, and the row it came from."""
+    """Extends each game of `played` moves by each legal move. Returns source rows and new games."""
     rows, moves = np.nonzero(legal)
     longer = games[rows]
     longer[np.arange(len(rows)), np.broadcast_to(played, len(games))[rows]] = moves
@@ -108,10 +108,10 @@ def continuations(
 
 
 def decode(encoding: Encoding, tokens: Tokens) -> Games:
-    """The finished games nearest to the tokens, found move by move with `encode` alone.
+    """The finished games whose encodings best match the tokens, found greedily with `encode`.
 
-    The move taken is the legal one that writes the fewest wrong tokens; among equals, the one
-    that writes the most, so that "12" is not read as "1".
+    Each turn takes the legal move that writes the fewest wrong tokens; among equals, the one that
+    writes the most, so that "12" is not read as "1".
     """
     world = encoding.world
     games = np.full((len(tokens), world.max_length), -1, move_dtype(world))

@@ -98,7 +98,7 @@ def _check_replaces_nothing(encoding: Encoding, built_in: Encoding) -> None:
 
 
 def is_built_in(encoding: Encoding) -> bool:
-    """The names suffice, since `register` lets nothing take a built-in one."""
+    """Whether the package ships this encoding. `register` lets no other take such a name."""
     return any((x.world.name, x.name) == (encoding.world.name, encoding.name) for x in _BUILT_IN)
 
 

@@ -1,6 +1,6 @@
-"""The encodings that lie between one token for each move and the sheet of boards, and the controls.
+"""The encodings of the `encodings` study, from one token a move to pixels, and its controls.
 
-All write the same games of Tic-Tac-Toe, one to one, so all their models have the same least loss.
+Each is a one-to-one code for Tic-Tac-Toe's games, so all their models have the same least loss.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ def _written(symbols: Int[np.ndarray, "n time"], played: Bool[np.ndarray, "n tim
 
 
 class OneToken(Encoding):
-    """`;587......`: each move is its cell. The other rungs are compared with this one."""
+    """`;587......`: a token for each move's cell. Other encodings are compared with this one."""
 
     name, vocabulary = "one_token", ";.123456789"
 
@@ -34,13 +34,13 @@ class OneToken(Encoding):
 
 
 class Twin(OneToken):
-    """The positive control: the same tokens. Its name gives it other weights and other batches."""
+    """The positive control: `one_token` again. Its name seeds other weights and other batches."""
 
     name = "one_token_twin"
 
 
 class Ciphered(OneToken):
-    """A symbol stands for another cell at each move, so it means nothing without its place."""
+    """Each turn has its own cipher of the cells, so a token means nothing without its position."""
 
     name, vocabulary = "ciphered", ";.abcdefghi"
 
@@ -51,7 +51,7 @@ class Ciphered(OneToken):
 
 
 class Chained(OneToken):
-    """Each cell less the one before, modulo 9, so a move can only be read from all before it."""
+    """Each cell minus the previous one, modulo 9, so decoding a move takes all earlier tokens."""
 
     name, vocabulary = "chained", ";.012345678"
 
@@ -73,7 +73,7 @@ class RowColumn(Encoding):
 
 
 class BoardScan(Image):
-    """The sheet's pixels, but each board is finished before the next begins."""
+    """The pixels of `image`, but scanned one whole board at a time."""
 
     name = "board_scan"
 
@@ -114,7 +114,7 @@ class OtherRules(World):
 
 
 class Stranger(OneToken):
-    """The negative control: the same tokens, in games of `OtherRules`."""
+    """The negative control: `one_token`'s vocabulary, on games of `OtherRules`."""
 
     name = "other_rules"
 

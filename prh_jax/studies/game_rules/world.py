@@ -86,7 +86,7 @@ class World(abc.ABC):
         games = np.full((count, self.max_length), -1, move_dtype(self))
         for turn, states, legal in turns(self, games):
             weights = _weights(self, states, legal, turn)
-            # The largest of these falls to each move in proportion to its weight.
+            # The argmax of uniform ** (1 / weight) picks each move in proportion to its weight.
             draws = rng.random(legal.shape) ** (weights.max(axis=1, keepdims=True) / weights)
             chosen = np.where(legal, draws, -1).argmax(axis=1)
             games[:, turn] = np.where(legal.any(axis=1), chosen, -1)
@@ -161,7 +161,7 @@ def move_dtype(world: World) -> np.dtype:
 
 
 def returned(value: Any, source: str, shape: tuple[int | None, ...], kinds: str) -> np.ndarray:
-    """What a user's method returned, as an array, if it has this shape and a dtype of `kinds`."""
+    """A user's `value` as an array. Refuses another shape (None is any size) or dtype kind."""
     wanted = {"b": "booleans", "iu": "integers", "fiu": "numbers"}[kinds]
     wanted += f" of shape {shape}".replace("None", "any")
     try:
@@ -197,7 +197,7 @@ def _play(world: World, states: States, moves: Int[np.ndarray, " n"], turn: int)
 def _weights(
     world: World, states: States, legal: Bool[np.ndarray, "n num_moves"], turn: int
 ) -> Float[np.ndarray, "n num_moves"]:
-    """`world.move_weights` of the games that go on. An illegal move gets its row's largest."""
+    """`world.move_weights`, checked. Illegal moves get filler weights, which keep ratios finite."""
     rows, weights = np.flatnonzero(legal.any(axis=1)), np.ones(legal.shape)
     if len(rows):
         source = f"{type(world).__name__}.move_weights"
@@ -250,7 +250,7 @@ def cut(games: Games, played: Int[np.ndarray, " n"] | int) -> Games:
 
 
 def one_hot(codes: Int[np.ndarray, "n ..."], classes: int) -> np.ndarray:
-    """[n, codes of a row x classes] features."""
+    """Each row's codes, one-hot and concatenated: [n, codes in a row x classes]."""
     return (codes[..., None] == np.arange(classes)).astype(np.float32).reshape(len(codes), -1)
 
 
@@ -266,6 +266,6 @@ def fact_features(world: World, games: Games) -> dict[str, np.ndarray]:
 
 
 def board_ids(states: States) -> Int[np.ndarray, " n"]:
-    """One number for each distinct state."""
+    """An integer for each row of `states`, equal where the states are equal."""
     # The numbers decide which fold a board falls in, so their order is part of the results.
     return np.unique(states.reshape(len(states), -1)[:, ::-1], axis=0, return_inverse=True)[1]

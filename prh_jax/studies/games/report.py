@@ -22,10 +22,12 @@ _MOST_DRAWN_CELLS = 100
 
 
 def _kind(calibration: pd.DataFrame) -> pd.Series:
+    """Labels each row "trained", "untrained" or "raw inputs"."""
     return calibration["state_a"].where(calibration["point_a"] != "input", "raw inputs")
 
 
 def _undertrained(found: Findings) -> str:
+    """A warning if a model's loss is over 1.5 times the least possible, and otherwise ""."""
     optimum = found.results["optimum"]
     losses = found["competence"].groupby("model", sort=False)["eval_loss"].mean()
     # A world that does not know its optimum gives 0.
@@ -61,7 +63,7 @@ def _lead(found: Findings, both: str) -> str:
 
 
 def _headline(calibration: pd.DataFrame, readout: str, both: str) -> Plot:
-    """Raw scores would mislead: any two embeddings that count the moves have a CKA near 1."""
+    """Bars of score less chance. Raw CKA is near 1 for any two networks that count the moves."""
     rows = shared.above_chance(calibration.query("null == 'length'"))
     count = rows["metric"].nunique()
     figure, panels = style.panels(1, count, (max(2.4, 4.8 / count), 3.0), sharey=True)
@@ -129,7 +131,7 @@ def _accuracy(probes: pd.DataFrame, suffix: str) -> Plot:
 
 
 def _with_majority(rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds a first point that always guesses each cell's commonest value."""
+    """Prepends a baseline point, whose accuracy is that of guessing each cell's commonest value."""
     return pd.concat([rows.assign(point="majority class", accuracy=rows["majority"]), rows])
 
 

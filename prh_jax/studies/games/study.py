@@ -25,12 +25,12 @@ from prh_jax.studies.runs import open_run
 from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
 
-# By readout: the two trained networks, then the two untrained. They are read when a stage first
-# needs them, which a finished run never does.
+# Returns, for each readout, the activations of the two trained networks and then of the two
+# untrained. It is a function so that a run whose stages are all stored runs no network.
 Sides = Callable[[], dict[str, list[Side]]]
 
 _EXAMPLES = 5
-# Each position costs a forward pass for every legal move.
+# How many positions `_legal_moves` scores. Each costs a forward pass for every legal move.
 _LEGAL_POSITIONS = 256
 
 
@@ -77,7 +77,7 @@ def _read(pair: list[Network], games: Games) -> dict[str, list[Side]]:
 
 
 def _examples(dataset: Dataset, games: Games) -> Tables:
-    """A few games, from the shortest to the longest: spelled, and drawn where they can be."""
+    """A few games for the report, from the shortest to the longest, as text and as pixels."""
     by_length = np.unique(dataset.world.lengths(games), return_index=True)[1]
     spread = np.linspace(0, len(by_length) - 1, min(_EXAMPLES, len(by_length))).round()
     chosen = games[by_length[spread.astype(int)]].astype(int)
@@ -135,7 +135,7 @@ def _probe(sides: Sides, world: World, games: Games, config: GamesConfig) -> Tab
 
 
 def _facts(sides: Sides, world: World, games: Games, config: GamesConfig) -> Tables:
-    """By CKA, since a fact of few values has no nearest neighbours to speak of."""
+    """Each point against each fact by CKA. In kNN, a fact of few values would give only ties."""
     facts = Side("facts", "untrained", sides()["mean"][0].seed, fact_features(world, games))
     grids = [
         alignment.grid(side, facts, "cka", config).assign(readout=readout)
@@ -157,7 +157,7 @@ def _align(sides: Sides, config: GamesConfig) -> Tables:
 
 
 def _representation(trained: Side, untrained: Side, raw: Side, count: int) -> Representation:
-    """A network with its controls, on the first `count` games."""
+    """A network's activations, with its untrained and raw-input controls, on `count` games."""
     layers, before, inputs = (
         {point: x[:count] for point, x in side.layers.items()} for side in (trained, untrained, raw)
     )
@@ -165,6 +165,7 @@ def _representation(trained: Side, untrained: Side, raw: Side, count: int) -> Re
 
 
 def _calibrate(sides: Sides, dataset: Dataset, games: Games, config: GamesConfig) -> Tables:
+    """The best pair of points under two nulls: permuting all games, or only those of one length."""
     seed = sides()["mean"][0].seed
     raw = [networks.raw_tokens(each, games, seed) for each in dataset.encodings]
     count = len(games) // 2 * 2  # halves of one size share their compiled programs
@@ -195,7 +196,7 @@ def _summarise(made: Tables, dataset: Dataset, config: GamesConfig) -> Tables:
     for row in made["competence"].itertuples():
         rows.append((f"{row.model} held-out loss (optimum {optimum:.4f})", row.seed, row.eval_loss))
         rows.append((f"{row.model} legal share of samples", row.seed, row.legal_share))
-    if not isinstance(config, TicTacToeConfig):  # whose summary.csv keeps its released rows
+    if not isinstance(config, TicTacToeConfig):  # that study's summary has no such rows
         for row in made["legal_moves"].itertuples():
             name = f"{row.model} probability of a legal move, {row.state}"
             rows.append((name, row.seed, row.legal_probability))

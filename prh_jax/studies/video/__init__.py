@@ -1,1 +1,1 @@
-"""Video encoders trained on different objectives: the Temporal Cave."""
+"""The `video` study: how far encoders that were trained on different objectives agree."""

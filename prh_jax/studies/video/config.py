@@ -1,4 +1,4 @@
-"""Settings of the Temporal Cave study."""
+"""Settings of the `video` study."""
 
 import dataclasses
 from typing import ClassVar

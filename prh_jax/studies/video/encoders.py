@@ -22,11 +22,11 @@ from prh_jax.training.trainee import Task
 ByWindow = dict[float | None, Trained]
 
 _HELD_OUT_FRAMES = 512  # for the held-out loss
-_TRIAL_WINDOW = 4  # in frames; not one of `dts`, so that those may change between runs
+_TRIAL_WINDOW = 4  # in frames; fixed, so that changing `dts` leaves the trial step as it was
 
 
 class Encoders:
-    """One side of the comparison. Making it checks the objective; models are trained on request."""
+    """The encoders of one objective. Checks the objective at once, and trains models on request."""
 
     def __init__(
         self, name: str, seeds: range, config: TemporalConfig, clips: Clips, run: Run, at_once: int
@@ -36,7 +36,7 @@ class Encoders:
         self._trained: dict[tuple[int, float | None], Trained] = {}
         if self.objective.uses_dt:
             self._check_windows()
-        # The package's own code is pinned by its tests, and its settings by `config.json`.
+        # Only a user's objective needs a record, since only its code can change between runs.
         self.record: dict[str, Any] | None = None
         self._first_records: dict[str, Any] = {}
         if name not in registry.BUILT_IN:
@@ -46,7 +46,7 @@ class Encoders:
         self._seeds, self._at_once = seeds, 1 if alone else at_once
 
     def of_seed(self, seed: int) -> ByWindow:
-        """The seed's models. Those of later seeds may be trained beside them."""
+        """The seed's trained models by Δt. Later seeds' may be trained in the same program."""
         windows = [float(dt) for dt in self._config.dts] if self.objective.uses_dt else [None]
         while any((seed, dt) not in self._trained for dt in windows):
             waiting = (x for x in itertools.product(self._seeds, windows) if x not in self._trained)
@@ -66,6 +66,7 @@ class Encoders:
         )
 
     def _try_out(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The objective's record from a trial step, and those that stored models began with."""
         config, clips = self._config, self._clips
         window = np.minimum(_TRIAL_WINDOW, clips.lengths - 1) if self.objective.uses_dt else None
         sampler = batches.sampler(clips, config.train.batch_size, window)
@@ -80,7 +81,7 @@ class Encoders:
         task = task_of(keys, self.objective, clips, config, _HELD_OUT_FRAMES)
         if not self.record:
             return task
-        # A user's module may have fields that JSON cannot hold. Its objective makes it again.
+        # JSON may not hold a user's module's fields, so loading asks the objective for the module.
         record = self._first_records.get(task.name, self.record)
         card = {"module": {"frame_shape": tuple(clips.frames.shape[1:])}, "objective": record}
         return dataclasses.replace(task, card=card)

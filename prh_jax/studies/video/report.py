@@ -1,4 +1,4 @@
-"""The report of the Temporal Cave study."""
+"""The report of the `video` study."""
 
 import io
 import textwrap
@@ -41,7 +41,7 @@ class _Sides(NamedTuple):
         return (rows["model_b"] == self.objective) & (rows["state_b"] == "trained")
 
     def against(self, rows: pd.DataFrame) -> list[str]:
-        """What the reference is compared with in each row."""
+        """For each row, the legend's name for what the reference is compared with."""
         names = {
             ("trained", self.objective, "trained"): _encoder(self.objective),
             ("trained", self.reference, "trained"): f"{self.reference}, another seed (ceiling)",
@@ -92,7 +92,7 @@ def _lead(found: Findings, sides: _Sides) -> str:
 
 
 def _levels(axes: Axes, rows: pd.DataFrame, value: str, names: list[str]) -> None:
-    """Where neither objective uses Δt: a bar for each mean, a dot for each seed."""
+    """A bar for each mean and a dot for each seed, for runs in which no objective uses Δt."""
     means = rows.groupby(np.array(names), sort=False)[value].mean()
     axes.bar(range(len(means)), means, color=style.COLOURS[: len(means)])
     axes.plot(means.index.get_indexer(names), rows[value], ".", color="black")
@@ -101,7 +101,7 @@ def _levels(axes: Axes, rows: pd.DataFrame, value: str, names: list[str]) -> Non
 
 
 def _control(axes: Axes, rows: pd.DataFrame, value: str, **line: Any) -> None:
-    """A control's mean over seeds: a curve if it depends on Δt, and otherwise a level."""
+    """Plots a control's mean over seeds: a curve if it depends on Δt, or else a horizontal line."""
     if rows["dt"].isna().all():
         axes.axhline(rows[value].mean(), linestyle="--", linewidth=1.2, **line)
     else:
@@ -158,7 +158,7 @@ def _alignment(rows: pd.DataFrame, sides: _Sides, name: str, published: tuple | 
 
 
 def _sheet(axes: Axes, frames: np.ndarray, names: list[str]) -> None:
-    """Draws [rows, columns] of frames with a label for each row."""
+    """Draws a [rows, columns] grid of frames, with a label for each row."""
     rows, columns, height = frames.shape[:3]
     framed = np.pad(frames, ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)), constant_values=255)
     sheet = framed.transpose(0, 2, 1, 3, 4).reshape(rows * (height + 2), columns * (height + 2), -1)

@@ -1,4 +1,4 @@
-"""Draws the gallery of held-out frames, and describes each encoder's neighbours in it."""
+"""Chooses the gallery of held-out frames, and describes each encoder's neighbours in it."""
 
 import io
 from typing import Any
@@ -80,7 +80,7 @@ def reconstruct(
 def examples(
     models: list[Trained], decoders: list[Trained], gallery: Gallery, config: TemporalConfig
 ) -> bytes:
-    """`examples.npz`: frames, any first decoder's reconstructions, and other-clip neighbours."""
+    """`examples.npz` for the report: frames, reconstructions, and neighbours from other clips."""
     rows = np.linspace(0, len(gallery.frames) - 1, 8).astype(int)
     frames, queries = gallery.frames[rows], rows[1::3]
     arrays: dict[str, Any] = {"frames": frames}

@@ -56,7 +56,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
 
         parts = []
         for seed in config.seeds:
-            # The next seed's reference is the ceiling: how far one objective agrees with itself.
+            # The next seed's reference shows how far one objective agrees with itself, at best.
             a, twin, b = reference.of_seed(seed), reference.of_seed(seed + 1), other.of_seed(seed)
             models = [*a.values(), *b.values()]
             decoders = [model for model in models if model.keys["model"] in reconstructing]
@@ -186,7 +186,7 @@ def _retrieve(
     clips: Clips,
     config: TemporalConfig,
 ) -> Tables:
-    """What each encoder keeps: how well it rebuilds frames, and what its neighbours share."""
+    """Each decoder's reconstruction error, and what each encoder's neighbours have in common."""
     made = {}
     if decoders:
         rng = np.random.default_rng(config.data.split_seed)

@@ -1,9 +1,9 @@
-"""A trial step of a user's objective, before any training, and a record of what it computed.
+"""One trial training step of a user's objective, which finds mistakes and later edits.
 
 The trial names the usual mistakes in one line, where the compiled loop would give a long traceback.
-Its numbers are the objective's signature. A rerun that gives other numbers has other code, however
-deep the edit lies, whereas a comment or a new name changes nothing. An edit that only later steps
-would show, as to a schedule, is found in the operations and constants that the loss traces to.
+The norms of its loss, gradient and state are stored with each checkpoint, as a "signature": a rerun
+that gives other norms has other code, whereas a new comment or name changes nothing. An edit that
+only later steps would show, as to a schedule, is found by a digest of the loss's jaxpr.
 """
 
 import contextlib
@@ -71,7 +71,7 @@ def _norms(tree: PyTree) -> list[float]:
 
 
 def _storable(norms: list[float]) -> list[float]:
-    """A mask of -inf in the state, say, would leave a norm that JSON cannot hold."""
+    """The norms with NaN and infinity, which JSON cannot hold, as 0. A mask of -inf gives those."""
     return np.nan_to_num(norms, posinf=0).tolist()
 
 
@@ -166,7 +166,7 @@ class _Trial:
         return jax.device_get(state)
 
     def step(self, module: nn.Module, variables: PyTree, batch: PyTree, state: dict) -> PyTree:
-        """The loss, the state that it returns and the gradient."""
+        """Checks what the loss returns, and gives ((loss, new state), gradient)."""
         key = jax.random.key(0, impl="threefry2x32")
         with self.running("loss"):
             arguments = variables, batch, key, state
@@ -195,7 +195,7 @@ class _Trial:
 
 
 def _response(module: nn.Module, like: PyTree, frame_shape: tuple[int, ...]) -> list[float]:
-    """The norms of a module's latents for fixed frames and weights, whatever its initialisers."""
+    """The norms of a module's latents on fixed frames and weights: a fingerprint of its code."""
     rng = np.random.default_rng(0)
 
     def draw(x: np.ndarray) -> np.ndarray:
@@ -219,7 +219,7 @@ def _operations(jaxpr: jex.Jaxpr) -> Iterator[str]:
 
 
 def _program(objective: Objective, module: nn.Module, *arguments: PyTree) -> dict[str, str]:
-    """A digest of the traced loss, and what traced it: other libraries give other operations."""
+    """A digest of the loss's jaxpr, and the versions and device, which also shape it."""
     traced = jax.make_jaxpr(lambda *x: objective.loss(module, *x))(*arguments)
     tables = [f"{x:.4g}" for x in _norms([x for x in traced.consts if _is_numeric(x)])]
     operations = sorted([*_operations(traced.jaxpr), *tables])
@@ -261,7 +261,7 @@ def try_out(name: str, objective: Objective, model: ConvModel, sampler: Sampler)
             )
         trial.outputs(module, variables, frames)
         batch = trial.batch(sampler)
-        # The state comes from other weights, or a moving average of them would not move.
+        # From other weights: a moving average that starts at `variables` would show no update.
         state = trial.state(others)
         (loss, returned), gradient = trial.step(module, variables, batch, state)
         program = _program(objective, module, variables, batch, jax.random.key(0), state)
@@ -297,8 +297,8 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
 def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) -> dict[str, Any]:
     """Refuses a workdir that holds a model which another version of the objective trained.
 
-    Returns the record that each model began with, by its folder's name. Were it replaced at each
-    run, edits too small to be refused could add up.
+    Returns each model's stored record, by its folder's name, for the caller to keep. If every run
+    replaced the record, edits too small to be refused could add up.
     """
     first_records = {}
     for file in ownership.recorded(workdir, f"checkpoints/{name}-*/model.json"):

@@ -29,7 +29,7 @@ class Gallery:
         return cls(indices, clips.frames[indices.ravel()])
 
     def nulls(self) -> dict[str, Null]:
-        """By gallery. Frames of a clip are alike, so only whole clips may be swapped."""
+        """Each kind of gallery's null. A clip's frames are alike, so clips are permuted whole."""
         clip = np.repeat(np.arange(len(self.indices)), self.indices.shape[1])
         return {
             "all_frames": Null("clips", blocks=clip),
@@ -46,7 +46,7 @@ class Gallery:
         return self._encoded[key]
 
     def forget(self) -> None:
-        """Frees the latents and the neighbours that have been kept."""
+        """Frees the cached latents and neighbours."""
         self._encoded.clear()
         self._found.clear()
 

@@ -76,7 +76,7 @@ class Objective(abc.ABC):
 
         Returns:
             An array, or a tuple or dict of arrays, with the same shapes at every call. The first
-            axis of each has length `sampler.batch_size`, and is divided between the devices.
+            axis of each has length `sampler.batch_size`, and is sharded over the devices.
         """
         return sampler.frames(rng)
 

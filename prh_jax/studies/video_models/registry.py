@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=type)
 
-# Each is registered by the module that bears its name, when a run first asks for it.
+# Each is registered by importing the module of that name, which a run does on first use.
 BUILT_IN = ("autoencoder", "contrastive")
-# What the tables call the controls.
+# The names of the controls in the tables, which no objective may take.
 _RESERVED = ("pixels", "chance", "untrained")
 _registered: dict[str, type] = {}
 
@@ -94,7 +94,7 @@ def from_config(name: str, config: Mapping[str, Any]) -> "Objective":
             f"The objective {name} has a setting {field.name}, which the config lacks; give it a "
             "default, or add the field to a subclass of TemporalConfig.",
         )
-        # Either the default or the flag would be ignored in silence.
+        # With both, either the default or the flag would be silently ignored.
         require(
             field.name not in config or missing,
             f"The objective {name} and the config both give {field.name} a value; remove the "

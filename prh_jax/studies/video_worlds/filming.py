@@ -1,7 +1,7 @@
-"""The clips of a scene, and the truth about each frame.
+"""Generates a scene's clips, and the ground truth about each frame.
 
 Every scene makes the same random draws and uses those that it needs, so clip c of two worlds
-differs only in what their scenes do.
+differs only as their scenes do.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.studies.video_worlds.config import WorldData
 from prh_jax.studies.video_worlds.scenes import LENGTH, MOST_OBJECTS, Scene
 
-_BLOTCHES = 12  # along each side of a pattern, which is half as large again as a frame
+_BLOTCHES = 12  # random shades along each side of a background, which is 1.5 frames wide
 _BRIGHTEST_CLUTTER = 128
 _CELLS = 4  # along each side of the grids that describe position and background
 
@@ -42,9 +42,9 @@ class Film:
     backgrounds: Float[np.ndarray, "clips time cells"] | None
 
     def facts(self, clip: Int[np.ndarray, " n"], time: Int[np.ndarray, " n"]) -> dict:
-        """[n, d] targets by name. A frame's digits have no order, so each sums over them.
+        """[n, d] probe targets by name. A frame's digits have no order, so each sums over them.
 
-        Velocity is the mean step to the next frame.
+        Velocity is the digits' mean displacement to the next frame.
         """
         here = self.places[clip, time]
         grid = np.indices((_CELLS, _CELLS)).reshape(2, -1).T
@@ -81,7 +81,7 @@ def paths(rng: np.random.Generator, count: int, things: int, speed: float) -> np
 
 
 def _backdrops(rng: np.random.Generator, count: int, size: int, pan: float) -> np.ndarray:
-    """[count, time, size, size] views of each clip's pattern."""
+    """[count, time, size, size] backgrounds: a window that pans over each clip's random pattern."""
     blotches = rng.uniform(0, _BRIGHTEST_CLUTTER, (count, _BLOTCHES, _BLOTCHES)).astype(np.float32)
     enlarge = scipy.ndimage.zoom(np.eye(_BLOTCHES), (1.5 * size / _BLOTCHES, 1), order=1)
     patterns = (enlarge @ blotches @ enlarge.T).astype(np.uint8)
@@ -125,7 +125,7 @@ def shoot(scene: Scene, images: np.ndarray, classes: np.ndarray, data: WorldData
         frames[:] = backdrops[..., None]
         cells = backdrops.reshape(count, LENGTH, _CELLS, size // _CELLS, _CELLS, -1)
         backgrounds = cells.mean(axis=(3, 5), dtype=np.float32).reshape(count, LENGTH, -1)
-    # One time step at a go keeps the temporary arrays at a hundredth of the frames.
+    # Painting one time step at once keeps the temporary arrays to about 1% of the frames.
     for time, digit in np.ndindex(LENGTH, scene.objects):
         sprites = images[chosen[:, time, digit]]
         _paint(frames[:, time], sprites, places[:, time, digit], hues[:, digit].astype(np.float32))

@@ -30,7 +30,7 @@ _PROBED_CLIPS = 2000
 def align(
     reference: Trained, others: Sequence[Trained], gallery: Gallery, config: VideoWorldsConfig
 ) -> Tables:
-    """The autoencoder against each window's encoder and against the pixels, and both untrained."""
+    """Scores the autoencoder with each window's encoder and the pixels, and the untrained pair."""
     pixels = Side("pixels", "untrained", reference.keys["seed"], {"input": gallery.pixels()})
     # The encoders of one seed start from the same weights at every Δt.
     pairs = [(gallery.encode(reference, 0), gallery.encode(others[0], 0), "untrained", np.nan)]
@@ -76,7 +76,7 @@ def probe(models: Sequence[Trained], film: Film, config: VideoWorldsConfig) -> T
 
 
 def slopes(calibration: pd.DataFrame) -> pd.DataFrame:
-    """Each seed's change of the score for a doubling of Δt."""
+    """For each seed, the slope of the score against log2 Δt."""
     curves = calibration.dropna(subset="dt").groupby([*_CURVE, "seed_a"], sort=False)
     rows = [(*key, np.polyfit(np.log2(x["dt"]), x["score"], 1)[0]) for key, x in curves]
     return pd.DataFrame(rows, columns=[*_CURVE, "seed", "slope"])

@@ -19,9 +19,9 @@ _HELD_OUT_FRAMES = 1024
 
 
 def late_share(history: pd.DataFrame, guess: float) -> float:
-    """Of all that the best held-out loss has gained on `guess`, the second half's share.
+    """The share of the held-out loss's fall from `guess` that came in the second half of training.
 
-    It is NaN until the loss is a twentieth below `guess`: a curve that has yet to fall is flat too.
+    It is NaN until the loss is 5% below `guess`, since a curve that has yet to fall is flat too.
     """
     losses, steps = history["eval_loss"], history["step"]
     best, halfway = losses.min(), losses[2 * steps <= steps.max()].min()
@@ -35,7 +35,7 @@ class Trainer:
         self._world, self._clips, self._config, self._run = world, clips, config, run
         rng = np.random.default_rng(config.data.split_seed)
         frames = batches.sampler(clips, _HELD_OUT_FRAMES, held_out=True).frames(rng)
-        # The losses of giving the mean frame, and of picking a partner at random.
+        # The losses of guessing: the mean frame as the reconstruction, or a positive at random.
         self._guesses = {
             "autoencoder": (frames / np.float32(255)).var(axis=0).mean(),
             "contrastive": np.log(config.train.batch_size - 1),
@@ -54,7 +54,7 @@ class Trainer:
         return fitting.fit(self._run, tasks, config.train, at_once, checks, self.done)
 
     def done(self, trained: Trained) -> bool:
-        """Never at the first check, when a long window's loss may be resting on a ledge."""
+        """Whether to stop. Never at the first check, where a long Δt's loss may only be stalled."""
         return trained.steps > self._config.equal_steps and self.outcome(trained)["reached"]
 
     def outcome(self, trained: Trained) -> dict:
