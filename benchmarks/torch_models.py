@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from flax.traverse_util import flatten_dict
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Weights = dict[str, torch.Tensor]
@@ -14,15 +15,13 @@ Weights = dict[str, torch.Tensor]
 def convert(params: Mapping[str, Any]) -> Weights:
     """Flax parameters in PyTorch's layouts."""
     arrays = {}
-    for name, value in params.items():
-        if not isinstance(value, Mapping):
-            arrays[name] = np.asarray(value)
-            continue
-        for part, x in value.items():
-            x = np.asarray(x)
-            if name.startswith("up"):  # `pixel_shuffle` wants the channel first, then the pixel
-                x = x.reshape(*x.shape[:-1], 4, -1).swapaxes(-1, -2).reshape(x.shape)
-            arrays[f"{name}.{part}"] = x.transpose(3, 2, 0, 1) if x.ndim == 4 else x.T
+    for name, value in flatten_dict(params, sep=".").items():
+        x, name = np.asarray(value), name.removeprefix("encoder.").removeprefix("decoder.")
+        if name.startswith("up"):  # `pixel_shuffle` wants the channel first, then the pixel
+            x = x.reshape(*x.shape[:-1], 4, -1).swapaxes(-1, -2).reshape(x.shape)
+        if name.endswith("kernel"):
+            x = x.transpose(3, 2, 0, 1) if x.ndim == 4 else x.T
+        arrays[name] = x
     tensors = {name: torch.tensor(x, device=DEVICE).contiguous() for name, x in arrays.items()}
     return {
         name: (
@@ -37,15 +36,15 @@ def next_token(w: Weights, tokens: torch.Tensor, layers: int, heads: int) -> tor
         return F.layer_norm(x, x.shape[-1:], w[f"{name}.scale"], eps=1e-6)
 
     inputs, targets = tokens[:, :-1].long(), tokens[:, 1:].long()
-    x = F.embedding(inputs, w["tokens"]) + w["positions"][:-1]
-    for at in (f"layer{i}_" for i in range(layers)):
-        qkv = F.linear(normed(at + "pre_attn_norm", x), w[at + "qkv.kernel"])
+    x = F.embedding(inputs, w["tokens.embedding"]) + w["positions.embedding"][:-1]
+    for at in (f"layer{i}." for i in range(layers)):
+        qkv = F.linear(normed(at + "pre_attn_norm", x), w[at + "attn.qkv.kernel"])
         q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         h = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        x = x + F.linear(h, w[at + "attn.kernel"])
+        x = x + F.linear(h, w[at + "attn.out.kernel"])
         # PyTorch's exact GELU is its quicker one on a CPU, and within 5e-4 of our tanh form.
-        h = F.gelu(F.linear(normed(at + "pre_ffn_norm", x), w[at + "mlp_fc.kernel"]))
-        x = x + F.linear(h, w[at + "mlp_proj.kernel"])
+        h = F.gelu(F.linear(normed(at + "pre_ffn_norm", x), w[at + "mlp.fc.kernel"]))
+        x = x + F.linear(h, w[at + "mlp.proj.kernel"])
     logits = F.linear(normed("final_ln", x), w["lm_head.kernel"])
     return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum") / len(tokens)
 

@@ -28,7 +28,7 @@ _BATCH = 64
 
 def _case(work: str, model: Any, objective: Any, peer_loss: Callable, draw: Callable) -> Case:
     """Both sides clip the gradient and take AdamW steps, at a constant rate."""
-    # `main` does both, and PyTorch has the benefit of the first too.
+    # The same tuning as in `main`. The first call changes the allocator, for PyTorch as well.
     runtime.keep_freed_memory()
     devices.divide_cpu()
     train = Train(learning_rate=1e-4, warmup_fraction=0, final_rate_ratio=1, weight_decay=0)
@@ -77,7 +77,7 @@ def transformer(width: int, heads: int) -> Case:
     return _case(
         f"transformer step, width {width}",
         Transformer(4, 82, width, 2, heads),
-        objectives.next_token,
+        objectives.NextToken(),
         functools.partial(torch_models.next_token, layers=2, heads=heads),
         lambda: list(_pictures(choices.steps_per_call())),
     )
@@ -107,7 +107,7 @@ def contrastive() -> Case:
 def real_activations(point: str, n: int, steps: int = 300) -> tuple[np.ndarray, np.ndarray]:
     """Mean activations of a briefly trained image transformer, and the games' final boards."""
     model = Transformer(4, 82, 64, 2, 4)
-    recipe = step.Recipe.of(model, objectives.next_token, Train(steps=steps))
+    recipe = step.Recipe.of(model, objectives.NextToken(), Train(steps=steps))
     state, _ = step.advance(
         recipe, step.initialise(recipe, np.random.default_rng(0)), _pictures(steps), np.int32(steps)
     )

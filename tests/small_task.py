@@ -32,7 +32,8 @@ class Noisy:
         tokens = batch * jax.random.bernoulli(key, 0.9, batch.shape)
         average = optax.incremental_update(variables, state["average"], 0.1)
         drift = optax.tree.norm(optax.tree.sub(variables, state["average"]), squared=True)
-        loss = objectives.next_token(module, variables, tokens) + drift * state["steps"]
+        loss, _ = objectives.NextToken().loss(module, variables, tokens, key, {})
+        loss += drift * state["steps"]
         return loss, {"average": average, "steps": state["steps"] + 1}
 
 

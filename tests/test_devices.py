@@ -72,7 +72,7 @@ def test_the_programs_lower_for_accelerators(platform, monkeypatch):
 
     # Shapes that no other test uses, so that no trace made for a CPU is reused.
     size = {"tpu": 24, "cuda": 40}[platform]
-    recipe = step.Recipe.of(Transformer(4, 82, size, 2, 2), objectives.next_token, Train())
+    recipe = step.Recipe.of(Transformer(4, 82, size, 2, 2), objectives.NextToken(), Train())
     state = step.initialise(recipe, np.random.default_rng(0))
     assert "bf16" in lowered(functools.partial(advance, recipe, state), np.zeros((2, 8, 82), "i1"))
     for _, recipe, state, batches in on_devices.video_steps():

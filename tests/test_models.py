@@ -6,16 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import small_task
-from scipy import special
+from flax.traverse_util import flatten_dict
+from scipy import special, stats
 
 from prh_jax import metrics, probes
-from prh_jax.backend import cpu_convolution, cpu_layers, devices, layers
-from prh_jax.models import readout
-from prh_jax.models.convnet import Autoencoder
+from prh_jax.backend import cpu_layers, devices, layers
+from prh_jax.models import convnet, readout, transformer
+from prh_jax.models.convnet import Autoencoder, Encoder
 from prh_jax.models.transformer import Transformer, probe_points
-from prh_jax.models.weights import initial_params
 from prh_jax.studies.game_models.data import split
 from prh_jax.studies.game_rules import tictactoe
+from prh_jax.training.step import initial_params
 
 
 def network(modality, width=16):
@@ -27,6 +28,37 @@ def network(modality, width=16):
 @pytest.fixture(scope="module")
 def games():
     return split(tictactoe.WORLD.all_games(), 0.1, 0)[1][:5000]
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "model", "changed"),
+    [
+        (transformer, "KERNEL_INIT", Transformer(3, 5, 2, 1, 1), 5),
+        (transformer, "EMBEDDING_INIT", Transformer(3, 7, 2, 1, 1), 2),
+        (convnet, "CONV_INIT", Autoencoder((2, 2, 1), (3,), 5), 2),
+        (convnet, "DENSE_INIT", Encoder((2, 2, 1), (3,), 7), 1),
+    ],
+)
+def test_editing_an_initialiser_changes_the_initial_weights(
+    monkeypatch, module, name, model, changed
+):
+    # No other test uses these sizes, whose edited `init` stays in JAX's cache.
+    monkeypatch.setattr(module, name, nn.initializers.constant(7))
+    params = initial_params(model, np.random.default_rng(0))
+    assert sum((x == 7).all() for x in jax.tree.leaves(params)) == changed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [Transformer(16, 16, 32, 1, 2), Autoencoder((8, 8, 3), (16,), 8)])
+def test_initial_weights_are_normal_with_he_or_lecun_or_unit_variance(model):
+    for path, x in flatten_dict(initial_params(model, np.random.default_rng(0))).items():
+        if path[-1] in ("scale", "bias"):
+            assert (x == (path[-1] == "scale")).all()
+            continue
+        variance = (2 if x.ndim == 4 else 1) / np.prod(x.shape[:-1])
+        unit = x.ravel() / (1 if path[-1] == "embedding" else variance**0.5)
+        assert stats.kstest(unit, "norm").pvalue > 1e-3, path
+        assert np.abs(unit).max() > 2.3, path  # beyond the bound of a truncated normal
 
 
 def test_every_point_is_causal_and_the_residuals_add_up(games):
@@ -52,7 +84,8 @@ def test_readouts(games):
     tokens, last = tictactoe.TEXT.encode(games[:45]), 4 * tictactoe.WORLD.lengths(games[:45]) - 1
     assert (tokens[np.arange(45), last] != 1).all()
     read = readout.read_tokens(model, params, tokens, {"last": last})
-    embedded = params["params"]["tokens"][tokens] + params["params"]["positions"]
+    table, positions = (params["params"][name]["embedding"] for name in ("tokens", "positions"))
+    embedded = table[tokens] + positions
     assert tuple(read["mean"]) == probe_points(2)
     np.testing.assert_allclose(read["mean"]["embedding"], embedded.mean(axis=1), atol=1e-5)
     np.testing.assert_allclose(read["last"]["embedding"], embedded[np.arange(45), last], atol=1e-5)
@@ -113,19 +146,11 @@ def test_attention_by_products_equals_the_library():
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 8), (8, 3), (400, 3), (260, 256)])
-def test_the_dense_norm_and_gelu_layers_equal_the_library(inputs, outputs):
+def test_the_cpu_product_equals_the_library(inputs, outputs):
     rng = np.random.default_rng(0)
-    x, scale = rng.normal(1, 2, (300, inputs)).astype("f4"), rng.normal(size=inputs).astype("f4")
+    x = rng.normal(size=(300, inputs)).astype("f4")
     kernel = rng.normal(size=(inputs, outputs)).astype("f4") / inputs**0.5
-
-    def ours(x, scale, kernel):
-        normed = cpu_layers.LayerNorm("float32").apply({"params": {"scale": scale}}, x)
-        return cpu_layers.gelu(cpu_layers.product(normed, kernel))
-
-    def library(x, scale, kernel):
-        return nn.gelu(nn.LayerNorm(use_bias=False).apply({"params": {"scale": scale}}, x) @ kernel)
-
-    found, expected = (values_and_gradients(f, x, scale, kernel) for f in (ours, library))
+    found, expected = (values_and_gradients(f, x, kernel) for f in (cpu_layers.product, jnp.matmul))
     for mine, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(mine, theirs, atol=2e-5 * np.abs(theirs).max())
 
@@ -142,8 +167,9 @@ def test_the_cpu_convolution_equals_the_library(stride, inputs, outputs):
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", None, None, layout)
 
     expected = values_and_gradients(library, x, kernel)
-    for convolve in (cpu_convolution.as_product, cpu_convolution.with_written_out_gradients):
-        ours = values_and_gradients(functools.partial(convolve, stride=stride), x, kernel)
+    for matmul in (jnp.matmul, cpu_layers.product):
+        convolve = functools.partial(cpu_layers.convolve, stride=stride, matmul=matmul)
+        ours = values_and_gradients(convolve, x, kernel)
         for mine, theirs in zip(ours, expected, strict=True):
             np.testing.assert_allclose(mine, theirs, atol=1e-4)
 

@@ -256,6 +256,33 @@ def test_an_edit_that_only_later_steps_show_is_refused(tmp_path):
     assert checks.require_unchanged(workdir, "mine", first)
 
 
+@pytest.mark.slow
+def test_a_record_from_before_the_encoders_initialisers_changed_is_accepted(tmp_path, capsys):
+    frames = np.random.default_rng(0).integers(256, size=(400, 16, 16, 1), dtype=np.uint8)
+    sampler = video.Sampler(frames, np.array([0, 200]), np.array([200, 200]), 4)
+    record = checks.try_out("mine", video.register("mine")(Brightness)(), ConvModel(), sampler)
+    workdir = epath.Path(tmp_path)
+
+    def check(differing, **more):
+        signature = record["signature"] | {part: [123.0] for part in differing}
+        stored = {"settings": {}, "signature": signature, **more}
+        card = {"keys": {}, "class": "Linear", "module": {}, "objective": stored}
+        ownership.write(workdir, {"checkpoints/mine-seed0/model.json": json.dumps(card)})
+        (workdir / "checkpoints/mine-seed0/20").mkdir(exist_ok=True)
+        return checks.require_unchanged(workdir, "mine", record)
+
+    # Today's record takes its place, so that later edits are noticed.
+    assert check(["weights", "loss", "gradient"]) == {}
+    assert "its loss cannot be checked" in capsys.readouterr().err
+    for differing, more in (
+        (["weights", "batch"], {}),
+        (["loss"], {}),
+        (["weights"], {"version": record["version"]}),
+    ):
+        with pytest.raises(UserError, match=f"differs in its {differing[-1]}"):
+            check(differing, **more)
+
+
 def test_mistakes_of_naming_and_of_settings(tmp_path):
     for name, message in (("../x", "cannot name"), ("contrastive", "study itself uses")):
         with pytest.raises(UserError, match=message):

@@ -15,6 +15,7 @@ from prh_jax.backend import preemption, threads
 from prh_jax.errors import Preempted, UserError
 from prh_jax.training import loop, objectives, optimisers
 from prh_jax.training.checkpoints import Checkpoints
+from prh_jax.training.step import initial_params
 from prh_jax.training.trainee import Task
 
 
@@ -107,6 +108,16 @@ def test_training_goes_back_past_a_truncated_checkpoint(
     assert len(list(folder.glob("damaged-*"))) == len(steps)
 
 
+def test_a_lost_step_0_is_never_replaced_by_other_weights(whole, tmp_path, monkeypatch):
+    shutil.copytree(whole.folder.parent.parent, tmp_path, dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "checkpoints" / "text-seed0" / "0")
+    other = initial_params(whole.model, np.random.default_rng(1))
+    monkeypatch.setattr("prh_jax.training.step.initial_params", lambda *_: other)
+    with pytest.raises(UserError, match="text-seed0 has lost its checkpoint of step 0"):
+        fit(tmp_path)
+    assert saved_steps(tmp_path) == [40, 60]
+
+
 def test_reading_a_checkpoint_logs_nothing(whole, caplog):
     with Checkpoints(whole.folder) as checkpoints:
         assert checkpoints.steps() == [0, 40, 60] and checkpoints.restore(60)["params"]
@@ -181,7 +192,7 @@ class Recorder:
 
     def loss(self, module, variables, batch, key, state):
         drawn = state["drawn"].at[state["count"]].set(jax.random.uniform(key))
-        loss = objectives.next_token(module, variables, batch)
+        loss, _ = objectives.NextToken().loss(module, variables, batch, key, {})
         return loss, {"count": state["count"] + 1, "drawn": drawn}
 
 
@@ -194,12 +205,12 @@ def test_each_step_has_its_own_key_and_evaluation_leaves_the_state_alone(tmp_pat
 
 @pytest.mark.slow
 def test_a_loss_without_state_resumes_from_the_checkpoint_of_the_first_release(tmp_path):
-    whole = fit(tmp_path, objective=objectives.next_token)
+    whole = fit(tmp_path, objective=objectives.NextToken())
     expected = flat(whole.params())
     shutil.rmtree(whole.folder / "60")
     with Checkpoints(whole.folder) as checkpoints:
         assert set(checkpoints.restore(40)) == {"params", "optimiser", "losses"}
-    resumed = fit(tmp_path, objective=objectives.next_token)
+    resumed = fit(tmp_path, objective=objectives.NextToken())
     np.testing.assert_array_equal(flat(resumed.params()), expected)
 
 

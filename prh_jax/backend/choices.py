@@ -28,20 +28,20 @@ def reading_results_is_cheap() -> bool:
 
 
 def one_program_fills_device() -> bool:
-    """Whether a second program at the same time would gain nothing.
+    """Whether running two compiled programs concurrently would gain nothing.
 
-    On a CPU, compiling, selecting and small factorisations each use one core and leave the rest.
+    On a CPU, compilation, top-k and small factorisations each use only one of the cores.
     """
     return not _on_cpu()
 
 
 def collectives_pair_by_order() -> bool:
-    """Whether processes talk through Gloo, which cannot tell one collective from another."""
+    """Whether collectives go through Gloo, which matches them across processes by order alone."""
     return _on_cpu()
 
 
 def rows_to_fill_device() -> int:
-    """The side of a matrix whose product shows the device's full rate in a fraction of a second."""
+    """The size of a square product that reaches the device's peak rate, in under a second."""
     return 2048 if _on_cpu() else 8192
 
 
@@ -59,8 +59,13 @@ def training_dtype() -> str:
 
 
 def training_precision(dtype: str) -> str | None:
-    """Left alone, an accelerator multiplies float32 in TF32 or bfloat16. A CPU never does."""
+    """The matmul precision. By default an accelerator rounds float32 to TF32 or bfloat16."""
     return "highest" if dtype == "float32" and not _on_cpu() else None
+
+
+def init_compiler_options() -> dict[str, int]:
+    """XLA's options for `model.init`, which runs once. Optimising it takes a CPU up to 15 s."""
+    return {"xla_backend_optimization_level": 0} if _on_cpu() else {}
 
 
 def activation_bytes(dtype: str) -> int:
@@ -69,12 +74,12 @@ def activation_bytes(dtype: str) -> int:
 
 
 def steps_per_call() -> int:
-    """Training steps in one program: enough to hide dispatch, few enough to answer SIGTERM soon."""
+    """Steps in one compiled call: enough to hide dispatch, few enough to react soon to SIGTERM."""
     return 10 if _on_cpu() else 50
 
 
 def models_side_by_side(device_bytes: float) -> int:
-    """How many models, each of which needs so many bytes, should train in one program.
+    """How many models to train at once under `jax.vmap`, if each needs `device_bytes`.
 
     A small model leaves most of an accelerator idle, so up to 16 share 4 GB, a quarter of the
     smallest TPU chip. One model already fills a CPU.
@@ -83,7 +88,7 @@ def models_side_by_side(device_bytes: float) -> int:
 
 
 def readout_rows() -> int:
-    """Inputs that a device runs at once. More than a CPU's cache holds would only cost memory."""
+    """The batch size per device for inference. On a CPU, a batch beyond the cache gains nothing."""
     return 32 if _on_cpu() else 512
 
 
@@ -93,27 +98,27 @@ def readout_rows() -> int:
 def rows_per_chunk() -> int:
     """Rows of features that are centred at once.
 
-    On a CPU, larger pieces are mapped afresh from the system each time, at half the speed.
+    On a CPU, the allocator would request each larger chunk from the system, at half the speed.
     """
     return 2**12 if _on_cpu() else 2**15
 
 
 def kernel_entries_per_block() -> int:
-    """Entries of a stored kernel that are permuted at once. On a CPU they must stay in cache."""
+    """Entries of a Gram matrix that are permuted at once. On a CPU they must stay in cache."""
     return 2**15 if _on_cpu() else 2**22
 
 
 def factorisation_runs_uncompiled(rows: int, columns: int, directions: int) -> bool:
-    """Whether LAPACK should find a few top directions alone, from a float64 copy of the layer.
+    """Whether SciPy should compute just the top singular vectors, from a float64 copy of a layer.
 
-    XLA's SVD finds them all. The copy is kept to 128 MB, or to the eight rows for each column
-    that a streamed QR would hold.
+    XLA's SVD would compute them all. The copy is limited to 128 MB, or to eight rows per column,
+    which the blockwise QR on the compiled path would hold anyway.
     """
     return _on_cpu() and (rows * columns <= 2**24 or rows <= 8 * columns) and directions <= 128
 
 
 def spectrum_is_found_on_host(size: int) -> bool:
-    """Whether a program hands the host's LAPACK a matrix with so many singular values.
+    """Whether an SVD with `size` singular values should call back to LAPACK on the host.
 
     A TPU compiles an SVD anew for each shape: in 6 s at 256 values, and in over 50 s at 768.
     """
@@ -139,7 +144,7 @@ def queries_per_block(rows: int) -> int:
 
 
 def adjust_scores_in_product() -> bool:
-    """Whether to add each row's bias as one more column of the product, and mask by a scatter.
+    """Whether the search adds each row's score offset as an extra column, and masks by scatter.
 
     An accelerator fuses an addition and a mask into the product for nothing. On a CPU each would
     be another pass over all the scores.
@@ -157,14 +162,13 @@ def top_k_by_passes(k: int) -> bool:
 
 
 def queries_per_reranking(values: int) -> int:
-    """Queries whose candidates, of so many `values` in all, a device ranks again at once.
+    """Queries whose candidate neighbours are re-ranked at once; each has `values` floats in all.
 
-    A last, partial step costs as much as a whole one, which a CPU would feel. An accelerator
-    gathers up to 256 MB.
+    The last block is padded to full size, so a CPU takes small ones. An accelerator takes 256 MB.
     """
     return 64 if _on_cpu() else min(max(2**26 // values, 1), 4096)
 
 
 def queries_per_exhaustive_search() -> int:
-    """Queries that a device measures against every row at once, by direct distances."""
+    """Queries per block of the exact fallback, which takes the distance to every row directly."""
     return 16 if _on_cpu() else 512

@@ -1,104 +1,55 @@
-"""A transformer's layers, with their gradients written out for a CPU. `layers` says when."""
+"""Layers in the forms that XLA runs quickly on a CPU. `layers.py` chooses when to use them."""
 
-import math
-from typing import Any
+from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Rows = Float[Array, "rows width"]
+Matrix = Float[Array, "rows columns"]
 Heads = Float[Array, "batch time heads size"]
 Projections = Float[Array, "batch time qkv=3 heads size"]
-
-_LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+Images = Float[Array, "batch height width channels"]
 
 
 @jax.custom_vjp
-def product(x: Rows, kernel: Array) -> Rows:
-    """`x @ kernel`. XLA's own gradient of the kernel is transposed, which slows the update."""
+def product(x: Matrix, kernel: Matrix) -> Matrix:
+    """`x @ kernel`. JAX's own gradient of the kernel is transposed, which slows the optimiser."""
     return x @ kernel
 
 
-def summed_products(x: Rows, y: Rows) -> Array:
-    """xᵀy. Over many rows a CPU does best with the narrower first, and a wide one transposed."""
+def _transposed_product(x: Matrix, y: Matrix) -> Matrix:
+    """xᵀy. Over many rows, it is quickest with the narrower on the left, and a wide xᵀ stored.
+
+    The barriers stop XLA from folding those transposes back into the product.
+    """
     barrier = jax.lax.optimization_barrier
     if len(x) <= x.shape[1]:
         return x.T @ y
     if x.shape[1] > y.shape[1]:
-        return barrier(summed_products(y, x)).T
+        return barrier(_transposed_product(y, x)).T
     return (barrier(x.T) if x.shape[1] >= 256 else x.T) @ y
 
 
-def _product_backward(saved: tuple[Rows, Array], gradient: Rows) -> tuple[Rows, Array]:
+def _product_backward(saved: tuple[Matrix, Matrix], gradient: Matrix) -> tuple[Matrix, Matrix]:
     x, kernel = saved
-    return gradient @ kernel.T, summed_products(x, gradient)
+    return gradient @ kernel.T, _transposed_product(x, gradient)
 
 
 product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
 
 
 @jax.custom_vjp
-def gelu(x: Array) -> Array:
-    """The gradient takes the tanh again, which is quicker than writing it to memory."""
-    return x * (1 + jnp.tanh(x * (_LINEAR + _CUBIC * x * x))) / 2
-
-
-def _gelu_backward(x: Array, gradient: Array) -> tuple[Array]:
-    x, gradient = jax.lax.optimization_barrier((x, gradient))
-    tanh = jnp.tanh(x * (_LINEAR + _CUBIC * x * x))
-    return (gradient * (1 + tanh) / 2 * (1 + (1 - tanh) * x * (_LINEAR + 3 * _CUBIC * x * x)),)
-
-
-gelu.defvjp(lambda x: (gelu(x), x), _gelu_backward)
-
-
-class LayerNorm(nn.Module):
-    """`nn.LayerNorm` without a bias."""
-
-    dtype: Any
-
-    @nn.compact
-    def __call__(self, x: Rows) -> Rows:
-        scale = self.param("scale", nn.initializers.ones, x.shape[1:], jnp.float32)
-        return _layer_norm(x.astype(jnp.float32), scale).astype(self.dtype)
-
-
-@jax.custom_vjp
-def _layer_norm(x: Rows, scale: Array) -> Rows:
-    """The gradient's sums are matrix-vector products, which a CPU takes in half the time."""
-    return _normalise(x, scale)[0]
-
-
-def _normalise(x: Rows, scale: Array) -> tuple[Rows, tuple[Array, ...]]:
-    mean = x.mean(axis=1, keepdims=True)
-    gain = jax.lax.rsqrt(jnp.maximum((x * x).mean(axis=1, keepdims=True) - mean**2, 0) + 1e-6)
-    return (x - mean) * gain * scale, (x, mean, gain, scale)
-
-
-def _normalise_backward(saved: tuple[Array, ...], gradient: Rows) -> tuple[Rows, Array]:
-    x, mean, gain, scale = saved
-    unit = (x - mean) * gain
-    along, weights = gradient * unit, scale / len(scale)
-    d_unit = gradient * scale - (gradient @ weights)[:, None] - unit * (along @ weights)[:, None]
-    return gain * d_unit, jnp.ones(len(x), x.dtype) @ along
-
-
-_layer_norm.defvjp(_normalise, _normalise_backward)
-
-
-@jax.custom_vjp
 def attention(qkv: Projections) -> Heads:
-    """Its gradient is written out so that no product transposes a [time, time] matrix.
+    """Causal attention, with a backward pass that never transposes a [time, time] matrix.
 
-    Automatic differentiation asks for two that do, which a CPU runs at half the speed.
+    Automatic differentiation makes two products that do, and a CPU runs those at half the speed.
     """
     return attend(qkv)[0]
 
 
 def attend(qkv: Projections) -> tuple[Heads, tuple[Array, ...]]:
-    """Causal attention by plain products, and the arrays that its written-out gradient needs."""
+    """The output of causal attention, and the residuals that its backward pass needs."""
     time, size, dtype = qkv.shape[1], qkv.shape[-1], qkv.dtype
     q, k, v = (qkv[:, :, i].swapaxes(1, 2) for i in range(3))
     k_t, v_t = (qkv[:, :, i].transpose(0, 2, 3, 1) for i in (1, 2))
@@ -122,3 +73,35 @@ def _attend_backward(saved: tuple[Array, ...], gradient: Heads) -> tuple[Project
 
 
 attention.defvjp(attend, _attend_backward)
+
+
+def convolve(x: Images, kernel: Array, stride: int, matmul: Callable[..., Matrix]) -> Images:
+    """A convolution with "SAME" padding, a stride of 1 or 2, and a kernel of twice the stride.
+
+    It is one matrix product (im2col). Inside the loop over training steps, a CPU takes twenty
+    times as long over the gradients of XLA's own convolution.
+    """
+    cells = _space_to_depth(x, stride)
+    batch, rows, columns, inputs = cells.shape
+    # On cells, every such convolution has a 2 x 2 kernel and a stride of 1.
+    outputs = kernel.shape[-1]
+    weights = kernel.reshape(2, stride, 2, -1).swapaxes(1, 2).reshape(2, 2, inputs, outputs)
+    offsets = ((0, 0), (0, 1), (1, 0), (1, 1))
+    # Either the inputs or the outputs are held once for each offset: choose the narrower.
+    if inputs <= outputs:
+        shifted = [cells[:, i : i + rows - 1, j : j + columns - 1] for i, j in offsets]
+        patches = jnp.stack(shifted, axis=3).reshape(-1, 4 * inputs)
+        result = matmul(patches, weights.reshape(-1, outputs))
+        return result.reshape(batch, rows - 1, columns - 1, outputs)
+    terms = matmul(cells.reshape(-1, inputs), weights.transpose(2, 0, 1, 3).reshape(inputs, -1))
+    terms = terms.reshape(batch, rows, columns, 2, 2, outputs)
+    first, *rest = (terms[:, i : i + rows - 1, j : j + columns - 1, i, j] for i, j in offsets)
+    return sum(rest, first)
+
+
+def _space_to_depth(x: Images, stride: int) -> Images:
+    """The padded image, with each cell of stride x stride pixels folded into the channels."""
+    batch, height, width, _ = x.shape
+    rows, columns, edges = height // stride + 1, width // stride + 1, (stride // 2, 1)
+    x = jnp.pad(x, ((0, 0), edges, edges, (0, 0))).reshape(batch, rows, stride, columns, -1)
+    return jnp.stack(jnp.unstack(x, axis=2), axis=3).reshape(batch, rows, columns, -1)

@@ -1,1 +1,1 @@
-"""Flax modules. Each returns its output and its activations by probe point."""
+"""Flax modules. Each model returns its output, and a dictionary of its named activations."""

@@ -1,17 +1,18 @@
 """A convolutional encoder for video frames, its mirror image, and the autoencoder of the two."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
-from prh_jax.backend import layers as ops
-from prh_jax.models.parts import inline
+from prh_jax.backend.layers import convolve, dot_general
 
 Frames = UInt8[Array, "batch height width colours"]
 Pictures = Float[Array, "batch height width colours"]
 Latent = Float[Array, "batch latent"]
+
+CONV_INIT = nn.initializers.variance_scaling(2.0, "fan_in", "normal")  # He's, for a ReLU
+DENSE_INIT = nn.initializers.variance_scaling(1.0, "fan_in", "normal")  # LeCun's
 
 
 class _ConvNet(nn.Module):
@@ -27,11 +28,29 @@ class _ConvNet(nn.Module):
     frame_shape: tuple[int, ...]
     channels: tuple[int, ...]
     latent: int
-    dtype: Any = "float32"
+    dtype: DTypeLike = "float32"
 
     def example(self) -> Frames:
-        """An input from which to find the shapes of the parameters."""
+        """A dummy input for `init`."""
         return jnp.zeros((1, *self.frame_shape), jnp.uint8)
+
+
+def _dense(features: int, dtype: DTypeLike, name: str) -> nn.Dense:
+    return nn.Dense(
+        features, dtype=dtype, kernel_init=DENSE_INIT, dot_general=dot_general, name=name
+    )
+
+
+def _conv(features: int, stride: int, dtype: DTypeLike, name: str) -> nn.Conv:
+    return nn.Conv(
+        features,
+        kernel_size=(2 * stride, 2 * stride),
+        strides=stride,
+        dtype=dtype,
+        kernel_init=CONV_INIT,
+        conv_general_dilated=convolve,
+        name=name,
+    )
 
 
 class Encoder(_ConvNet):
@@ -56,9 +75,9 @@ class Encoder(_ConvNet):
         """The latent vectors, and the activations by point, of which "latent" is the only one."""
         x = frames.astype(self.dtype) / 255
         for i, features in enumerate(self.channels):
-            x = nn.relu(ops.conv(features, stride=2, dtype=self.dtype, name=f"down{i}")(x))
+            x = nn.relu(_conv(features, stride=2, dtype=self.dtype, name=f"down{i}")(x))
         x = x.reshape(len(x), -1)
-        latent = ops.dense(self.latent, use_bias=True, dtype=self.dtype, name="latent")(x)
+        latent = _dense(self.latent, dtype=self.dtype, name="latent")(x)
         latent = latent.astype(jnp.float32)
         return latent, {"latent": latent}
 
@@ -76,10 +95,10 @@ class Decoder(_ConvNet):
     def __call__(self, latent: Latent) -> Pictures:
         height, width = (size >> len(self.channels) for size in self.frame_shape[:2])
         size = height * width * self.channels[-1]
-        x = ops.dense(size, use_bias=True, dtype=self.dtype, name="expand")(latent)
+        x = _dense(size, dtype=self.dtype, name="expand")(latent)
         x = x.reshape(len(x), height, width, -1)
         for i, features in enumerate((*self.channels[-2::-1], self.frame_shape[2])):
-            x = ops.conv(4 * features, stride=1, dtype=self.dtype, name=f"up{i}")(nn.relu(x))
+            x = _conv(4 * features, stride=1, dtype=self.dtype, name=f"up{i}")(nn.relu(x))
             x = _depth_to_space(x)
         return x.astype(jnp.float32)
 
@@ -91,5 +110,5 @@ class Autoencoder(_ConvNet):
     def __call__(self, frames: Frames) -> tuple[Pictures, dict[str, Latent]]:
         """The reconstructions, on the scale of 0 to 1, and the encoder's activations by point."""
         sizes = (self.frame_shape, self.channels, self.latent, self.dtype)
-        latent, activations = inline(self, Encoder(*sizes))(frames)
-        return inline(self, Decoder(*sizes))(latent), activations
+        latent, activations = Encoder(*sizes, name="encoder")(frames)
+        return Decoder(*sizes, name="decoder")(latent), activations

@@ -25,7 +25,10 @@ def _apply(function: Callable, model: nn.Module, params: PyTree, batch: PyTree) 
 
 @devices.on_any_mesh
 def in_batches(function: Callable, model: nn.Module, params: PyTree, *inputs: PyTree) -> PyTree:
-    """`function(model, params, *inputs)` as NumPy arrays, in batches of one size for any input."""
+    """`function(model, params, *inputs)` as NumPy arrays, computed a batch of rows at a time.
+
+    The last batch is padded, so that any number of rows needs only one compilation.
+    """
     n = len(jax.tree.leaves(inputs)[0])
     size = devices.device_count() * choices.readout_rows()
     params = devices.put(params, P())
@@ -52,7 +55,10 @@ def read_tokens(
     tokens: Int[np.ndarray, "n time"],
     places: Mapping[str, Int[np.ndarray, " n"]],
 ) -> dict[str, Layers]:
-    """Each point's activations at each named token, and under "mean" their average over time."""
+    """Activations by readout and then by point.
+
+    The readouts are "mean", over time, and each entry of `places`: a token index for each row.
+    """
     pooled = in_batches(_pool, model, params, tokens, dict(places))
     order = probe_points(model.layers)
     return {name: {point: layers[point] for point in order} for name, layers in pooled.items()}

@@ -1,23 +1,25 @@
 """A pre-norm decoder-only transformer (GPT-2's, without biases) that exposes its activations.
 
-A "point" is a named place in the forward pass whose activations can be read or changed. Inside the
-model the batch and time axes are merged into one axis of rows, so that each dense layer is a single
-matrix product.
+A "point" is a named place in the forward pass whose activations can be read or changed.
 """
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from prh_jax.backend import layers as ops
-from prh_jax.models.parts import inline
+from prh_jax.backend.layers import causal_attention, dot_general
 
-Rows = Float[Array, "batch*time width"]
-# Records the activations at a named point, and returns those that the model goes on with.
-Point = Callable[[str, Rows], Rows]
+Activations = Float[Array, "batch time _"]
+# Records the activations at a named point, and returns them with any intervention added.
+Point = Callable[[str, Activations], Activations]
+
+KERNEL_INIT = nn.initializers.variance_scaling(1.0, "fan_in", "normal")  # LeCun's
+# With nanoGPT's standard deviation of 0.02, the text model learns several times more slowly.
+EMBEDDING_INIT = nn.initializers.normal(1.0)
 
 BLOCK_POINTS = (
     "pre_attn_norm",
@@ -41,58 +43,58 @@ def residual_points(layers: int) -> tuple[str, ...]:
     return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
 
 
-class Attention(nn.Module):
-    """Causal multi-head self-attention over sequences of `time` rows."""
+def _dense(features: int, dtype: DTypeLike, name: str) -> nn.Dense:
+    return nn.Dense(
+        features,
+        use_bias=False,
+        dtype=dtype,
+        kernel_init=KERNEL_INIT,
+        dot_general=dot_general,
+        name=name,
+    )
 
-    prefix: str
+
+class Attention(nn.Module):
+    """Causal multi-head self-attention."""
+
     heads: int
-    time: int
-    dtype: Any
+    dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Rows) -> Rows:
-        width, at = x.shape[1], self.prefix
-        qkv = ops.dense(3 * width, use_bias=False, dtype=self.dtype, name=at + "qkv")(x)
-        qkv = qkv.reshape(-1, self.time, 3, self.heads, width // self.heads)
-        mixed = ops.causal_attention(qkv).reshape(x.shape)
-        return ops.dense(width, use_bias=False, dtype=self.dtype, name=at + "attn")(mixed)
+    def __call__(self, x: Activations) -> Activations:
+        batch, time, width = x.shape
+        qkv = _dense(3 * width, self.dtype, "qkv")(x)
+        mixed = causal_attention(qkv.reshape(batch, time, 3, self.heads, width // self.heads))
+        return _dense(width, self.dtype, "out")(mixed.reshape(x.shape))
 
 
 class Mlp(nn.Module):
     """Two dense layers with a GELU between them, four times as wide inside."""
 
-    prefix: str
-    dtype: Any
+    dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Rows, point: Point) -> Rows:
-        width, at = x.shape[1], self.prefix
-        x = ops.dense(4 * width, use_bias=False, dtype=self.dtype, name=at + "mlp_fc")(x)
-        x = ops.gelu(point(at + "mlp_fc", x))
-        return ops.dense(width, use_bias=False, dtype=self.dtype, name=at + "mlp_proj")(x)
+    def __call__(self, x: Activations, point: Point) -> Activations:
+        width = x.shape[-1]
+        x = point("mlp_fc", _dense(4 * width, self.dtype, "fc")(x))
+        return _dense(width, self.dtype, "proj")(nn.gelu(x))
 
 
 class Block(nn.Module):
     """x + Attention(LayerNorm(x)), and then x + Mlp(LayerNorm(x))."""
 
-    prefix: str  # of the names of its parameters and points, such as "layer0_"
     heads: int
-    time: int
-    dtype: Any
+    dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: Rows, point: Point) -> Rows:
-        at = self.prefix
-        attention = Attention(at, self.heads, self.time, self.dtype, name=at + "attention")
-        mlp = Mlp(at, self.dtype, name=at + "mlp")
+    def __call__(self, x: Activations, point: Point) -> Activations:
+        h = nn.LayerNorm(use_bias=False, dtype=self.dtype, name="pre_attn_norm")(x)
+        h = Attention(self.heads, self.dtype, name="attn")(point("pre_attn_norm", h))
+        x = point("post_attn", x + point("attn", h))
 
-        h = ops.layer_norm(dtype=self.dtype, name=at + "pre_attn_norm")(x)
-        h = inline(self, attention)(point(at + "pre_attn_norm", h))
-        x = point(at + "post_attn", x + point(at + "attn", h))
-
-        h = ops.layer_norm(dtype=self.dtype, name=at + "pre_ffn_norm")(x)
-        h = inline(self, mlp)(point(at + "pre_ffn_norm", h), point)
-        return point(at + "post_mlp", x + point(at + "mlp_proj", h))
+        h = nn.LayerNorm(use_bias=False, dtype=self.dtype, name="pre_ffn_norm")(x)
+        h = Mlp(self.dtype, name="mlp")(point("pre_ffn_norm", h), point)
+        return point("post_mlp", x + point("mlp_proj", h))
 
 
 class Transformer(nn.Module):
@@ -112,43 +114,39 @@ class Transformer(nn.Module):
     width: int
     layers: int
     heads: int
-    dtype: Any = "float32"
+    dtype: DTypeLike = "float32"
 
     def example(self) -> Int[Array, "1 time"]:
-        """An input from which to find the shapes of the parameters."""
+        """A dummy input for `init`."""
         return jnp.zeros((1, self.context), jnp.int8)
 
     @nn.compact
     def __call__(
-        self,
-        tokens: Int[Array, "batch time"],
-        push: Mapping[str, Float[Array, "batch time _"]] | None = None,
-    ) -> tuple[Float[Array, "batch time vocabulary"], dict[str, Float[Array, "batch time _"]]]:
+        self, tokens: Int[Array, "batch time"], push: Mapping[str, Activations] | None = None
+    ) -> tuple[Float[Array, "batch time vocabulary"], dict[str, Activations]]:
         """The logits of each next token, and the activations at every point.
 
         Args:
           tokens: the sequences, of at most `context` tokens.
           push: an intervention: for a point's name, what to add to the activations there.
         """
-        batch, time = tokens.shape
         activations = {}
 
-        def point(name: str, x: Rows) -> Rows:
-            if push and name in push:
-                x = x + push[name].reshape(x.shape)
-            activations[name] = x.reshape(batch, time, -1)
-            return x
+        def point(name: str, x: Activations, layer: int | None = None) -> Activations:
+            name = name if layer is None else f"layer{layer}_{name}"
+            activations[name] = x + push[name] if push and name in push else x
+            return activations[name]
 
-        unit = nn.initializers.normal(1.0)
-        table = self.param("tokens", unit, (self.vocabulary, self.width))
-        positions = self.param("positions", unit, (self.context, self.width))
-        x = ops.embed(tokens.ravel(), table).reshape(batch, time, -1) + positions[:time]
-        x = point("embedding", x.reshape(batch * time, -1))
+        embed = functools.partial(nn.Embed, features=self.width, embedding_init=EMBEDDING_INIT)
+        # Not a lookup, whose gradient is a scatter-add, which a GPU sums in no fixed order.
+        x = nn.one_hot(tokens, self.vocabulary) @ embed(self.vocabulary, name="tokens").embedding
+        x = x + embed(self.context, name="positions")(jnp.arange(tokens.shape[1]))
+        x = point("embedding", x)
 
         for i in range(self.layers):
-            x = inline(self, Block(f"layer{i}_", self.heads, time, self.dtype))(x, point)
+            block = Block(self.heads, self.dtype, name=f"layer{i}")
+            x = block(x, functools.partial(point, layer=i))
 
-        x = point("final_ln", ops.layer_norm(dtype=self.dtype, name="final_ln")(x))
-        logits = ops.dense(self.vocabulary, use_bias=False, dtype=self.dtype, name="lm_head")(x)
-        point("lm_head", logits.astype(jnp.float32))
-        return activations["lm_head"], activations
+        x = point("final_ln", nn.LayerNorm(use_bias=False, dtype=self.dtype, name="final_ln")(x))
+        logits = _dense(self.vocabulary, self.dtype, "lm_head")(x)
+        return point("lm_head", logits.astype(jnp.float32)), activations

@@ -1,4 +1,4 @@
-"""ADMM for either hinge: slower than L-BFGS, but indifferent to kinks and to the data's scale.
+"""ADMM for either hinge: slower than L-BFGS, but needs neither a smooth loss nor scaled data.
 
 It splits the penalty on w from the loss on the scores Xw. The columns of X are orthogonal, so the
 system I + ρXᵀX is diagonal and each problem can adapt its own ρ for free.
@@ -18,9 +18,9 @@ from jaxtyping import Array
 
 from prh_jax.probes.problem import PerProblem, PerRow, Problems, Solution, Weights, divide, total
 
-RELAXATION = 1.8
-BALANCE = 3
-STEPS_PER_CHECK = 10
+RELAXATION = 1.8  # over-relaxation, between 1 and 2
+BALANCE = 3  # ρ is steered towards this multiple of ‖α‖ / ‖Xw‖
+STEPS_PER_CHECK = 10  # steps between evaluations of the duality gap
 
 
 class State(NamedTuple):
@@ -38,7 +38,7 @@ def minimize(problems: Problems, tolerance: float, max_iterations: int) -> Solut
     """Solves `problems`, whose design must have orthogonal columns."""
     x, y, c = problems.design, problems.signs, problems.c
     spectrum = jnp.sum(x**2, axis=0)
-    # Columns at the level of rounding are not orthogonal; overstating them keeps steps stable.
+    # Columns of rounding noise are not orthogonal. Inflating their norms keeps the steps stable.
     spectrum += 1e-12 * spectrum.max()
 
     def dual(state: State) -> PerRow:
@@ -69,7 +69,7 @@ def minimize(problems: Problems, tolerance: float, max_iterations: int) -> Solut
             upper = problems.upper_bound(scale * weights, scale * scores)
             best = best.improve(Solution(scale * weights, upper, lower), tolerance)
 
-        # ρ moves in proportion to dual over primal size, ever more slowly so that it settles.
+        # ρ follows the ratio of the dual and primal norms, at a decaying rate so that it settles.
         ratio = BALANCE * jnp.sqrt(divide(total(alpha**2), total(scores**2)))
         rate = 1 / (1 + (iteration.astype(jnp.float32) / 200) ** 2)
         new = rho * jnp.clip(jnp.sqrt(ratio / rho), 0.25, 4) ** rate
@@ -87,9 +87,10 @@ def minimize(problems: Problems, tolerance: float, max_iterations: int) -> Solut
 
 
 def _separating_scale(signs: PerRow, scores: PerRow) -> PerProblem:
-    """The factor that raises every margin clear of 1, where all are positive.
+    """The scale for w that lifts every margin above 1, or 0 if w does not separate the classes.
 
-    When the margin is hard, the least shortfall costs more than the whole optimal objective.
+    On separable data with a large c, a tiny margin violation outweighs the whole optimal objective,
+    so the unscaled w would give a useless upper bound.
     """
     least = jnp.min(signs * scores, axis=1, keepdims=True, where=signs != 0, initial=jnp.inf)
     return divide(jnp.float32(1 + 1e-5), least)

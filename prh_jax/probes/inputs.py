@@ -17,7 +17,7 @@ def as_array(x: Any, name: str) -> Any:
 
 
 def as_features(x: Any) -> Any:
-    """A float32 matrix. Its values are checked unless it is traced, or was when it was divided."""
+    """A float32 matrix. Its values are checked, unless it is traced or already sharded."""
     if isinstance(x, ShardedRows):
         return x
     x = as_array(x, "x")
@@ -73,7 +73,7 @@ def check_options(c: Any, loss: str, tolerance: float, max_iterations: int) -> N
 
 
 def as_weights(weights: Any, count: int, name: str = "sample_weight") -> Float[np.ndarray, " n"]:
-    """None, or one number, weighs all alike."""
+    """`count` non-negative float64 weights. None, or a single number, gives equal weights."""
     weights = as_array(1 if weights is None else weights, name).astype(np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"{name} has shape {weights.shape}; expected ({count},).")

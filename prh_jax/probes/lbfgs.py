@@ -1,4 +1,4 @@
-"""Preconditioned L-BFGS for the squared hinge: tens of iterations, unless the margin is hard.
+"""Preconditioned L-BFGS for the squared hinge: tens of iterations, except on separable data.
 
 References:
   Byrd, Nocedal and Schnabel, "Representations of quasi-Newton matrices and their use in limited
@@ -29,6 +29,7 @@ class History(NamedTuple):
     inverse: Float[Array, "problems memory memory"]
 
     def record(self, slot: Array, step: Weights, change: Weights) -> "History":
+        """The history with the pair in `slot`, its oldest, replaced by a new one."""
         xp = host.namespace(step)
         new = xp.arange(MEMORY) == slot
         inverse = xp.where(new | new[:, None], 0, self.inverse)
@@ -76,8 +77,8 @@ def minimize(problems: Problems, tolerance: float, max_iterations: int) -> Solut
         gradient = weights - pull
         change = gradient - state.gradient
         history = state.history.record(state.iteration % MEMORY, state.step, change)
-        # The Hessian is I + 2c Σ xxᵀ over rows inside the margin. They lie nearer the boundary than
-        # the average row, so half their share of the spectrum is the better guess.
+        # The Hessian is I + 2c Σ xxᵀ over rows inside the margin. Its diagonal is estimated from
+        # their share of all rows, halved because they lie nearer the boundary than the average row.
         diagonal = 1 / (1 + c * divide(total(xp.sign(alpha)), rows) * spectrum)
         scale = divide(total(state.step * change), total(diagonal * change**2))
         direction = history.direction(gradient, diagonal * xp.where(scale > 0, scale, 1))

@@ -26,6 +26,7 @@ PerProblem = Float[Array, "problems 1"]
 
 
 def total(x: Float[Array, "problems m"]) -> PerProblem:
+    """The sum for each problem, as a column."""
     return x.sum(axis=1, keepdims=True)
 
 
@@ -42,6 +43,7 @@ class Solution(NamedTuple):
     lower: PerProblem
 
     def gap(self) -> PerProblem:
+        """The relative duality gap."""
         xp = host.namespace(*self)
         return xp.where(self.upper <= self.lower, 0, (self.upper - self.lower) / self.lower)
 
@@ -49,7 +51,7 @@ class Solution(NamedTuple):
         return self.upper - self.lower > tolerance * self.lower
 
     def improve(self, other: "Solution", tolerance: float) -> "Solution":
-        """Takes what is better in `other`, never a NaN.
+        """The better weights and the tighter bounds of the two solutions. NaNs in `other` lose.
 
         A finished problem is left alone, so its answer does not depend on the rest of the batch.
         """
@@ -65,9 +67,15 @@ class Solution(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Problems:
-    """The data of a batch. A sign is 1 or -1, or 0 for a row that the problem leaves out.
+    """Binary SVM problems that share their features and differ in their labels.
 
-    `divided` says that no device may hold the whole design.
+    Attributes:
+        design: The features, with a last column for the intercept.
+        signs: Each problem's labels y: 1 or -1, or 0 for a row that the problem leaves out.
+        c: The weight of the loss.
+        squared: Whether the hinge is squared.
+        margins: Each row's m, if rows are weighted; see the module's docstring.
+        divided: Whether the rows are sharded, so that no device holds the whole design.
     """
 
     design: Float[Array, "n d"]

@@ -16,7 +16,7 @@ from prh_jax.probes import admm, lbfgs
 from prh_jax.probes.problem import PerProblem, Problems, Solution, Weights
 
 LBFGS_ITERATIONS = 400
-# The solvers aim below the tolerance, since rotating their weights back adds rounding.
+# The solvers aim at this share of the tolerance: rotating the weights back adds rounding error.
 HEADROOM = 0.8
 
 
@@ -31,7 +31,7 @@ def solve(problems: Problems, tolerance: float, max_iterations: int) -> Solution
     finish = functools.partial(_run_admm, problems, solution, tolerance, max_iterations)
     if isinstance(finished, jax.core.Tracer):
         return jax.lax.cond(finished, lambda: solution, finish)
-    # Deciding here spares most callers the compilation of ADMM.
+    # A Python branch, unlike `cond`, compiles ADMM only when it is needed, which is rare.
     return solution if finished else finish()
 
 
@@ -53,11 +53,12 @@ def _run_lbfgs_on_host(
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _run_lbfgs(problems: Problems, tolerance: float, max_iterations: int) -> tuple[Solution, Array]:
+    """The solution by L-BFGS, and whether every problem has reached the tolerance."""
     rows, columns = problems.design.shape
     if rows < columns:
         basis = _principal_axes(problems)
     else:
-        # Too rough for ADMM on badly scaled data, but enough to precondition, and cheaper than QR.
+        # Eigenvectors of XᵀX: too inexact for ADMM, but enough to precondition and cheaper than QR.
         design = devices.shard_rows(problems.design)
         basis = _eigenvectors(devices.replicate(design.T @ design))
     limit = jnp.minimum(max_iterations, LBFGS_ITERATIONS)
@@ -70,6 +71,7 @@ def _run_lbfgs(problems: Problems, tolerance: float, max_iterations: int) -> tup
 def _run_admm(
     problems: Problems, start: Solution | None, tolerance: float, max_iterations: int
 ) -> Solution:
+    """`start`, with the problems that it leaves unfinished solved afresh by ADMM."""
     origin = problems.origin()
     start = origin if start is None else origin.improve(start, tolerance)
     rest = dataclasses.replace(problems, signs=problems.signs * start.unfinished(tolerance))
@@ -90,6 +92,7 @@ def _singular_vectors(design: Float[Array, "n d"]) -> Float[Array, "k d"]:
 
 
 def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
+    """The design's right singular vectors. In their basis, its columns are orthogonal."""
     if not problems.divided:
         return _singular_vectors(problems.design)
 
@@ -97,11 +100,11 @@ def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
         return jnp.linalg.qr(jnp.vstack([total, rows]), mode="r"), None
 
     def triangle(share: Array) -> Array:
-        """The R of a QR stands for its rows, so R's can be joined (Demmel et al., 2012)."""
+        """The R factor of the design, from those of its shards (TSQR; Demmel et al., 2012)."""
         start = jnp.zeros((share.shape[1],) * 2, share.dtype)
         block = sharded.block_size(share, max(len(share) // 16, share.shape[1]))
         own = jax.lax.scan(add, start, share.reshape(-1, block, share.shape[1]))[0]
-        # Every device takes them in the same order, and so finds the very same axes.
+        # All devices merge the factors in the same order, so their axes are equal to the bit.
         return jax.lax.fori_loop(
             0, jax.lax.axis_size(AXIS), lambda i, r: add(r, sharded.from_device(own, i))[0], start
         )
@@ -118,8 +121,8 @@ def _in_basis(
 ) -> Solution:
     """Runs `minimize` in an orthonormal basis of the rows' span, which leaves objectives unchanged.
 
-    Problems are dealt out to the devices, which then iterate without communicating. If the rows
-    are divided instead, all devices work on every problem, and add up their sums at each step.
+    Each device gets some of the problems, and iterates without communicating. If the rows are
+    sharded instead, all devices work on every problem, with an all-reduce at each step.
     """
     if problems.divided:
         rotated = dataclasses.replace(
@@ -141,5 +144,5 @@ def _in_basis(
 
 
 def _certified(problems: Problems, weights: Weights, lower: PerProblem) -> Solution:
-    """The certificate is for the weights that the caller gets, on the caller's data."""
+    """The solution with its objective recomputed in the original basis, so that its gap is true."""
     return Solution(weights, problems.upper_bound(weights, weights @ problems.design.T), lower)

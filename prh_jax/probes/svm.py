@@ -148,9 +148,9 @@ def fit_rows(
 def _pose(
     x: Any, labels: Any, used: np.ndarray, c: Any, num_classes: int, loss: str
 ) -> tuple[Problems, Bool[Array, "targets classes"]]:
-    """One problem for each target and class, and whether the class occurs.
+    """A one-vs-rest problem for each target and class, and whether the class has any rows.
 
-    A target with invalid input gets no rows, so it costs no iterations and sees no class.
+    Traced input cannot raise an error, so an invalid target gets all-zero signs, and later NaNs.
     """
     # In NumPy this takes a millisecond; compiling it takes hundreds.
     xp: Any = jnp if any(isinstance(a, jax.core.Tracer) for a in (x, labels, c)) else np
@@ -177,6 +177,7 @@ def _pose_divided(
 def _collect(
     solution: Solution, seen: Bool[Array, "targets classes"], tolerance: float, flat: bool
 ) -> LinearSVM:
+    """The solution arranged by target and class, with NaN for a target whose input was invalid."""
     xp, valid = host.namespace(seen), seen.any(axis=1, keepdims=True)
     weights = xp.where(valid[..., None], solution.weights.reshape(*seen.shape, -1), np.nan)
     gap = xp.where(valid, solution.gap().reshape(seen.shape), np.nan)

@@ -126,7 +126,7 @@ class SVMProbe(ClassifierMixin, BaseEstimator):
 def _merge_copies(
     x: Float[np.ndarray, "n d"], codes: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct row of some weight once, with the weight of all its copies.
+    """The distinct (row, class) pairs of non-zero weight, each with its duplicates' total weight.
 
     The solver stops at a tolerance, so its answer would otherwise depend on the order of the rows,
     and on whether a row came twice or with twice the weight.
@@ -145,7 +145,7 @@ def _pose(
     c: float,
     loss: str,
 ) -> Problems:
-    """Padded with zeros, so that the folds of a search share one compiled program."""
+    """The weighted problems, zero-padded to a round size so that similar folds compile once."""
     (n, width), squared, typical = x.shape, loss == "squared_hinge", weights.mean()
     spare = max(_MIN_ROWS - n, -n % 2 ** max(n.bit_length() - 5, 0))
     margins = ((weights / typical) ** (0.5 if squared else 1)).astype(np.float32)

@@ -14,9 +14,9 @@ from prh_jax.backend.sharded import ShardedRows
 from prh_jax.maps.folds import split
 from prh_jax.probes import inputs, svm
 
-# A column whose spread is within this many roundings of its mean holds no information.
+# A column counts as constant if its standard deviation is at most this many ulps of its mean.
 CONSTANT = 4
-# Narrower inputs get columns of zeros, which change no fit, and so share one compiled program.
+# Narrower inputs are zero-padded to this width, which changes no fit and saves compilations.
 MIN_WIDTH = 64
 
 
@@ -88,7 +88,7 @@ def cross_validate(
         Fan et al., "LIBLINEAR: A Library for Large Linear Classification", 2008.
     """
     inputs.check_options(c, loss, tolerance, max_iterations)
-    # Only the check is wanted: float64 input keeps its digits until it is centred.
+    # The float32 result of `as_features` is dropped, so that float64 input is centred in float64.
     x = x if isinstance(x, ShardedRows) else inputs.as_array(x, "x")
     inputs.as_features(x)
     labels, num_classes = inputs.as_labels(labels, len(x), num_classes)
@@ -116,10 +116,11 @@ def cross_validate(
 
 @jax.jit
 def _standardize_divided(x: Float[Array, "n d"], used: Bool[Array, " n"]) -> Float[Array, "n d"]:
-    """`_standardize` in float32, where a second pass takes out what rounding left of the mean."""
+    """`_standardize` for sharded rows. It centres twice, since one float32 mean is inexact."""
     where = used[:, None]
     mean = x.mean(axis=0, where=where)
     rest = (x - mean).mean(axis=0, where=where)
+    # Dividing by the largest deviation first keeps the squares from overflowing.
     reach = jnp.abs(x - mean - rest).max(axis=0, where=where, initial=np.finfo(np.float32).tiny)
     spread = reach * jnp.sqrt(jnp.square((x - mean - rest) / reach).mean(axis=0, where=where))
     varies = spread > CONSTANT * np.finfo(np.float32).eps * jnp.abs(mean)
@@ -129,7 +130,7 @@ def _standardize_divided(x: Float[Array, "n d"], used: Bool[Array, " n"]) -> Flo
 def _standardize(
     x: Float[np.ndarray, "n d"], train: Int[np.ndarray, " m"]
 ) -> Float[np.ndarray, "n padded"]:
-    """Every row, scaled to the mean and spread of the training rows."""
+    """All rows, standardised by the training rows' statistics. Constant columns become zero."""
     sample = x[train].astype(np.float64)
     mean, spread = sample.mean(axis=0), sample.std(axis=0)
     # The mean of float64 values carries the rounding of their sum, as scikit-learn also allows.

@@ -5,7 +5,7 @@ The inputs come from `RandomState`, whose numbers NumPy promises never to change
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,7 +17,6 @@ from prh_jax import metrics, probes
 from prh_jax.backend import choices, devices
 from prh_jax.models.convnet import Autoencoder, Encoder
 from prh_jax.models.transformer import Transformer
-from prh_jax.models.weights import initial_params
 from prh_jax.settings.common import Train
 from prh_jax.settings.known_metrics import BUILT_IN
 from prh_jax.studies.video_clips.batches import Pairs
@@ -30,10 +29,10 @@ _ROWS, _BATCH = 256, 64
 
 
 class Problem(NamedTuple):
-    name: str  # of its answer
+    name: str  # its key in answers.json
     solve: Callable[[], Any]
-    tolerance: float  # as a share of the answer's largest value
-    variant: str = ""
+    tolerance: float  # the error allowed, relative to the answer's largest value
+    variant: str = ""  # printed after the name, where several problems share one answer
 
 
 def features() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -44,15 +43,15 @@ def features() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return a.astype(np.float32), b.astype(np.float32), factors[:, :3].argmax(axis=1)
 
 
-def networks() -> dict[str, tuple[nn.Module, Any, PyTree]]:
-    """Each kind of model, with its objective and one batch."""
+def networks() -> dict[str, tuple[nn.Module, objectives.Objective, PyTree]]:
+    """A small model of each kind, with its objective and one batch, by name."""
     rng, shape = np.random.RandomState(0), (16, 16, 1)
     frames = rng.randint(256, size=(_BATCH, *shape)).astype(np.uint8)
     rows = np.arange(_BATCH, dtype=np.int32)
     return {
         "transformer": (
             Transformer(4, 20, 32, 1, 2),
-            objectives.next_token,
+            objectives.NextToken(),
             rng.randint(4, size=(_BATCH, 20)).astype(np.int8),
         ),
         "autoencoder": (Autoencoder(shape, (8, 16), 8), Reconstruction(), frames),
@@ -65,10 +64,19 @@ def networks() -> dict[str, tuple[nn.Module, Any, PyTree]]:
 
 
 def first_weights(model: nn.Module) -> PyTree:
-    return initial_params(model, cast(np.random.Generator, np.random.RandomState(0)))
+    """Fixed weights to train from. Those of `model.init` may change with the version of JAX."""
+    rng = np.random.RandomState(0)
+    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), model.example()))
+
+    def draw(like: jax.ShapeDtypeStruct) -> np.ndarray:
+        return rng.normal(0, np.prod(like.shape[:-1]) ** -0.5, like.shape).astype(like.dtype)
+
+    return jax.tree.map(draw, shapes)
 
 
-def _losses(model: nn.Module, objective: Any, batch: PyTree, dtype: str) -> np.ndarray:
+def _losses(
+    model: nn.Module, objective: objectives.Objective, batch: PyTree, dtype: str
+) -> np.ndarray:
     """The losses of a few AdamW steps on one batch. All but the first depend on the gradient."""
     train = Train(
         learning_rate=RATE, warmup_fraction=0, final_rate_ratio=1, weight_decay=0, dtype=dtype

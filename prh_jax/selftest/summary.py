@@ -40,6 +40,7 @@ def _check_workdir(folder: epath.Path) -> None:
 
 
 def _wrong_answers() -> Iterator[str]:
+    """Solves each problem and prints its error. Yields the names of those out of tolerance."""
     answers = files.read_json(epath.Path(__file__).parent / "answers.json")
     for problem in problems.problems():
         name, expected = problem.name + problem.variant, np.array(answers[problem.name])
@@ -52,7 +53,7 @@ def _wrong_answers() -> Iterator[str]:
 
 
 def run(workdir: str) -> None:
-    """Raises a `UserError` that names the cause, unless all is well."""
+    """Checks the devices, the workdir and the answers, and measures speed. Raises on a fault."""
     _show("software", _software())
     for index, host in enumerate(cluster.from_each(runtime.describe_host())):
         _show(f"host {index}", host)

@@ -17,7 +17,7 @@ from prh_jax.training import objectives, step, trainee
 
 
 def _seconds(work: Callable[[], Any]) -> float:
-    """Every process must make the same calls, so their number cannot depend on the clock."""
+    """The best time of three. The count is fixed, as every process must make the same calls."""
     times = []
     for _ in range(3):
         start = time.perf_counter()
@@ -40,7 +40,7 @@ def _search(rows: int) -> str:
 
 def _training() -> str:
     steps, size = choices.steps_per_call(), 32 * devices.device_count()
-    recipe = step.Recipe.of(Transformer(4, 82, 64, 2, 4), objectives.next_token, Train())
+    recipe = step.Recipe.of(Transformer(4, 82, 64, 2, 4), objectives.NextToken(), Train())
     rng = np.random.default_rng(0)
     state = step.initialise(recipe, rng)
     batches = trainee.stack(list(rng.integers(4, size=(steps, size, 82), dtype=np.int8)))

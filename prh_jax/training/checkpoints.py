@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Collection, Sequence
 
 import jax
+import optax
 import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
@@ -16,7 +17,7 @@ from orbax.checkpoint.checkpoint_managers import preservation_policy as policy
 
 from prh_jax.backend import cluster
 from prh_jax.errors import UserError
-from prh_jax.workdir import files
+from prh_jax.workdir import files, migrations
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _WRITTEN_BY_ORBAX = {"default", "_CHECKPOINT_METADATA", "commit_success.txt"}
@@ -40,13 +41,13 @@ class _HoldsOtherFiles(policy.PreservationPolicy):
 
 
 class Checkpoints(contextlib.AbstractContextManager):
-    """Keeps the two latest steps and those in `keep`. Without `keep`, it only reads."""
+    """One model's checkpoints. Keeps the two latest and those in `keep`; with None, only reads."""
 
     def __init__(self, folder: epath.Path, keep: Collection[int] | None = None) -> None:
         # Orbax's `read_only` would log a warning each time.
         options = ocp.CheckpointManagerOptions(create=False)
         if keep is not None:
-            # The one before the latest is there to go back to, should the latest be damaged.
+            # Two, so that training can resume from the earlier if the latest is damaged.
             kept = [policy.LatestN(2), policy.CustomSteps(list(keep)), _HoldsOtherFiles(folder)]
             options = ocp.CheckpointManagerOptions(
                 preservation_policy=policy.AnyPreservationPolicy(kept),
@@ -75,7 +76,29 @@ class Checkpoints(contextlib.AbstractContextManager):
                     raise OSError(number, os.strerror(number), f"{self._folder}/{step}") from error
             raise
 
-    def restore(self, step: int) -> PyTree:
+    def restore(self, step: int, optimiser: optax.GradientTransformation | None = None) -> PyTree:
+        """What was saved at `step`, in today's format.
+
+        Orbax would not restore named tuples, so the optimiser's state is stored as a list of
+        leaves. Given the `optimiser`, the state gets its structure back.
+        """
+        stored = self._read(step)
+        if optimiser:
+            like = jax.eval_shape(optimiser.init, {"params": stored["params"]["params"]})
+            stored["optimiser"] = jax.tree.unflatten(jax.tree.structure(like), stored["optimiser"])
+        card = files.read_json(self._folder / "model.json")
+
+        def is_variables(node: PyTree) -> bool:
+            return isinstance(node, dict) and "params" in node
+
+        def upgrade(node: PyTree) -> PyTree:
+            if not is_variables(node):
+                return node
+            return node | {"params": migrations.upgrade_parameters(card, node["params"])}
+
+        return {name: jax.tree.map(upgrade, x, is_leaf=is_variables) for name, x in stored.items()}
+
+    def _read(self, step: int) -> PyTree:
         try:
             with jax.set_mesh(None):
                 return self._manager.restore(step, args=ocp.args.PyTreeRestore())
@@ -92,7 +115,7 @@ class Checkpoints(contextlib.AbstractContextManager):
         damaged = []
         for step in self.steps():
             try:
-                self.restore(step)
+                self._read(step)
             except DamagedCheckpoint:
                 damaged.append(self._folder / str(step))
 

@@ -44,6 +44,7 @@ class Trained:
 
 
 def _history(task: Task, losses: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """A row for each evaluation, with the mean training loss since the previous one."""
     steps = np.flatnonzero(~np.isnan(losses["eval_loss"]))
     since_last = [part.mean() for part in np.split(losses["train_loss"], steps[1:])[:-1]]
     columns = {"train_loss": [np.nan, *since_last], "eval_loss": losses["eval_loss"][steps]}
@@ -51,6 +52,7 @@ def _history(task: Task, losses: Mapping[str, np.ndarray]) -> pd.DataFrame:
 
 
 def _write_card(task: Task, workdir: epath.Path) -> None:
+    """Writes `model.json`, from which `load_model` rebuilds the module."""
     folder = f"checkpoints/{task.name}"
     # Orbax deletes the numbered folders that it finds here, whoever made them.
     require(
@@ -67,7 +69,7 @@ def _write_card(task: Task, workdir: epath.Path) -> None:
 
 
 def _program(trainee: Trainee) -> Hashable:
-    """Models for which this is equal can take all their remaining steps in one program."""
+    """A grouping key: models with equal keys can be trained together, under `jax.vmap`."""
     leaves, structure = jax.tree.flatten(trainee.task.held_out[0])
     return trainee.recipe, trainee.step, trainee.stops(), structure, tuple(map(np.shape, leaves))
 
@@ -107,9 +109,9 @@ def fit(
 ) -> list[Trained]:
     """Trains the tasks' models, or finishes training them, under `workdir/checkpoints`.
 
-    Those that are alike, and have come equally far, share one program. Each has its own batches,
-    keys and checkpoints, so it ends as it would have alone, up to rounding. `until` is one of
-    the snapshots, at which to pause; the schedule is still that of `train.steps`.
+    Models of the same shape at the same step are trained together. Each has its own batches, keys
+    and checkpoints, so it ends as it would have alone, up to rounding. `until` is a snapshot step
+    at which to pause; the learning rate still follows the schedule for `train.steps`.
     """
     until = until or train.steps
     folders = [workdir / "checkpoints" / task.name for task in tasks]
@@ -145,9 +147,9 @@ def fit_until(
     train: Train,
     workdir: epath.Path,
 ) -> list[Trained]:
-    """Trains each model to the first of the steps `checks` at which it is `done`, or to the end.
+    """Early stopping: trains each model until `done` holds at a step in `checks`, or to the end.
 
-    Each of them keeps its checkpoint, so a resumed run comes to the same decisions.
+    The checkpoints of those steps are kept, so a resumed run stops each model at the same step.
     """
     waiting = [dataclasses.replace(x, snapshots={*x.snapshots, *checks}) for x in tasks]
     trained: dict[str, Trained] = {}

@@ -24,6 +24,8 @@ def schedule(train: Train) -> optax.Schedule:
 
 
 def _rules(params: PyTree) -> PyTree:
+    """Labels each parameter: Muon updates the hidden dense kernels, and AdamW all the rest."""
+
     def rule(path: Any, x: jax.Array) -> str:
         hidden = x.ndim == 2 and path[-1].key == "kernel" and path[-2].key != "lm_head"
         return "muon" if hidden else "adamw"

@@ -1,4 +1,4 @@
-"""What a user sees of training: a progress bar and TensorBoard scalars, from the leader alone."""
+"""What a user sees of training: a progress bar and TensorBoard scalars, from process 0 only."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def _event_file(folder: epath.Path) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """Yields a writer of events, and a function that makes them visible in `folder`."""
+    """Yields a TensorBoard writer, and a function that flushes it, and uploads it to a bucket."""
     # Where PyTorch is installed this imports it, which takes seconds.
     from tensorboardX.event_file_writer import EventsWriter
 
@@ -45,7 +45,7 @@ def _event_file(folder: epath.Path) -> Iterator[tuple[Any, Callable[[], None]]]:
 
 @contextlib.contextmanager
 def display(folder: epath.Path, start: int, total: int) -> Iterator[Callable[..., None]]:
-    """Yields `show(step, **losses)`."""
+    """Yields `show(step, **losses)`, which advances the bar and logs the losses to TensorBoard."""
     if not cluster.is_leader() or start == total:
         yield lambda step, **losses: None
         return
@@ -58,7 +58,7 @@ def display(folder: epath.Path, start: int, total: int) -> Iterator[Callable[...
     latest: dict[str, float] = {}
     with bar, _event_file(folder) as (writer, publish):
         if start:
-            # Events past the checkpoint belong to a run that was killed, and will be repeated.
+            # Tells TensorBoard to discard what a killed run logged after its last checkpoint.
             restart = SessionLog(status=SessionLog.START)
             writer.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
 

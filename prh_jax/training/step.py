@@ -13,23 +13,22 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from prh_jax.backend import choices, devices, layers
-from prh_jax.models.weights import initial_params
 from prh_jax.settings.common import Train
-from prh_jax.training.objectives import Objective, PlainLoss, Stateless
+from prh_jax.training.objectives import Objective
 from prh_jax.training.optimisers import optimiser
 
-_TRAINING, _EVALUATION = range(2)  # the two streams of keys
+_TRAINING, _EVALUATION = range(2)  # folded into the key, so that the two never share random numbers
 
 
 class State(NamedTuple):
-    """All that one step hands to the next.
+    """The train state: everything that one step passes to the next.
 
     Attributes:
-        params: The model's Flax variables. The optimiser moves the "params" collection alone.
+        params: The model's Flax variables. The optimiser updates only the "params" collection.
         optimiser: The optimiser's moments and its count of steps.
         carried: What the objective keeps between steps, such as a moving average.
-        key: The data of the model's random key, from which each step's is derived.
-        step: How many steps have been taken. It is stored so that a resumed run has the same keys.
+        key: The raw data of a PRNG key, from which each step's key is derived.
+        step: How many steps have been taken. It is folded into `key`, so a resumed run is exact.
     """
 
     params: PyTree
@@ -41,15 +40,17 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """All that a step depends on. Seeds and windows are not in it, so they share one program."""
+    """The static argument of the compiled steps. Models with equal recipes share a compilation.
+
+    It holds neither the seed nor Δt, which change only the data.
+    """
 
     model: nn.Module
     objective: Objective
-    settings: tuple
+    settings: tuple  # the fields of `Train`, which is not itself hashable
 
     @classmethod
-    def of(cls, model: nn.Module, objective: Objective | PlainLoss, train: Train) -> "Recipe":
-        objective = objective if isinstance(objective, Objective) else Stateless(objective)
+    def of(cls, model: nn.Module, objective: Objective, train: Train) -> "Recipe":
         return cls(model, objective, dataclasses.astuple(train))
 
     @property
@@ -61,8 +62,20 @@ def training_dtype(train: Train) -> str:
     return choices.training_dtype() if train.dtype == "auto" else train.dtype
 
 
+def initial_params(model: nn.Module, rng: np.random.Generator, example: PyTree = None) -> PyTree:
+    """`model.init` on `example`, or on `model.example()`, as NumPy arrays."""
+    example = model.example() if example is None else example
+    init = jax.jit(_init, static_argnums=0, compiler_options=choices.init_compiler_options())
+    with jax.set_mesh(None):
+        return jax.device_get(init(model, rng.integers(2**31), example))
+
+
+def _init(model: nn.Module, seed: Array, example: PyTree) -> PyTree:
+    return model.init(jax.random.key(seed, impl="threefry2x32"), example)
+
+
 def initialise(recipe: Recipe, rng: np.random.Generator, example: PyTree = None) -> State:
-    """The state before the first step, on the mesh. `example` is as in `initial_params`."""
+    """The state before the first step, replicated over the mesh."""
     params = initial_params(recipe.model, rng, example)
     moments, carried = jax.device_get(_first_moments_and_state(recipe, params))
     key = rng.integers(2**32, size=2, dtype=np.uint32)
@@ -89,7 +102,7 @@ def loss_and_gradient(
     key: Array,
     carried: dict[str, PyTree],
 ) -> tuple[tuple[Array, dict[str, PyTree]], PyTree]:
-    """The loss and the state that it returns, then the gradient of the "params" collection."""
+    """((loss, the objective's new state), the gradient of the "params" collection)."""
 
     def loss(weights: PyTree) -> tuple[Array, dict[str, PyTree]]:
         return objective.loss(model, variables | weights, batch, key, dict(carried))
@@ -102,9 +115,9 @@ def loss_and_gradient(
 def advance(
     recipe: Recipe, state: State, batches: PyTree, count: Array
 ) -> tuple[State, Float[Array, " slots"]]:
-    """Takes a step on each of the first `count` batches, [slots, batch, ...], and gives the losses.
+    """Takes a step on each of the first `count` batches, [slots, batch, ...], and logs each loss.
 
-    The count is traced so that every call runs one program, wherever a run was cut and resumed.
+    `count` is traced, so that a shorter call, as before a checkpoint, needs no new compilation.
     """
     model, dtype = recipe.model, training_dtype(recipe.train)
     if any(field.name == "dtype" for field in dataclasses.fields(model)):
@@ -119,7 +132,7 @@ def advance(
             recipe.objective, model, state.params, batch, key, state.carried
         )
         updates, moments = update(devices.replicate(grads), state.optimiser, weights)
-        # Collections such as "batch_stats" come back from the loss, beside its own state.
+        # Collections such as "batch_stats" are returned by the loss, along with its own state.
         variables = {name: returned.get(name, old) for name, old in state.params.items()}
         variables |= optax.apply_updates(weights, updates)
         carried = devices.replicate({name: returned[name] for name in state.carried})
@@ -134,21 +147,21 @@ def advance(
 def advance_together(
     recipe: Recipe, states: list[State], batches: list[PyTree], count: Array
 ) -> list[tuple[State, Float[Array, " slots"]]]:
-    """`advance` for several models, as one model with a leading axis.
+    """`advance` for several models at once, by `jax.vmap`.
 
-    They are stacked and parted within the call, which costs one copy in all its steps.
+    Their states are stacked and unstacked inside the call, which costs one copy for all its steps.
     """
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *zip(states, batches, strict=True))
     results = jax.vmap(lambda state, own: advance(recipe, state, own, count))(*stacked)
-    parted = [jax.tree.map(operator.itemgetter(i), results) for i in range(len(states))]
-    return devices.replicate(parted)
+    unstacked = [jax.tree.map(operator.itemgetter(i), results) for i in range(len(states))]
+    return devices.replicate(unstacked)
 
 
 @jax.jit(static_argnums=0)
 def evaluate(recipe: Recipe, state: State, batches: PyTree) -> Float[Array, ""]:
     """The mean loss, in float32, over batches stacked as [count, batch, ...].
 
-    Each batch has the same key at every evaluation, so that the curve moves with the model alone.
+    Each batch has the same key at every evaluation, so only the model changes the loss curve.
     The state that the loss returns is dropped: held-out data must not reach training.
     """
 

@@ -1,7 +1,6 @@
 """One model in training: its task, its state, its losses so far, and its checkpoints."""
 
 import dataclasses
-import functools
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -16,11 +15,12 @@ from prh_jax.backend import choices, devices
 from prh_jax.errors import require
 from prh_jax.settings.common import Train
 from prh_jax.training.checkpoints import Checkpoints
-from prh_jax.training.objectives import Objective, PlainLoss
+from prh_jax.training.objectives import Objective
+from prh_jax.training.optimisers import optimiser
 from prh_jax.training.step import Recipe, State, evaluate, initialise
 
 _BATCHES = P(None, devices.AXIS)
-# A loss this many times the untrained network's has diverged, though it may never overflow.
+# Training has diverged once its loss is this many times the initial loss, even if still finite.
 _DIVERGED = 50
 
 
@@ -29,10 +29,10 @@ class Task:
     """A model to train.
 
     Attributes:
-        keys: What tells it from the run's other models: `model`, `seed`, and perhaps more.
+        keys: What identifies it within the run: `model`, `seed`, and perhaps `dt` or `width`.
         model: The network, in float32.
         objective: Its loss.
-        draw: Makes a training batch from a generator that the seed and the step determine.
+        draw: Draws a training batch, with a NumPy generator seeded by the seed and the step.
         held_out: Evaluation batches, each shaped like a training batch.
         snapshots: Steps whose checkpoints are kept, besides the first and the last.
         example: An input on which to initialise the model. The default is `model.example()`.
@@ -41,7 +41,7 @@ class Task:
 
     keys: Mapping[str, Any]
     model: nn.Module
-    objective: Objective | PlainLoss
+    objective: Objective
     draw: Callable[[np.random.Generator], PyTree]
     held_out: list[PyTree]
     snapshots: Collection[int] = ()
@@ -61,24 +61,18 @@ class Task:
 
 
 def stack(batches: list[PyTree]) -> PyTree:
-    """Batches as [count, batch, ...] on the mesh, each divided between the devices."""
+    """The batches stacked as [count, batch, ...], with the batch axis sharded over the mesh."""
     return devices.put(jax.tree.map(lambda *parts: np.stack(parts), *batches), _BATCHES)
 
 
-def _resume(fresh: State, saved: PyTree, step: int) -> State:
-    """A checkpoint holds flat lists, since Orbax would not give named tuples back as they were."""
-    moments = jax.tree.unflatten(jax.tree.structure(fresh.optimiser), saved["optimiser"])
-    carried = jax.tree.unflatten(jax.tree.structure(fresh.carried), saved.get("state", []))
-    restored = {"params": saved["params"], "optimiser": moments, "carried": carried}
-    return fresh._replace(**devices.put(restored | {"step": np.int32(step)}, P()))
-
-
 class Trainee:
-    """A model at the last checkpoint before the first kept step that has none.
+    """A model that trains until each of its kept steps, up to `until`, has a checkpoint.
+
+    It resumes from the latest checkpoint that comes before all the missing ones.
 
     Attributes:
         step: How many steps it has taken.
-        end: The last kept step, up to `until`, that has no checkpoint.
+        end: The last of the missing steps, at which training stops.
     """
 
     def __init__(self, task: Task, train: Train, checkpoints: Checkpoints, until: int) -> None:
@@ -88,40 +82,52 @@ class Trainee:
         earlier = [step for step in self._present if step < min(missing)]
         self.step, self.end = max(earlier, default=0), max(missing)
 
+        self.saves = self._every(train.checkpoint_every)
+        self._evaluations = self._every(train.eval_every)
+
         self.recipe = Recipe.of(task.model, task.objective, train)
-        # Models of different kinds never share a seed's draws, which would align them at the start.
+        # The model's name joins the seed, or two kinds of model would start with equal weights.
         self._stream = [task.keys["seed"], zlib.crc32(task.keys["model"].encode())]
         self.state = initialise(self.recipe, np.random.default_rng(self._stream), task.example)
         self._held_out = stack(task.held_out)
         if earlier:
-            saved = checkpoints.restore(self.step)
-            self.state, self._losses = _resume(self.state, saved, self.step), saved["losses"]
+            self._resume()
         else:
-            self._losses = {
-                "train_loss": np.zeros(train.steps),
-                "eval_loss": np.full(train.steps + 1, np.nan),
-            }
-            self._evaluate()
-            self.save()
+            self._start()
 
-    @functools.cached_property
-    def _evaluations(self) -> set[int]:
-        return self._every(self._train.eval_every)
+    def _start(self) -> None:
+        steps = self._train.steps
+        self._losses = {"train_loss": np.zeros(steps), "eval_loss": np.full(steps + 1, np.nan)}
+        loss = self._evaluate()
+        if self._present:
+            # Step 0 was lost. Other weights in its place would be a false untrained control.
+            stored = self._checkpoints.restore(self._present[0])["losses"]["eval_loss"][0]
+            require(
+                np.isclose(loss, stored, rtol=1e-4, atol=0),
+                f"{self.task.name} has lost its checkpoint of step 0, and its seed now draws other "
+                "initial weights than it was trained from; restore it, or use a new --workdir.",
+            )
+        self.save()
 
-    @functools.cached_property
-    def saves(self) -> set[int]:
-        return self._every(self._train.checkpoint_every)
+    def _resume(self) -> None:
+        saved = self._checkpoints.restore(self.step, optimiser(self._train))
+        carried = jax.tree.unflatten(jax.tree.structure(self.state.carried), saved.get("state", []))
+        restored = {"params": saved["params"], "optimiser": saved["optimiser"], "carried": carried}
+        restored["step"] = np.int32(self.step)
+        self.state = self.state._replace(**devices.put(restored, P()))
+        self._losses = saved["losses"]
 
     def _every(self, period: int) -> set[int]:
+        """The steps that are multiples of `period`, and those whose checkpoints are kept."""
         return {*range(0, self._train.steps, period), *self.task.kept_steps(self._train)}
 
     def stops(self) -> tuple[int, ...]:
-        """Where each call to the devices ends. A call ends early where the host has work to do."""
+        """The step at which each call to `advance` ends. Evaluating or saving ends one early."""
         stops = self._evaluations | self.saves | self._every(choices.steps_per_call())
         return tuple(sorted(stop for stop in stops if self.step < stop <= self.end))
 
     def batches(self, start: int, stop: int) -> PyTree:
-        """The batches of one call. Slots that it does not use repeat the first."""
+        """The batches of these steps, padded to a fixed count so that `advance` compiles once."""
         rngs = (np.random.default_rng([*self._stream, 1 + i]) for i in range(start, stop))
         drawn = [self.task.draw(rng) for rng in rngs]
         return stack(drawn + drawn[:1] * (choices.steps_per_call() - len(drawn)))
@@ -132,7 +138,7 @@ class Trainee:
         return loss
 
     def reach(self, step: int, state: State, losses: jax.Array) -> dict[str, float]:
-        """Takes the result of a call, and gives the losses to show. Refuses one that diverged."""
+        """Records the result of `advance`, and returns the losses to log. Raises on divergence."""
         recent = np.asarray(losses)[: step - self.step]
         self._losses["train_loss"][self.step : step] = recent
         self.step, self.state = step, state

@@ -1,4 +1,4 @@
-"""The half of `load_model` that serves the transformers of games."""
+"""`TrainedModel.activations` for a transformer: checks the games, tokenises them and runs it."""
 
 from typing import Any
 

@@ -32,7 +32,7 @@ class Network:
         return self.trained.keys["seed"]
 
     def read(self, games: Games, step: int | None, played: Rows | None = None) -> dict[str, Side]:
-        """The network at `step` by readout: "mean", and "last" at the last or the given move."""
+        """Activations at checkpoint `step`: "mean" over tokens, and "last" at move `played`."""
         played = self.encoding.world.lengths(games) if played is None else played
         places = {"last": positions(self.encoding, games, played)}
         tokens = tokenise(self.encoding, games)
@@ -41,7 +41,7 @@ class Network:
         return {name: Side(self.encoding.name, state, self.seed, x) for name, x in read.items()}
 
     def legal_share(self, games: Games, count: int) -> float:
-        """The share of `count` samples that are whole games. They start as `games` do."""
+        """The share of `count` sampled sequences that are legal games; `games` gives token 0."""
         start = int(tokenise(self.encoding, games[:1])[0, 0])
         tokens = readout.sample(self.trained.model, self.trained.params(), start, count, self.seed)
         return float(is_game(self.encoding, tokens).mean())
@@ -72,7 +72,7 @@ def tasks_of(
             context=tokens.shape[1],
             **dataclasses.asdict(model) | shape,
         ),
-        objective=objectives.next_token,
+        objective=objectives.NextToken(),
         draw=lambda rng: tokens[rng.integers(len(tokens), size=batch_size)],
         held_out=list(held_out.reshape(-1, batch_size, tokens.shape[1])),
         snapshots=snapshots,

@@ -23,12 +23,11 @@ from etils import epath
 from jaxtyping import PyTree
 
 from prh_jax.errors import UserError, require
-from prh_jax.models.weights import initial_params
 from prh_jax.studies.video_clips.batches import Sampler
 from prh_jax.studies.video_models.config import ConvModel
 from prh_jax.studies.video_models.objective import Objective
-from prh_jax.training import step
-from prh_jax.workdir import bookkeeping, files, ownership, provenance
+from prh_jax.training import progress, step
+from prh_jax.workdir import bookkeeping, files, migrations, ownership, provenance
 
 # Far above the rounding by which two kinds of device differ, in float32 at the highest precision.
 _TOLERANCE = 1e-3
@@ -256,7 +255,7 @@ def try_out(name: str, objective: Objective, model: ConvModel, sampler: Sampler)
         module = trial.module(frames.shape[1:], model)
         with trial.running("initialising the module on uint8 frames"):
             variables, others = (
-                initial_params(module, np.random.default_rng(seed), 0 * frames[:1])
+                step.initial_params(module, np.random.default_rng(seed), 0 * frames[:1])
                 for seed in (0, 1)
             )
         trial.outputs(module, variables, frames)
@@ -278,7 +277,7 @@ def try_out(name: str, objective: Objective, model: ConvModel, sampler: Sampler)
     parts = {"latent": latent, "weights": variables, "batch": batch, "loss": loss}
     parts |= {"gradient": gradient, "state": returned, "state's update": moves}
     sizes = {part: _storable(_norms(x)) for part, x in parts.items()}
-    return {"settings": settings, "signature": sizes, "program": program}
+    return {"version": 2, "settings": settings, "signature": sizes, "program": program}
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
@@ -303,7 +302,12 @@ def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) ->
     first_records = {}
     for file in ownership.recorded(workdir, f"checkpoints/{name}-*/model.json"):
         folder, card = (workdir / file).parent, bookkeeping.read(workdir, file)
-        difference = card and _difference(card["objective"], record)
+        if not card:
+            continue
+        stored = card["objective"]
+        same_weights = _agree(stored["signature"]["weights"], record["signature"]["weights"])
+        comparable = migrations.upgrade_trial(stored, same_weights)
+        difference = _difference(comparable, record)
         steps = {x for x in files.matching(folder, "*") if x.isdigit()}
         require(
             not (difference and steps - {"0"}),
@@ -313,6 +317,8 @@ def require_unchanged(workdir: epath.Path, name: str, record: dict[str, Any]) ->
         # Step 0 holds no work, so a loss that diverged at once may be mended in the same workdir.
         if difference and steps:
             (folder / "0").rmtree()
-        if card and not difference and card["objective"]["settings"] == record["settings"]:
-            first_records[folder.name] = card["objective"]
+        elif comparable != stored:
+            progress.say(f"note: {folder} is from an earlier release; its loss cannot be checked.")
+        elif not difference and stored["settings"] == record["settings"]:
+            first_records[folder.name] = stored
     return first_records

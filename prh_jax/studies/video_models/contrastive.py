@@ -14,7 +14,7 @@ from prh_jax.studies.video_models.registry import register
 
 
 def negatives(pairs: Pairs) -> Bool[Array, "batch batch"]:
-    """Other clips' frames, and those of the anchor's own clip that lie outside its window."""
+    """Whether frame j is a negative for anchor i: from another clip, or more than Δt away."""
     gap = jnp.abs(pairs.index[:, None] - pairs.index)
     return (pairs.clip[:, None] != pairs.clip) | (gap > pairs.window[:, None])
 
@@ -39,7 +39,7 @@ class InfoNCE(Objective):
         pairs = sampler.pairs(rng, self.frames_per_clip)
         if self.same_clip_negatives:
             return pairs
-        # No frame of a clip lies outside a window as long as the clip.
+        # A window as long as the clip leaves none of the clip's frames as a negative.
         return pairs._replace(window=sampler.lengths[pairs.clip].astype(np.int32))
 
     def loss(

@@ -1,4 +1,4 @@
-"""The half of `load_model` that serves video encoders."""
+"""Rebuilding a video encoder for `load_model`, and running it on a user's frames."""
 
 from collections.abc import Mapping
 from typing import Any
