@@ -94,7 +94,7 @@ def _jackknife(
     folds, whole = np.arange(len(held_out)), _joined(held_out)
     replicates, pair_noise = [], np.zeros(1 + whole.hits.shape[1])
     for left_out in np.array_split(folds, min(len(folds), _MOST_REPLICATES)):
-        kept = np.delete(folds, left_out)
+        kept = np.delete(folds, left_out).tolist()
         scores = {fold: refitted(tuple(sorted([fold, *left_out])))[fold] for fold in kept}
         rows = _joined(scores.values())
         replicates.append([np.log(1 - rows.r2), *rows.hits.mean(axis=0)])

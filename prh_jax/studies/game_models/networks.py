@@ -63,15 +63,11 @@ def tasks_of(
     **shape: int,
 ) -> list[Task]:
     """A transformer of this encoding to train, for each seed. `shape` overrides `config.model`."""
-    model, batch_size = config.model, config.train.batch_size
+    model, batch_size = dataclasses.replace(config.model, **shape), config.train.batch_size
     tokens, held_out = tokenise(encoding, dataset.training), tokenise(encoding, dataset.evaluation)
     first = Task(
         keys={"model": encoding.name, **shape},
-        model=Transformer(
-            vocabulary=len(encoding.vocabulary),
-            context=tokens.shape[1],
-            **dataclasses.asdict(model) | shape,
-        ),
+        model=Transformer(len(encoding.vocabulary), tokens.shape[1], **dataclasses.asdict(model)),
         objective=objectives.NextToken(),
         draw=lambda rng: tokens[rng.integers(len(tokens), size=batch_size)],
         held_out=list(held_out.reshape(-1, batch_size, tokens.shape[1])),

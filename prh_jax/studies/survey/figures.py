@@ -150,9 +150,9 @@ def against(
         for other, (state, table) in itertools.product(partners[reference], states.items()):
             rows = seen_from(table, reference, other)
             x, look = [values[other]] * len(rows), models.look(other)
-            fill = {} if state == "trained" else {"markerfacecolor": "white", "alpha": 0.7}
+            look |= {} if state == "trained" else {"markerfacecolor": "white", "alpha": 0.7}
             axes.vlines(x, rows["low"], rows["high"], look["color"], linewidth=1)
-            axes.plot(x, rows["score"], markersize=5, **look | fill)
+            axes.plot(x, rows["score"], markersize=5, **look)
         if column == "parameters" and values.min() > 0:
             axes.set_xscale("log")
             least, most = values[partners[reference]].agg(["min", "max"])

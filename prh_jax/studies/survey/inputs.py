@@ -41,7 +41,8 @@ class Inputs(NamedTuple):
     def digest(self, confounds: bool) -> str:
         """A digest of the samples' ids and labels, and if asked of their confounds too."""
         null = self.null
-        labels = [[] if x is None else x for x in (null.groups, null.blocks, null.exclude)]
+        given = null.groups, null.blocks, null.exclude
+        labels: list[Any] = [[] if x is None else x for x in given]
         labels += self.confounds.values() if confounds else []
         return arrays.digest(self.samples.ids, null.name, *labels)
 
