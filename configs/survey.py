@@ -15,6 +15,7 @@ def get_config(variant: str = "default") -> SurveyConfig:
         text_pooling="auto",
         image_pooling="auto",
         audio_pooling="auto",
+        dtype="float32",
         untrained=True,
         twins=3,  # untrained copies of each model
         baselines=True,

@@ -1,9 +1,7 @@
 """Users' arrays, labels and options, as the metrics and the probes both take them."""
 
 import functools
-import hashlib
 import inspect
-import io
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
@@ -84,22 +82,6 @@ def as_codes(labels: Any, name: str, n: int) -> np.ndarray | jax.Array:
     except TypeError:
         kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
         raise ValueError(f"{name} holds labels of type {kinds}; use text or numbers.") from None
-
-
-def digest(*parts: Any) -> str:
-    """A short digest of arrays, strings and numbers. Workdirs store it, so it must not change."""
-    found = hashlib.sha256()
-    for x in map(np.asarray, parts):
-        found.update(f"{x.dtype}{x.shape}".encode())
-        found.update(np.ravel(x).view(np.uint8).data)
-    return found.hexdigest()[:16]
-
-
-def to_npz(*unnamed: np.ndarray, **named: Any) -> bytes:
-    """The content of the file that `np.savez` would write."""
-    saved = io.BytesIO()
-    np.savez(saved, *unnamed, **named)
-    return saved.getvalue()
 
 
 def check_options(name: str, given: Iterable[str], function: Callable) -> None:

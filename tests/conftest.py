@@ -18,10 +18,15 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--way", default="eager", choices=["eager", "jit", "gpu", "tpu"])
+
+
+def pytest_configure(config):
     # Imports and tracing make millions of lasting objects, which Python would search for cycles.
     gc.set_threshold(100_000)
     import undrawn
+    import ways
 
     from prh_jax.backend import runtime
 
@@ -31,6 +36,7 @@ def pytest_configure():
     # The suite is mostly compilation. Set XLA_FLAGS, even to nothing, to test optimised code.
     if "XLA_FLAGS" not in os.environ:
         runtime.compile_quickly()
+    ways.install(config.getoption("way"))
 
 
 def pytest_unconfigure():
@@ -46,6 +52,14 @@ def room_for_programs():
 
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def mesh_of_the_way(pytestconfig):
+    import ways
+
+    with ways.mesh(pytestconfig.getoption("way")):
+        yield
 
 
 @pytest.fixture

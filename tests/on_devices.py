@@ -37,7 +37,7 @@ def video_steps():
 
 def measure():
     a, b = oracles.related(0, n=203)
-    a[150:] = a[150]  # ties take the second pass of the search
+    a[150:] = a[150]  # ties take the last pass of the search
     found = {"neighbours": np.asarray(metrics.nearest_neighbors(a)).tolist(), "flops": {}}
     found["rbf_cka"] = float(metrics.cka(a, b, kernel="rbf"))
     found["cka"] = float(metrics.cka(a, b, unbiased=True))

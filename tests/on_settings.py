@@ -51,7 +51,8 @@ def under_make_mesh(folder):
         found = measure(place) | {"unset": unset}
         found["host"] = float(metrics.mutual_knn(*oracles.related(0)) + 0 * a.sum())
         found["devices"] = devices.on_any_mesh(devices.device_count)()
-        found["divided"] = "all_gather" in jax.jit(metrics.mutual_knn).lower(a, b).as_text()
+        large = place(np.zeros((1024, 8), np.float32))
+        found["divided"] = "all_gather" in jax.jit(metrics.tied_share).lower(large).as_text()
         programs.run("tictactoe:smoke", folder / "study", model__layers=1, train__steps=4)
     return found
 

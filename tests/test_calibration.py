@@ -140,6 +140,7 @@ def test_too_few_blocks_to_reach_significance_warn():
         metrics.calibrate(a, a, blocks=np.arange(200) // 50)
 
 
+@pytest.mark.oracle
 @pytest.mark.slow
 @pytest.mark.parametrize(("layers_a", "layers_b"), [(1, 1), (3, 2)])
 def test_a_null_of_stored_kernels_over_several_blocks(layers_a, layers_b):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.errors import UserError
 from prh_jax.studies.video_clips import clips
 
@@ -38,4 +38,4 @@ def test_hold_out_refuses_too_few_clips(letters):
 
 
 def test_a_digest_sees_where_one_part_ends():
-    assert arrays.digest([1, 2], [3]) != arrays.digest([1], [2, 3])
+    assert array_bytes.digest([1, 2], [3]) != array_bytes.digest([1], [2, 3])

@@ -1,5 +1,6 @@
 import functools
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ import threadpoolctl
 from prh_jax import metrics, probes
 from prh_jax.backend import devices, threads
 from prh_jax.config import Train
+from prh_jax.models.convnet import Autoencoder
 from prh_jax.models.transformer import Transformer
 from prh_jax.training import objectives, step
 
@@ -84,14 +86,36 @@ def test_the_programs_lower_for_accelerators(platform, monkeypatch):
         assert "convolution" in lowered(functools.partial(advance, recipe, state), batches)
 
     x, labels = np.zeros((100 * size, 5), np.float32), np.zeros((100 * size, 9), np.int32)
+    (product, *others) = re.findall("stablehlo.dot_general.*", lowered(metrics.tied_share, x))
+    assert {"tpu": "xbf16>", "cuda": "xf16>"}[platform] in product and not others
     svm = functools.partial(probes.fit_linear_svm, num_classes=3)
     for text in (
-        lowered(metrics.mutual_knn, x, x),
         lowered(metrics.cka, x, x),
         lowered(lambda x, labels: svm(x, labels).weights, x, labels),
     ):
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert products and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.slow
+def test_training_with_an_accelerators_layers_follows_the_cpus(monkeypatch):
+    def losses(**settings):
+        rng, train = np.random.default_rng(0), Train(steps=6, **settings)
+        frames = rng.integers(256, size=(8, 16, 16, 1), dtype=np.uint8)
+        for model, objective, batch in (
+            (Transformer(10, 37, 16, 1, 2), objectives.NextToken(), small_task.TOKENS[:8]),
+            (Autoencoder((16, 16, 1), (4, 4), 8), on_devices.Reconstruction(), frames),
+        ):
+            recipe = step.Recipe.of(model, objective, train)
+            yield step.advance(recipe, step.initialise(recipe, rng), np.stack([batch] * 6), 6)[1]
+
+    expected = np.array([*losses(dtype="float32")])
+    assert (expected[:, -1] < 0.97 * expected[:, 0]).all()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # Another `eval_every` is another recipe, so that the CPU's trace is not reused.
+    np.testing.assert_allclose([*losses(dtype="float32", eval_every=7)], expected, rtol=1e-3)
+    rounded = np.array([*losses(eval_every=7)])
+    assert 1e-5 < np.abs(rounded / expected - 1).max() < 0.03
 
 
 def allowed(_=None):

@@ -97,6 +97,36 @@ def test_no_pooling_reads_the_padding(saved, pooling):
     assert_same(extract(str(folder), TEXTS, pooling=pooling, batch_size=3), expected)
 
 
+@pytest.mark.parametrize(("kind", "is_padded"), [("bert", True), ("convbert", False)])
+def test_texts_are_padded_in_16_bits_too_unless_padding_leaks(saved, kind, is_padded, monkeypatch):
+    from prh_jax.extraction.text_batches import Texts
+
+    trial, verdicts = Texts._ignores_padding, []
+    monkeypatch.setattr(Texts, "_ignores_padding", lambda *x: verdicts.append(trial(*x)))
+    extract(saved(kind)[0], TEXTS, dtype="bfloat16")
+    assert verdicts == [is_padded]
+
+
+def test_inputs_that_are_prepared_ahead_keep_their_order_and_their_errors(saved, monkeypatch):
+    from prh_jax.backend import torch_device
+
+    folder, photos = saved("vit")[0], PHOTOS * 5
+    expected = extract(folder, photos, batch_size=2)
+    monkeypatch.setattr(torch_device, "preparing_threads", lambda: 3)
+    assert_same(extract(folder, photos, batch_size=2), expected)
+    with pytest.raises(UserError, match="Input 20 is not an image"):
+        extract(folder, [*photos, np.zeros((2, 9, 9, 9)), *photos], batch_size=2)
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_named(monkeypatch):
+    from prh_jax.backend import process, torch_device
+
+    monkeypatch.setattr(process, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(torch_device, "best", lambda: torch_device.HOST)
+    with pytest.warns(RuntimeWarning, match="PyTorch .* cannot use it"):
+        extract(nn.Sequential(nn.Linear(3, 2)), np.ones((4, 3), "f"), layers=["0"])
+
+
 def test_equal_texts_get_equal_rows_whatever_holds_them(saved):
     column = pd.Series(TEXTS * 2, index=range(99, 83, -1))
     found = extract(saved("bert")[0], column, batch_size=3, layers=["layer2", "layer0"])

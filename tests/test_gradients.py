@@ -50,6 +50,7 @@ def cases(width):
     }
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize(
     ("name", "width"),
     slow_but(

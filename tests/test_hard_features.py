@@ -15,8 +15,8 @@ from prh_jax import metrics
 from prh_jax.analysis import peak_memory
 from prh_jax.metrics import core, reuse
 from prh_jax.metrics.core import Job
-from prh_jax.metrics.hsic import kernels, linear_kernel, panels
-from prh_jax.metrics.numerics import subspaces
+from prh_jax.metrics.hsic import folding, kernels, linear_kernel, panels
+from prh_jax.metrics.numerics import krylov, subspaces
 from prh_jax.settings.common import Analysis
 
 
@@ -77,6 +77,7 @@ def exact(oracle, *arrays):
     return pytest.approx(oracle(*(x.astype(np.float64) for x in arrays)), abs=2e-4)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("name", slow_but(MEASURES, "cka", "unbiased"))
 def test_massive_activations_on_one_side_or_both(name):
     ours, oracle = MEASURES[name]
@@ -87,6 +88,7 @@ def test_massive_activations_on_one_side_or_both(name):
         assert ours(a, plain) == exact(oracle, a, plain), kind
 
 
+@pytest.mark.oracle
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 @pytest.mark.parametrize("name", ["unbiased", "rbf", "rsa"])
@@ -97,6 +99,7 @@ def test_massive_activations_in_half_precision(name, dtype):
         assert ours(a, b) == exact(oracle, a, b), kind
 
 
+@pytest.mark.oracle
 def test_pwcca_keeps_the_directions_beside_a_massive_column():
     a, b = oracles.related(0)
     scaled = b * np.r_[1e7, np.ones(19)]
@@ -119,6 +122,7 @@ def test_unbiased_cka_with_a_massive_value_over_several_chunks():
     assert metrics.cka(a, b, unbiased=True) == pytest.approx(expected, abs=2e-4)
 
 
+@pytest.mark.oracle
 def test_the_unbiased_null_with_a_massive_value():
     a, b = massive("one value")
     order = np.random.default_rng(0).permutation(200)
@@ -127,6 +131,7 @@ def test_the_unbiased_null_with_a_massive_value():
     assert score == exact(oracles.u_centred_cka, a, b[order])
 
 
+@pytest.mark.oracle
 def test_a_massive_first_row_does_not_round_the_others_neighbours():
     x = oracles.related(0)[0].astype(np.float32)
     x[0] *= 1e5
@@ -134,6 +139,7 @@ def test_a_massive_first_row_does_not_round_the_others_neighbours():
     assert (found == oracles.neighbours(x, similarity="euclidean")[1:]).mean() > 0.99
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("name", ["cka", "rsa"])
 def test_integers_with_more_digits_than_float32(name):
     ours, oracle = MEASURES[name]
@@ -142,6 +148,7 @@ def test_integers_with_more_digits_than_float32(name):
     assert ours(counts + 2**30, b) == exact(oracle, counts, b)
 
 
+@pytest.mark.oracle
 def test_rsa_ranks_no_rounding_among_one_hot_rows():
     labels = np.random.default_rng(0).integers(0, 32, 256)
     x, other = np.eye(32)[labels], oracles.related(0, 256)[0] + labels[:, None] * np.arange(12)
@@ -151,6 +158,7 @@ def test_rsa_ranks_no_rounding_among_one_hot_rows():
     assert metrics.rsa(x, other) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.oracle
 def test_rsa_ties_the_equal_overlaps_of_multi_hot_rows():
     rng = np.random.default_rng(0)
     a = rng.permuted(np.tile(np.arange(32) < 5, (200, 1)), axis=1)
@@ -245,6 +253,7 @@ def test_kernels_far_larger_than_the_features_make_several_panels(n, layers, wid
     assert panels.count(Job(n, (width,) * layers, (width,), 201)) == count
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("scale, on_host", [(1e4, True), (1e7, False)])
 def test_massive_columns_need_the_slow_decomposition_only_past_float64(scale, on_host):
     a, b = (x.astype(np.float32) for x in oracles.related(0))
@@ -293,3 +302,30 @@ def test_the_host_gives_what_the_compiled_program_does(metric, case):
     a = HOST_CASES[case](a).astype(np.float32)
     b = b[: len(a)].astype(np.float32)
     np.testing.assert_allclose(metric(a, b), jax.jit(metric)(a, b), atol=2e-5)
+
+
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_top_directions_by_iteration_or_else_exactly(decay):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 400)) * np.arange(1, 401) ** -decay
+    x[:, 7] *= 1e3
+    assert (krylov._by_block_krylov(x, 3) is not None) == (decay > 0)
+    (values, vt), (_, expected, expected_vt) = krylov.top_singular_vectors(x, 3), np.linalg.svd(x)
+    np.testing.assert_allclose(values, expected[:3], rtol=1e-7)
+    assert np.abs(vt @ expected_vt[3:].T).max() < 2e-5
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("n", [7, 300])
+def test_a_folded_matrix_is_the_whole_one(n):
+    x = oracles.related(0, n)[0].astype(np.float32)
+    whole, order = x.astype(float) @ x.T, np.random.default_rng(0).permutation(n)
+
+    @jax.jit
+    def unfolded(x, order):
+        folded = folding.fold(lambda x, rows, columns: x[rows] @ x[columns].T, x, n)
+        return folded.permuted(order).rows(np.arange(n)), folded.inner_product(folded)
+
+    rows, squares = unfolded(x, order)
+    np.testing.assert_allclose(rows, whole[order][:, order], atol=1e-5 * whole.max())
+    assert squares == pytest.approx(np.square(whole).sum(), rel=1e-5)

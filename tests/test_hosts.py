@@ -35,22 +35,23 @@ def test_an_accelerator_runs_one_program_at_a_time(on_gpu):
 def test_an_accelerator_gathers_a_bounded_block_of_candidates(on_gpu):
     rows = jax.ShapeDtypeStruct((32_768, 4096), np.float32)
     program = str(jax.make_jaxpr(lambda x: metrics.nearest_neighbors(x, k=328))(rows))
-    assert "f32[49,330,4096]" in program and "f32[4096,330,4096]" not in program
+    queries = [int(x) for x in re.findall(r"f32\[(\d+),415,4096\]", program)]  # 415 sets for each
+    assert 0 < 4 * max(queries) * 415 * 4096 <= 2**28
 
 
 @pytest.mark.slow
-def test_a_tpu_leaves_large_spectra_to_the_host(monkeypatch):
+def test_a_tpu_never_calls_back_to_the_host(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     a, b = (x.astype(np.float32) for x in oracles.related(0, n=701, dim_a=131, dim_b=133))
     for name in ("svcca", "pwcca", "procrustes"):
         metric, expected = getattr(metrics, name), getattr(oracles, name)
-        assert not re.search(r"13\d\].* = svd\[", str(jax.make_jaxpr(metric)(a, b)))
+        assert "callback" not in str(jax.make_jaxpr(metric)(a, b))
         assert metric(a, b) == pytest.approx(expected(a.astype(float), b.astype(float)), abs=1e-4)
     assert np.isfinite(jax.grad(metrics.procrustes)(a, b)).all()
     fit = functools.partial(probes.fit_linear_svm, num_classes=3)
     labels = b[:, :3].argmax(axis=1)
     program = str(jax.make_jaxpr(fit)(a, labels))
-    assert "pure_callback" in program and "eigh[" not in program and "svd[" not in program
+    assert "callback" not in program
     assert fit(a, labels).converged.all()
 
 
@@ -69,7 +70,7 @@ def test_a_slurm_task_takes_its_own_gpus(tasks, visible, expected, monkeypatch):
 
 
 def test_a_gpu_that_jax_cannot_use_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(runtime, "_NVIDIA_DEVICES", [tmp_path / "nvidiactl"])
+    monkeypatch.setattr("prh_jax.backend.process._NVIDIA_DEVICES", [tmp_path / "nvidiactl"])
     monkeypatch.setattr(runtime, "_asked_for_cpu", lambda: False)
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -78,6 +79,17 @@ def test_a_gpu_that_jax_cannot_use_is_named(tmp_path, monkeypatch):
     assert "cuda12" in runtime.unused_gpu()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert runtime.unused_gpu() is None
+
+
+def test_a_survey_leaves_the_gpu_to_pytorch_before_jax_starts(tmp_path):
+    script = (
+        "import os, runpy, sys; from prh_jax.backend import runtime\n"
+        "runtime.start = lambda *_: sys.exit(os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'])\n"
+        "del os.environ['XLA_PYTHON_CLIENT_PREALLOCATE']\n"
+        "runpy.run_module('prh_jax.main', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", script, "--config=survey:smoke", f"--workdir={tmp_path}"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.strip() == "false"
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if "configs" not in path
 STUDIES = {path.parent.name for path in PACKAGE.glob("studies/*/study.py")}
 # From the bottom up. A part may import those on the lines above its own.
 LEVELS = [
-    {"errors", "arrays"},
+    {"errors", "arrays", "array_bytes"},
     {"backend", "settings"},
     {"maps"},
     {"workdir", "metrics", "probes", "models"},

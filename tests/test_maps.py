@@ -29,6 +29,7 @@ def default_penalties(a):
     return np.logspace(-6, 3, 10) * np.square(a - a.mean(axis=0)).sum() / min(a.shape)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_fold_of_a_ridge_map_is_scikit_learns(shape):
     a, b = pair(*shape)
@@ -46,6 +47,7 @@ def test_every_fold_of_a_ridge_map_is_scikit_learns(shape):
             assert result.chance[k][fold] == k / len(test) == k / result.gallery[fold]
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("width", [4, 39, 100])
 @pytest.mark.parametrize("sizes", [[1] * 40, [1, 2, 2, 3, 1, 3, 8, 20]])
 def test_left_out_errors_are_those_of_fitting_again(width, sizes):
@@ -72,6 +74,7 @@ def test_a_large_map_scores_a_sample_of_whole_groups(monkeypatch):
     assert sizes.tolist() == [5] * 103
 
 
+@pytest.mark.oracle
 def test_an_orthogonal_map_is_scipys():
     a, b = pair(80, 6, 6)
     centred = a - a.mean(axis=0)

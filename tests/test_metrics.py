@@ -51,6 +51,7 @@ def test_a_second_call_finds_its_comparison_in_the_jit_cache(name, job):
     assert {first.compare} == {second.compare}
 
 
+@pytest.mark.oracle
 @pytest.mark.filterwarnings("ignore:.*saturated")
 @pytest.mark.parametrize(
     "case", slow_but(REFERENCE, REFERENCE[0]), ids=lambda case: f"n={case['n']}"
@@ -63,12 +64,14 @@ def test_reference_values(case):
         assert FUNCTIONS[name](a, b, **options) == close(name)(value), name
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("widths", [(12, 20), (20, 12)])
 def test_pwcca_matches_its_paper(widths):
     a, b = oracles.related(0, 200, *widths)
     assert metrics.pwcca(a, b) == pytest.approx(oracles.pwcca(a, b), abs=1e-4)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("unbiased", [False, True])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_cka_matches_the_dense_formula(kernel, unbiased):
@@ -77,6 +80,7 @@ def test_cka_matches_the_dense_formula(kernel, unbiased):
     assert metrics.cka(a, b, kernel=kernel, unbiased=unbiased) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.oracle
 @pytest.mark.slow
 def test_rbf_cka_over_several_blocks_and_with_a_wide_sigma():
     a, b = oracles.related(2, 2101)
@@ -86,6 +90,7 @@ def test_rbf_cka_over_several_blocks_and_with_a_wide_sigma():
     assert metrics.cka(a, b, kernel="rbf", sigma=1e5) == close("cka")(oracles.cka(a, b))
 
 
+@pytest.mark.oracle
 @pytest.mark.slow
 def test_streamed_metrics_over_several_chunks():
     a, b = oracles.related(3, 70_001)
@@ -95,6 +100,7 @@ def test_streamed_metrics_over_several_chunks():
     assert metrics.svcca(a, b) == pytest.approx(oracles.svcca(a, b), abs=1e-4)
 
 
+@pytest.mark.oracle
 @pytest.mark.slow
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_cka_of_layers_wide_enough_to_be_halved(unbiased):
@@ -106,6 +112,7 @@ def test_cka_of_layers_wide_enough_to_be_halved(unbiased):
     assert metrics.layer_grid([a], [b], metric="cka", unbiased=unbiased)[0, 0] == expected
 
 
+@pytest.mark.oracle
 def test_svcca_keeps_faint_directions_and_drops_absent_ones():
     a, b = oracles.related(4)
     graded = a * np.logspace(0, -4, 12) @ stats.ortho_group.rvs(12, random_state=0)
@@ -118,6 +125,7 @@ def test_svcca_keeps_faint_directions_and_drops_absent_ones():
     )
 
 
+@pytest.mark.oracle
 def test_rsa_averages_tied_ranks():
     a, b = oracles.related(5)
     a[100:] = a[:100]
@@ -125,6 +133,7 @@ def test_rsa_averages_tied_ranks():
     assert metrics.rsa(a, b) == close("rsa")(expected.statistic)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("k", [10, 50])
 def test_per_row_scores(k):
     a, b = oracles.related(6)
@@ -176,6 +185,7 @@ def test_any_real_dtype_even_where_its_squares_overflow(name, dtype):
     assert FUNCTIONS[name](narrow, b) == close(name)(FUNCTIONS[name](narrow.astype(float), b))
 
 
+@pytest.mark.oracle
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     a, b = oracles.related(8)
@@ -232,6 +242,7 @@ def test_the_grid_equals_the_pairs(name):
     np.testing.assert_allclose(metrics.layer_grid(left, right, metric=name), expected, atol=2e-5)
 
 
+@pytest.mark.oracle
 def test_the_grid_composes_with_jit():
     a, b = oracles.related(10)
     grid = jax.jit(functools.partial(metrics.layer_grid, metric="cka"))([a, b], [b])

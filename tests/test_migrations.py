@@ -7,7 +7,7 @@ import programs
 import pytest
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.reporting.findings import Findings
 from prh_jax.studies.game_models import stored_world
 from prh_jax.workdir import files, migrations
@@ -55,4 +55,4 @@ def test_a_game_card_that_names_no_world_is_of_tic_tac_toe():
 
 def test_the_digest_of_arrays_is_the_one_that_workdirs_hold():
     strided = np.arange(12, dtype=np.int16).reshape(3, 4).T[::2]
-    assert arrays.digest(strided, "clips", [True, False], [], 2) == "12e4fd812589e520"
+    assert array_bytes.digest(strided, "clips", [True, False], [], 2) == "12e4fd812589e520"

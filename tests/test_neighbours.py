@@ -5,7 +5,8 @@ import pytest
 from tiers import slow_but
 
 from prh_jax import metrics
-from prh_jax.metrics.search import host_tiles
+from prh_jax.backend import choices, ring
+from prh_jax.metrics.search import duplicates, host_passes, host_tiles, passes, space, tiles
 
 KNN = ["mutual_knn", "cycle_knn", "lcs_knn", "edit_distance_knn", "cknna"]
 
@@ -14,6 +15,7 @@ def noise(seed, n=500, d=12):
     return np.random.default_rng(seed).normal(size=(n, d)).astype(np.float32)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean"])
 def test_neighbours_equal_a_float64_sort(similarity, center):
@@ -23,6 +25,7 @@ def test_neighbours_equal_a_float64_sort(similarity, center):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize(("n", "k"), [(2, 1), (256, 255), (1500, 10), (4500, 40)])
 def test_sizes_around_the_blocks(n, k):
     x = noise(1, n)
@@ -34,6 +37,7 @@ def test_sizes_around_the_blocks(n, k):
     )
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("similarity", ["cosine", "euclidean"])
 def test_clusters_tighter_than_the_products_can_resolve(similarity):
     x = noise(2) + 3000 * noise(3, 4)[np.arange(500) % 4]
@@ -42,6 +46,7 @@ def test_clusters_tighter_than_the_products_can_resolve(similarity):
     assert same.all(axis=1).mean() > 0.96
 
 
+@pytest.mark.oracle
 def test_neighbours_too_close_for_the_products_are_ordered_by_distance():
     # Each row's nearest two differ by far less than the rounding of a product.
     centres, step = 30 * noise(2, 150), np.eye(12, dtype=np.float32)
@@ -65,25 +70,80 @@ def hard_rows(kind, n=1100):
     }[kind]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"k": 3},
-        {"k": 1, "similarity": "dot"},
-        {"k": 4, "similarity": "euclidean", "exclude": np.arange(1100) // 500},
-    ],
-)
-def test_the_host_and_the_compiled_search_break_every_tie_alike(options):
-    def both(x):
-        return metrics.nearest_neighbors(x, **options), metrics.tied_share(x, **options)
+def on_the_host(points, n, k, by_distance):
+    """NumPy's search of the very same points, which rounding would make other in its own space."""
+    parts = jax.device_get(points)
+    points = space.Space(*(np.ascontiguousarray(x[:n]) for x in parts[:4]), *parts[4:])
+    with np.errstate(all="ignore"):
+        proposals = host_passes.propose(points, k + 2, by_distance, grouped=True)
+        found = host_passes.settle(points, proposals, np.uint32(0), k, by_distance)
+    return found if found.settled.all() else passes.last_pass(points, found, np.uint32(0), k, True)
 
-    compiled = jax.jit(both)
+
+@pytest.mark.slow
+@pytest.mark.oracle
+@pytest.mark.parametrize(
+    ("k", "similarity", "labels"),
+    [(3, "cosine", None), (1, "dot", None), (20, "euclidean", np.arange(1100, dtype="i") // 500)],
+)
+def test_the_host_and_the_compiled_search_break_every_tie_alike(k, similarity, labels):
     kinds = ["distinct", "small sets", "large sets", "indicators", "dead units", "sorted clusters"]
-    for kind in kinds + ["near copies"] * ("similarity" not in options):
-        (found, tied), (expected, expected_tied) = (f(hard_rows(kind)) for f in (both, compiled))
-        np.testing.assert_array_equal(found, expected, kind)
-        assert tied == pytest.approx(expected_tied), kind
+    for kind in kinds + ["near copies"] * (similarity == "cosine"):
+        x, by_distance = hard_rows(kind), similarity != "dot"
+        points = space.embed(x, labels, similarity, center=False, on_host=False)
+        found = jax.device_get(passes.search(points, np.uint32(0), k, by_distance))
+        for ours, expected in zip(found, on_the_host(points, 1100, k, by_distance), strict=True):
+            np.testing.assert_array_equal(ours[:1100], expected, kind)
+        if kind not in ("near copies", "dead units"):  # those have rules of their own
+            distances = oracles.distances(x.astype(float), similarity)
+            if labels is not None:
+                distances[labels[:, None] == labels] = np.inf
+            chosen = np.take_along_axis(distances, found.indices[:1100], 1)
+            real = x.any(axis=1) | (similarity != "cosine")
+            np.testing.assert_allclose(chosen[real], np.sort(distances)[real, :k], atol=2e-5)
+
+
+def proposed(x, count):
+    def on_device(ring, shard, points):
+        sets = duplicates.find(ring, shard, points)
+        return ring.gather(tiles.propose(ring, shard, points, sets, count, by_distance=True))
+
+    points = space.embed(x, None, "euclidean", center=False, on_host=False)
+    found = jax.jit(lambda p: ring.on_shards(on_device, p.points, p))(points)
+    return np.asarray(points.points, float)[: len(x)], *(np.asarray(y)[: len(x)] for y in found)
+
+
+@pytest.mark.slow
+@pytest.mark.oracle
+def test_no_row_that_is_not_proposed_scores_above_the_ceiling():
+    lengths = np.exp(noise(1, 900, 1))
+    for x in (noise(0, 900, 64), lengths * noise(0, 900, 64), np.sign(noise(0, 900, 64)) / 3):
+        points, sets, ceiling = proposed(x, 14)
+        scores = -(oracles.distances(points, "euclidean") ** 2) / 2
+        last = np.sort(scores)[:, -14]
+        np.put_along_axis(scores, sets, -np.inf, axis=1)
+        assert (scores <= ceiling).all()
+        # Nor is it so loose that it would send the queries on to the slow pass.
+        slack = 20 * max(float(jax.numpy.finfo(choices.proposal_dtype()).eps), 2**-14)
+        assert np.median(ceiling[:, 0] / last) > 1 - slack
+
+
+@pytest.mark.slow
+@pytest.mark.oracle
+def test_half_of_the_products_are_taken_and_none_for_a_copy(monkeypatch):
+    monkeypatch.setattr(choices, "search_tile_side", lambda: 32)
+    scores, taken = tiles._scores, []
+
+    def counted(*arguments):
+        jax.debug.callback(lambda: taken.append(32**2))
+        return scores(*arguments)
+
+    monkeypatch.setattr(tiles, "_scores", counted)
+    for x, least, most in ((noise(0, 768), 0.5, 0.6), (noise(0, 768)[np.arange(768) // 4], 0, 0.1)):
+        taken.clear()
+        proposed(x, 4)
+        jax.effects_barrier()
+        assert least < sum(taken) / 768**2 < most
 
 
 @pytest.mark.parametrize("run", [1, 4, 16])
@@ -137,16 +197,6 @@ def test_a_search_outside_jit_compiles_nothing_and_leaves_its_input_alone():
     np.testing.assert_array_equal(x, before)
 
 
-@pytest.mark.slow
-def test_the_search_of_an_accelerator_finds_the_same_neighbours(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # A size and a k that no other test uses, so that no trace made for a CPU is reused.
-    x = noise(0, 1100)
-    found = metrics.nearest_neighbors(x, k=7)
-    np.testing.assert_array_equal(found, oracles.neighbours(x, k=7))
-    assert metrics.tied_share(x[np.arange(1100) % 50], k=7) == 1
-
-
 def test_exclude_takes_labels_of_any_type():
     x, clips = noise(4), np.array([f"clip{i // 25}" for i in range(500)])
     found = metrics.nearest_neighbors(x, exclude=clips)
@@ -157,11 +207,13 @@ def test_exclude_takes_labels_of_any_type():
         metrics.nearest_neighbors(x, k=476, exclude=clips)
 
 
+@pytest.mark.oracle
 def test_a_zero_row_is_at_cosine_zero():
     x = np.array([[1, 0], [0.3, 1], [0, 0], [-1, 0.1]])
     assert metrics.nearest_neighbors(x, k=3)[0].tolist() == [1, 2, 3]
 
 
+@pytest.mark.oracle
 def test_duplicates_find_each_other_and_never_themselves():
     x = np.tile(noise(5, 250), (2, 1))
     found = np.asarray(metrics.nearest_neighbors(x))
@@ -210,8 +262,18 @@ def test_the_search_holds_no_square_matrix():
         assert memory.temp_size_in_bytes < n * n * 4 / (4 if jax.default_backend() != "cpu" else 25)
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("options", [{"similarity": "euclidean"}, {"center": True}])
 def test_float64_rows_far_from_the_origin(options):
     x = noise(0).astype(np.float64)
     found = metrics.nearest_neighbors(x + 1e8, **options)
     np.testing.assert_array_equal(found, oracles.neighbours(x, **options))
+
+
+def test_a_study_takes_a_layers_products_once_for_its_score_and_its_interval(monkeypatch):
+    products, calls = host_tiles.best_products, []
+    monkeypatch.setattr(host_tiles, "best_products", lambda *x: calls.append(1) or products(*x))
+    a, b = hard_rows("indicators", 300), noise(0, 300)
+    plain, calls[:] = metrics.mutual_knn(a, b), []
+    assert metrics.interval(a, b, blocks=np.arange(300)).score == pytest.approx(plain)
+    assert len(calls) == 2

@@ -19,6 +19,7 @@ import prh_jax
 from prh_jax import cli, metrics, report, studies, sweep, video
 from prh_jax.config import ConvModel, TemporalConfig
 from prh_jax.errors import UserError
+from prh_jax.studies.video import retrieval
 from prh_jax.studies.video_clips import moving_mnist
 from prh_jax.studies.video_models import checks, registry
 from prh_jax.workdir import ownership

@@ -233,6 +233,7 @@ def test_refuses_impossible_folds(options, message):
 GROUPS = np.repeat(list("abcde"), [30, 40, 50, 55, 65])
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize("groups", [None, GROUPS])
 def test_cross_validation_matches_a_scikit_learn_pipeline(groups):
     # Group "e" is far from the rest, so statistics that leaked from it would change the fit.
@@ -261,6 +262,7 @@ def test_import_is_light():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.oracle
 def test_groups_of_unequal_size_keep_a_subjects_label_out_of_its_own_training_set():
     rng = np.random.default_rng(0)
     subjects = np.repeat(np.arange(24), rng.integers(3, 30, 24))
@@ -274,6 +276,7 @@ def test_groups_of_unequal_size_keep_a_subjects_label_out_of_its_own_training_se
     assert expected.mean() < 0.6 < 0.95 < cross_validate(x, y).accuracy.mean()
 
 
+@pytest.mark.oracle
 @pytest.mark.parametrize(
     "x",
     [

@@ -124,6 +124,8 @@ def unchanged_in_compare(name, table):
         return table[~table["quantity"].str.endswith("calibrated")]
     if name == "gallery_sizes":  # smaller galleries now hold whole blocks, and share their null
         return table[table["n"] == table["n"].max()].drop(columns="chance").query("k == 10")
+    if name == "maps":  # their intervals now allow for the fitting of the map
+        return table.drop(columns=[x for x in table if x.endswith(("_low", "_high"))])
     of_null = {"calibration": ["chance", "threshold", "calibrated"], "null": ["score"]}
     of_null["points"] = [column for column in table if column.endswith("calibrated")]
     return table.drop(columns=of_null.get(name, []))

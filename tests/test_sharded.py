@@ -10,13 +10,14 @@ import jax
 import numpy as np
 import on_sharded
 import oracles
+import pandas as pd
 import programs
 import pytest
 from on_sharded import ROWS, WIDTH
 
 import prh_jax
 from prh_jax import metrics, probes
-from prh_jax.backend import choices
+from prh_jax.backend import choices, devices, memory, sharded
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_no_program_gives_a_device_over_a_quarter_of_the_features(eight):
         # A probe adds a column for its bias.
         sizes = [math.prod(x) for x in sides if {WIDTH, WIDTH + 1} & set(x)]
         held[file.name] = max(sizes, default=0) / (ROWS * WIDTH)
-    for program in ("embed", "by_products", "by_distances", "compare_linear", "lbfgs", "admm"):
+    for program in ("embed", "jit_search", "compare_linear", "lbfgs", "admm"):
         assert max(share for name, share in held.items() if program in name) >= 1 / 8
     assert not {name: share for name, share in held.items() if share > 1 / 4}
 
@@ -87,6 +88,31 @@ def test_two_processes_give_the_unsharded_answers_and_read_their_own_rows(
     assert first + second == list(range(ROWS)) and len(first) == pytest.approx(ROWS / 2, rel=0.05)
     # A second run would crash on what the first had left there.
     assert not list(cache.glob("*"))
+
+
+@pytest.mark.slow
+@pytest.mark.oracle
+def test_compare_shards_what_a_device_cannot_hold_and_gives_the_same_tables(tmp_path, monkeypatch):
+    if devices.device_count() == 1:
+        pytest.skip("it takes a mesh: --way=gpu")
+    a, b = oracles.related(0, n=300)
+    np.savez(tmp_path / "a.npz", low=a + 1e8, top=np.tanh(a))
+    np.save(tmp_path / "b.npy", b)
+    np.save(tmp_path / "labels.npy", b[:, 0] > 0)
+    files = {name: next(tmp_path.glob(f"{name}.*")) for name in ("a", "b", "labels")}
+    options = {"metrics": "mutual_knn,cka", "analysis__permutations": 19, "analysis__center": True}
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "device_capacity", lambda device: 1000)
+        divide, shapes = sharded.divide_rows, []
+        patch.setattr(sharded, "divide_rows", lambda x: shapes.append(x.shape) or divide(x))
+        found = programs.run("compare", tmp_path / "sharded", **files, **options)
+    assert shapes.count(b.shape) >= 4  # for the search, its interval, CKA and the probe
+    with jax.set_mesh(devices.make_mesh(1)):
+        monkeypatch.setattr(choices, "reading_results_is_cheap", lambda: True)
+        expected = programs.run("compare", tmp_path / "whole", **files, **options)
+    for name in ("alignment", "calibration", "gallery_sizes", "probes"):
+        tables = (programs.table(x, name) for x in (found, expected))
+        pd.testing.assert_frame_equal(*tables, atol=1e-4 if name != "probes" else 0.01)
 
 
 def test_a_cluster_of_cpus_with_a_cache_of_its_own_is_refused(monkeypatch):

@@ -265,6 +265,16 @@ def photos(tmp_path):
 
 
 @pytest.mark.slow
+def test_another_dtype_gets_features_of_its_own(networks, photos, tmp_path):
+    features = []
+    for dtype in ("float32", "bfloat16"):
+        options = {"dtype": dtype, "untrained": False, "baselines": False}
+        workdir = survey(tmp_path / "run", networks, table="t.csv", **options)
+        features.append(np.load(workdir / table(workdir, "models")["features"][1])["layer2"])
+    assert 1e-4 < np.linalg.norm(features[0] - features[1]) / np.linalg.norm(features[0]) < 0.05
+
+
+@pytest.mark.slow
 def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     networks, photos, tmp_path, monkeypatch
 ):
@@ -293,6 +303,7 @@ def test_models_are_extracted_once_and_a_bad_photo_is_left_out(
     images, texts = feature_files.read_pair(*stored)
     assert images.num_stored == texts.num_stored == 40 and images.ids[3] == "4.png"
     expected = extraction.extract(networks[1], [text for _, text in photos[8:10]])["layer2"]
+    calls.pop()  # this test's own
     np.testing.assert_allclose(texts.layers["layer2"][3], expected.mean(axis=0), atol=1e-5)
 
     survey(workdir, networks, table="t.csv", texts_per_sample=2, max_samples=30)

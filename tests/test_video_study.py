@@ -10,6 +10,7 @@ from video_helpers import write_video
 import prh_jax
 from prh_jax import cli, metrics
 from prh_jax.errors import UserError
+from prh_jax.studies.video import retrieval
 from prh_jax.studies.video_clips import moving_mnist
 from prh_jax.studies.video_models.gallery import Gallery
 

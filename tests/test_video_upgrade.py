@@ -12,7 +12,7 @@ import pytest
 from etils import epath
 from video_helpers import cut_last_packet, noise, quadrants, ramp, write_video
 
-from prh_jax import arrays, cli, studies
+from prh_jax import array_bytes, cli, studies
 from prh_jax.studies.video_clips import clips, video_builder, video_decoder, video_folder
 from prh_jax.studies.video_clips.config import VideoData
 
@@ -24,13 +24,13 @@ def released_key(files, *revision):
         (file.name, str(file), ((info := file.stat()).st_size, info.st_mtime_ns, info.st_mode))
         for file in files
     ]
-    return arrays.digest(repr(stamps), *revision)
+    return array_bytes.digest(repr(stamps), *revision)
 
 
 def revision_1_fingerprint(files, lengths):
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     held_out = clips.hold_out(np.array(contents), 0.2, 0)
-    return arrays.digest([file.name for file in files], contents, lengths, held_out)
+    return array_bytes.digest([file.name for file in files], contents, lengths, held_out)
 
 
 def digests(folder):
@@ -156,7 +156,7 @@ def test_a_video_replaced_at_the_same_size_and_time_is_decoded_again(tmp_path, d
     if key_ends is not None:
         stamps = [(x.name, str(x), (2**15, 0, x.stat().st_mode)) for x in files]
         (stored,) = tmp_path.glob("data/prh_videos/*/")
-        stored.rename(stored.with_name(arrays.digest(repr(stamps), *key_ends)))
+        stored.rename(stored.with_name(array_bytes.digest(repr(stamps), *key_ends)))
     assert video_folder.load(data).fingerprint == first.fingerprint and len(decoded) == 4
     shutil.copy2(files[3], files[0])
     assert np.array_equal(frames_of(video_folder.load(data), "0.avi"), frames_of(first, "3.avi"))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from prh_jax import metrics
-from prh_jax.analysis import alignment
+from prh_jax.analysis import alignment, peak_memory
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.limits import Need
 from prh_jax.metrics.mutual_knn import overlap
@@ -71,4 +71,6 @@ def need(n: int, width: int, k: int, prefix: str = "") -> Need:
     work = f"{prefix}Finding the neighbours of {n:,} rows"
     remedy = "use fewer rows, narrower layers or a lower analysis.k"
     # Eight float32 copies of the layer, and each neighbour's candidates with their scores.
-    return Need(work, remedy, device=32 * n * width + 64 * neighbours)
+    return Need(
+        work, remedy, device=32 * n * width / peak_memory.shards(n * width) + 64 * neighbours
+    )

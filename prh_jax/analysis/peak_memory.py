@@ -8,15 +8,23 @@ import warnings
 from collections.abc import Sequence
 
 from prh_jax.analysis.alignment import options
-from prh_jax.backend import threads
+from prh_jax.backend import devices, sharded, threads
 from prh_jax.metrics import registry
+from prh_jax.metrics.cka import CKA
 from prh_jax.metrics.core import LARGE_LAYER, HostPlan, Job
 from prh_jax.metrics.custom import CustomMeasure
-from prh_jax.metrics.hsic import panels
+from prh_jax.metrics.hsic import linear_kernel, panels
+from prh_jax.metrics.intervals import kernel_terms
+from prh_jax.metrics.svcca import SVCCA
 from prh_jax.settings.common import Analysis
 
 # A row of a table, as a DataFrame, as the text of a stage file and as read back from that.
 TABLE_ROW_BYTES = 600
+
+
+def shards(values: int) -> int:
+    """Between how many devices a layer of so many values is sharded, to search or to probe it."""
+    return devices.device_count() if sharded.outgrows_device(values) else 1
 
 
 def _prepared(name: str, job: Job, analysis: Analysis) -> float:
@@ -32,6 +40,8 @@ def _prepared(name: str, job: Job, analysis: Analysis) -> float:
     if measure.neighbours:
         # Each layer's lists; the interval's sparse matrices; the candidates that are ranked again.
         return (analysis.k + 4) * (n * (32 * len(widths) + 600) + 256 * max(widths))
+    if plan.accepts_sharded:  # the shards, a copy of each for the RBF kernel, and d x d products
+        return 8 * n * sum(widths) / devices.device_count() + 16 * max(widths) ** 2
     if not isinstance(plan, panels.PanelPlan):
         columns = 4 * n * sum(min(w, measure.components() or w) for w in widths)
         # A grid stacks the layers that it compares at once. Only a CPU's streams bound the stacks.
@@ -42,7 +52,8 @@ def _prepared(name: str, job: Job, analysis: Analysis) -> float:
     # Each stream computes a block of rows of all of b's Gram matrices, and lists their partners.
     tiles = 16 * panels.block_rows(n, job.widths_b) * (n * len(job.widths_b) + 4 * job.repeats)
     if plan.stores_grams:
-        return 10 * n**2 * (len(widths) + 1) + threads.streams() * tiles
+        entry = 3 if isinstance(plan, linear_kernel.ByGrams) else 10  # only those are folded
+        return n**2 * (entry * len(widths) + 10) + threads.streams() * tiles
     count = panels.count(job)
     kept = 4 * n * sum(widths if count > 1 else job.widths_b)
     return kept + 2 * n**2 * (len(job.widths_a) + 1) / count + threads.streams() * tiles
@@ -57,14 +68,18 @@ def metric(name: str, job: Job, analysis: Analysis, block: int = 1) -> float:
     measure, n, streams = registry.find(name), job.n, threads.streams()
     layer, pairs = n * max(job.widths_a + job.widths_b), len(job.widths_a) * len(job.widths_b)
     # Copies of a layer as it is centred or searched. Streams prepare small layers side by side.
-    working = 4 * (6 * layer + 2 * streams * min(layer, LARGE_LAYER))
+    working: float = 4 * (6 * layer + 2 * streams * min(layer, LARGE_LAYER))
+    if measure.neighbours or isinstance(measure, CKA | SVCCA):  # SVCCA reads a chunk at a time
+        working /= shards(layer)
     null = job.repeats * 32 * (n + pairs) + TABLE_ROW_BYTES * (job.repeats + pairs)
     grid = _prepared(name, job, analysis) + null
     if measure.costly_interval:  # each stream scores the best pair again, on half of the rows
         half = Job(max(n // 2, min(n, 16)), (max(job.widths_a),), (max(job.widths_b),))
         interval = streams * _prepared(name, half, analysis) + 8 * n * analysis.subsamples
     else:  # a dozen float64 tiles of an n x n matrix, each of whole blocks
-        interval = 0 if measure.neighbours else 100 * min(max(2**22, n * block), n * n)
+        tiles = 100 * min(max(2**22, n * block), n * n)
+        kept = min(8 * n * n * len(job.widths_a + job.widths_b), kernel_terms.SHARED_BYTES)
+        interval = 0 if measure.neighbours else tiles + kept
     return working + streams * measure.scratch_bytes(job) + max(grid, interval)
 
 
@@ -73,4 +88,4 @@ def probes(n: int, widths: Sequence[int], problems: int, folds: int) -> int:
     width = max(widths)
     # Float64 copies of a layer and its SVD; each problem's scores and its solver's history.
     values = 20 * n * width + problems * (16 * n + 60 * width) + 2 * n * folds
-    return 4 * values * min(threads.streams(), len(widths))
+    return 4 * values * min(threads.streams(), len(widths)) // shards(n * width)

@@ -1,6 +1,7 @@
 """Linear probes of every point, as rows of `probes.csv`."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ from jaxtyping import Bool, Float, Int
 
 from prh_jax import probes
 from prh_jax.analysis.alignment import Rows, Side
-from prh_jax.backend import threads
+from prh_jax.backend import sharded, threads
 from prh_jax.maps.folds import split
+from prh_jax.metrics.numerics import centring
 
 
 def _varying(targets: np.ndarray) -> Bool[np.ndarray, " targets"]:
@@ -41,7 +43,10 @@ def probe_points(
         )
         if not varies.any():
             return table
-        x, y = side.layers[point], labels[:, varies]
+        x: Any = side.layers[point]
+        # Shards are in float32, so a float64 layer's offset, which no probe sees, goes first.
+        x = sharded.divide_rows(centring.whole(x)) if sharded.outgrows_device(x.size) else x
+        y = labels[:, varies]
         result = probes.cross_validate(x, y, folds=folds, groups=groups, c=c, seed=side.seed)
         if not np.all(result.converged):
             message = f"A probe of {side.model} at {point} stopped before it had converged."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from prh_jax import arrays
+from prh_jax import array_bytes, arrays
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Headline, Null, Side
 from prh_jax.metrics import permutations, repeats
@@ -171,7 +171,7 @@ class Comparison:
         """Scores a pair, and remembers the result, since several pairs share a control."""
         layers = [*a.layers.values(), *b.layers.values()]
         names = [(side.model, side.state, side.seed, *side.layers) for side in (a, b)]
-        key = (*names, several, arrays.digest(*layers, null.units(n)))
+        key = (*names, several, array_bytes.digest(*layers, null.units(n)))
         if key not in self._scored:
             if several:
                 rows = self._choosing_rows(null, n)

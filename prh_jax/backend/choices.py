@@ -5,6 +5,8 @@ tune the package for new hardware, change this file and `layers.py`.
 """
 
 import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 
 def _on_cpu() -> bool:
@@ -117,12 +119,12 @@ def factorisation_runs_uncompiled(rows: int, columns: int, directions: int) -> b
     return _on_cpu() and (rows * columns <= 2**24 or rows <= 8 * columns) and directions <= 128
 
 
-def spectrum_is_found_on_host(size: int) -> bool:
-    """Whether an SVD with `size` singular values should call back to LAPACK on the host.
+def float64_goes_to_device(operations: int, entries: int) -> bool:
+    """Whether a GPU should take a NumPy product or factorisation that holds so many `entries`.
 
-    A TPU compiles an SVD anew for each shape: in 6 s at 256 values, and in over 50 s at 768.
+    It must repay a compilation and the transfer, and fit in 8 GB. A TPU has no float64 units.
     """
-    return jax.default_backend() == "tpu" and size > 128
+    return not _on_cpu() and has_float64() and operations > 2**34 and entries <= 2**30
 
 
 def probe_runs_uncompiled(rows: int, columns: int, problems: int) -> bool:
@@ -130,45 +132,38 @@ def probe_runs_uncompiled(rows: int, columns: int, problems: int) -> bool:
     return _on_cpu() and rows * problems <= 2**15 and rows * columns <= 2**19
 
 
-# The compiled nearest-neighbour search. Outside `jax.jit`, a lone CPU has `cpu_search.py`.
+# The compiled nearest-neighbour search. Outside `jax.jit`, a lone CPU searches in NumPy.
 
 
-def queries_per_block(rows: int) -> int:
-    """Queries that one matrix product scores against all `rows`.
+def proposal_dtype() -> DTypeLike:
+    """The type whose products propose candidates. The neighbours are exact whichever it is.
 
-    A CPU does best with scores that stay in its cache, and an accelerator with 1 GB of them.
+    A GPU's tensor cores are as quick in float16, which has three more bits than a TPU's bfloat16. A
+    CPU gains nothing from either.
     """
-    if _on_cpu():
-        return 64 if rows <= 8192 else 128
-    return min(8192, 2**28 // rows)
+    return {"cpu": jnp.float32, "tpu": jnp.bfloat16}.get(jax.default_backend(), jnp.float16)
 
 
-def adjust_scores_in_product() -> bool:
-    """Whether the search adds each row's score offset as an extra column, and masks by scatter.
-
-    An accelerator fuses an addition and a mask into the product for nothing. On a CPU each would
-    be another pass over all the scores.
-    """
-    return _on_cpu()
+def spare_candidates(k: int) -> int:
+    """How many candidates to propose beyond k: enough to clear the k-th by the rounding error."""
+    return {"cpu": 2, "tpu": 4 + k}.get(jax.default_backend(), 4 + k // 4)
 
 
-def top_k_by_passes(k: int) -> bool:
-    """Whether to find the k largest scores by k passes that each take the maximum.
+def rows_worth_sharding() -> int:
+    """Under this many rows each device searches them all, which is quicker than the collectives."""
+    return 1024
 
-    A CPU's `top_k` is scalar code on one core, whereas the passes are vector code. Past 48 of
-    them its heap is quicker all the same.
-    """
-    return _on_cpu() and k <= 48
+
+def search_tile_side() -> int:
+    """The side of a tile of scores: 16 MB, to stay in a CPU's cache, or 1 GB on an accelerator."""
+    return 2048 if _on_cpu() else 16384
 
 
 def queries_per_reranking(values: int) -> int:
-    """Queries whose candidate neighbours are re-ranked at once; each has `values` floats in all.
-
-    The last block is padded to full size, so a CPU takes small ones. An accelerator takes 256 MB.
-    """
-    return 64 if _on_cpu() else min(max(2**26 // values, 1), 4096)
+    """Queries whose candidates are measured at once; each has `values` floats in all."""
+    return min(max(2 ** (20 if _on_cpu() else 26) // values, 1), 4096)
 
 
-def queries_per_exhaustive_search() -> int:
-    """Queries per block of the exact fallback, which takes the distance to every row directly."""
-    return 16 if _on_cpu() else 512
+def queries_per_exhaustive_search(rows: int) -> int:
+    """Queries that are ranked at once against all `rows`, which takes several arrays that large."""
+    return max(2 ** (19 if _on_cpu() else 26) // rows, 2)

@@ -63,7 +63,7 @@ def training_mesh(batch_size: int) -> contextlib.AbstractContextManager:
     return jax.set_mesh(make_mesh(count)) if count > 1 else contextlib.nullcontext()
 
 
-def _axes() -> tuple[str, ...]:
+def axes() -> tuple[str, ...]:
     """The mesh axes to shard over. There are none inside `shard_map`, which has used them."""
     mesh = jax.sharding.get_abstract_mesh()
     if AXIS in mesh.auto_axes:
@@ -73,7 +73,7 @@ def _axes() -> tuple[str, ...]:
 
 def device_count() -> int:
     """How many devices work can be sharded over here."""
-    return math.prod(jax.sharding.get_abstract_mesh().shape[axis] for axis in _axes())
+    return math.prod(jax.sharding.get_abstract_mesh().shape[axis] for axis in axes())
 
 
 def flattened(mesh: Mesh) -> Mesh:
@@ -131,7 +131,7 @@ def _with_automatic_axes(function: Callable[[PyTree], PyTree], arrays: PyTree) -
 
 def shard_rows(tree: PyTree) -> PyTree:
     """Inside `jax.jit`, shards the leading axis of each array over the mesh."""
-    return jax.lax.with_sharding_constraint(tree, P(_axes())) if device_count() > 1 else tree
+    return jax.lax.with_sharding_constraint(tree, P(axes())) if device_count() > 1 else tree
 
 
 def replicate(tree: PyTree) -> PyTree:
@@ -144,7 +144,7 @@ def put(tree: PyTree, spec: P) -> PyTree:
     mesh = jax.sharding.get_mesh()
     if mesh.empty:
         return jax.device_put(tree)
-    spec = P(*(_axes() or None if axis == AXIS else axis for axis in spec))
+    spec = P(*(axes() or None if axis == AXIS else axis for axis in spec))
     sharding = jax.NamedSharding(mesh, spec)
     return jax.tree.map(
         lambda x: jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__), tree
@@ -156,14 +156,14 @@ def split_map(function: Callable[..., PyTree], count: int, *shared: PyTree) -> P
 
     `function` must get its arrays through `shared`: `shard_map` cannot take them from a closure.
     """
-    size, axes = device_count(), _axes()
+    size, names = device_count(), axes()
 
     def share(indices: jax.Array, shared: tuple) -> PyTree:
         results = jax.lax.map(lambda i: function(i, *shared), indices)
-        return jax.lax.all_gather(results, axes, tiled=True) if size > 1 else results
+        return jax.lax.all_gather(results, names, tiled=True) if size > 1 else results
 
     if size == 1:
         return share(jnp.arange(count), shared)
     padded = jnp.minimum(jnp.arange(count + -count % size), count - 1)
-    sharded = jax.shard_map(share, in_specs=(P(axes), P()), out_specs=P(), check_vma=False)
+    sharded = jax.shard_map(share, in_specs=(P(names), P()), out_specs=P(), check_vma=False)
     return jax.tree.map(lambda x: x[:count], sharded(padded, shared))

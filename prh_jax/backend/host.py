@@ -12,9 +12,8 @@ from typing import Any, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 
-from prh_jax.backend import choices, devices, threads
+from prh_jax.backend import choices, devices
 from prh_jax.backend.devices import Function
 
 State = TypeVar("State")
@@ -58,28 +57,6 @@ def or_compiled(*static: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def spectral(decompose: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Wraps an SVD or eigendecomposition that is written against `namespace`.
-
-    It runs on the device, or by a callback to NumPy where `choices` says that the host is quicker.
-    """
-    on_device = threads.one_matrix_at_a_time(decompose)
-
-    def call(matrix: jax.Array) -> Any:
-        if not choices.spectrum_is_found_on_host(min(matrix.shape)):
-            return on_device(matrix)
-        shapes = jax.eval_shape(decompose, matrix)
-
-        def on_host(matrix: jax.Array) -> Any:
-            if np.isfinite(copy := np.asarray(matrix)).all():
-                return decompose(copy)
-            return jax.tree.map(lambda x: np.full(x.shape, np.nan, x.dtype), shapes)
-
-        return jax.pure_callback(on_host, shapes, matrix, vmap_method="sequential")
-
-    return call
-
-
 def quietly() -> np.errstate:
     """Within this, NumPy gives NaN, infinity and wrapped integers in silence, as JAX does."""
     return np.errstate(all="ignore")
@@ -88,19 +65,6 @@ def quietly() -> np.errstate:
 def squared_lengths(x: Any) -> Any:
     """The sum of squares along the last axis. NumPy would write all the squares out first."""
     return jnp.square(x).sum(axis=-1) if isinstance(x, jax.Array) else np.vecdot(x, x)
-
-
-def top_singular_vectors(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A float64 matrix's top singular values and right vectors, from its smaller Gram matrix.
-
-    Squaring halves the digits, so values under 1e-8 of the first are noise, as are their vectors.
-    """
-    tall = len(x) >= x.shape[1]
-    gram = x.T @ x if tall else x @ x.T
-    wanted = len(gram) - count, len(gram) - 1
-    squares, vectors = scipy.linalg.eigh(gram.T, subset_by_index=wanted, overwrite_a=True)
-    values, vt = np.sqrt(squares[::-1].clip(min=0)), np.ascontiguousarray(vectors.T[::-1])
-    return values, vt if tall else vt @ x / np.where(values > 0, values, 1)[:, None]
 
 
 def while_loop(

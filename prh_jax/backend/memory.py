@@ -1,6 +1,7 @@
 """How much more memory this process may take, and which limit says so. Loads no JAX."""
 
 import contextlib
+import math
 import os
 import re
 import sys
@@ -98,6 +99,11 @@ def available() -> Limit:
         limits.extend(_cgroup_limits(_PROC))
     free, source = min(limits)
     return Limit(max(free, 0), source)
+
+
+def device_capacity(device: Any) -> float:
+    """All the bytes that JAX may use on a device, which unlike its room is alike on every host."""
+    return (device.memory_stats() or {}).get("bytes_limit", math.inf)
 
 
 def on_devices(devices: Iterable[Any]) -> Limit | None:

@@ -3,6 +3,19 @@
 import gc
 import os
 
+# The driver's own device on Linux, and on WSL.
+_NVIDIA_DEVICES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so")
+
+
+def has_nvidia_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(map(os.path.exists, _NVIDIA_DEVICES))
+
+
+def leave_room_for_torch() -> None:
+    """JAX would otherwise take three quarters of a GPU's memory before PyTorch loads a model."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 def tune() -> None:
     # Left alone, OpenBLAS's threads spin after each factorisation, on the cores that XLA needs.

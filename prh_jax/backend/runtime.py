@@ -14,11 +14,9 @@ from typing import Any
 import jax
 import psutil
 
-from prh_jax.backend import cluster, devices
+from prh_jax.backend import cluster, devices, process
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-# The driver's own device on Linux, and on WSL.
-_NVIDIA_DEVICES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so")
 
 
 def _asked_for_cpu() -> bool:
@@ -32,9 +30,7 @@ def _may_have_accelerator() -> bool:
 
 def unused_gpu() -> str | None:
     """What to tell a user whose machine has a GPU, if JAX has fallen back to the CPU."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    present = not hidden and any(map(os.path.exists, _NVIDIA_DEVICES))
-    if not present or _asked_for_cpu() or jax.default_backend() != "cpu":
+    if not process.has_nvidia_gpu() or _asked_for_cpu() or jax.default_backend() != "cpu":
         return None
     return (
         "This machine has an NVIDIA GPU, but JAX cannot use it and runs on the CPU. Install the "
@@ -100,11 +96,6 @@ def hide_repeated_io_errors() -> None:
             show(event)
 
     sys.unraisablehook = hook
-
-
-def leave_room_for_torch() -> None:
-    """JAX would otherwise take three quarters of a GPU's memory before PyTorch loads a model."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def tune(quick_compile: bool) -> None:

@@ -1,27 +1,28 @@
 """Features too large for one device, sharded by rows: each device holds one run of them.
 
 Arrays with only a few values for each row, such as labels and lists of neighbours, are replicated
-on every device. The functions after `on_shards` are for use inside it.
+on every device. `ring` has the programs' side of it.
 """
 
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, ValuesView
+from collections.abc import Mapping, ValuesView
 from typing import Any, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from prh_jax.arrays import require_unmasked
-from prh_jax.backend import cluster, devices
+from prh_jax.backend import cluster, devices, memory
 from prh_jax.backend.devices import AXIS, Function
 
-Shard = Float[Array, "shard d"]
+# For each value of a layer that is searched or probed: eight copies in float32.
+WORKING_BYTES = 32
 
 REFUSAL = (
     "Sharded rows serve the neighbour metrics, CKA, their grids and calibration, and the SVM "
@@ -141,6 +142,18 @@ def divide_rows(x: Any) -> ShardedRows:
     return ShardedRows(rows, n, ranges)
 
 
+def is_needed(size: float) -> bool:
+    """Whether work of `size` bytes is too large for one device, on a mesh that could shard it."""
+    if devices.device_count() == 1 or jax.sharding.get_abstract_mesh().axis_names != (AXIS,):
+        return False
+    return size > memory.device_capacity(jax.local_devices()[0])
+
+
+def outgrows_device(values: int) -> bool:
+    """Whether a layer of so many values must be sharded, to be searched or probed."""
+    return is_needed(WORKING_BYTES * values)
+
+
 def _sharded_among(*arguments: Any) -> list[ShardedRows]:
     """The `ShardedRows` among arguments that are each a layer, or a list or a dict of layers."""
     listed = (x.values() if isinstance(x, Mapping) else x for x in arguments)
@@ -178,60 +191,3 @@ def accepted(function: Function) -> Function:
             return _on_host(function(*map(_on_host, args), **_on_host(options)))
 
     return cast(Function, call)
-
-
-def on_shards(function: Callable[..., Any], shards: Any, *replicated: Any) -> Any:
-    """Runs `function(shards, *replicated)` on each device. It must return the same on all."""
-    specs = P(AXIS), *(P() for _ in replicated)
-    mapped = jax.shard_map(function, in_specs=specs, out_specs=P(), check_vma=False)
-    return mapped(shards, *replicated)
-
-
-def block_size(shard: Array, most: int) -> int:
-    """The largest power of two, up to `most`, that cuts a shard into equal blocks of rows."""
-    return math.gcd(len(shard), 2 ** int(math.log2(max(most, 1))))
-
-
-def own_rows(shard: Array) -> Int[Array, " shard"]:
-    """The indices, in the whole matrix, of this device's rows."""
-    return jax.lax.axis_index(AXIS) * len(shard) + jnp.arange(len(shard), dtype=np.int32)
-
-
-def all_rows(shard: Array, block: int) -> Int[Array, "blocks block"]:
-    """The indices of every device's rows, in blocks of this size."""
-    return jnp.arange(jax.lax.axis_size(AXIS) * len(shard), dtype=np.int32).reshape(-1, block)
-
-
-def owned(shard: Shard, rows: Array) -> Float[Array, "... d"]:
-    """`x[rows]` of the whole matrix, with zeros for the rows that other devices hold."""
-    local = rows - jax.lax.axis_index(AXIS) * len(shard)
-    here = (local >= 0) & (local < len(shard))
-    return jnp.where(here[..., None], shard[jnp.clip(local, 0, len(shard) - 1)], 0)
-
-
-def fetch(shard: Shard, rows: Array) -> Float[Array, "... d"]:
-    """`x[rows]` of the whole matrix, on every device."""
-    return jax.lax.psum(owned(shard, rows), AXIS)
-
-
-def from_device(x: Array, device: Array) -> Array:
-    """That device's `x`, on every device."""
-    return jax.lax.psum(jnp.where(jax.lax.axis_index(AXIS) == device, x, 0), AXIS)
-
-
-def exchange(shard: Shard, rows: Int[Array, "devices block"]) -> Float[Array, "block d"]:
-    """Sends `x[rows[i]]` to each device i, and returns the rows that this device receives."""
-    # Gloo's `psum_scatter` can corrupt a large block (github.com/jax-ml/jax/issues/40830).
-    return jax.lax.all_to_all(owned(shard, rows), AXIS, 0, 0).sum(axis=0)
-
-
-def exchanges(
-    shard: Shard, permutation: Int[Array, " padded"]
-) -> Int[Array, "turns devices block"]:
-    """The `rows` for a series of `exchange` calls that give each device its shard of x permuted.
-
-    Moving a block at a time keeps the buffers of the all-to-all small beside the shard.
-    """
-    count = jax.lax.axis_size(AXIS)
-    block = block_size(shard, min(max(len(shard) // (8 * count), 32), 4096))
-    return permutation.reshape(count, -1, block).swapaxes(0, 1)

@@ -1,9 +1,13 @@
 """Where PyTorch runs a pretrained model. Only extraction imports this."""
 
 import contextlib
+import os
+import warnings
 from collections.abc import Iterator
 
 import torch
+
+from prh_jax.backend import process
 
 HOST = torch.device("cpu")
 # A CPU is no quicker with larger batches, which only take memory. A GPU needs them to be busy.
@@ -18,6 +22,22 @@ def best() -> torch.device:
 
 def batch_size(modality: str) -> int:
     return (_CPU_BATCH if best().type == "cpu" else _GPU_BATCH)[modality]
+
+
+def preparing_threads() -> int:
+    """Threads that decode the next inputs while a model runs. On a CPU the model has every core."""
+    return 0 if best().type == "cpu" else min(os.cpu_count() or 1, 16)
+
+
+def warn_of_unused_gpu() -> None:
+    if best().type == "cpu" and process.has_nvidia_gpu():
+        warnings.warn(
+            f"This machine has an NVIDIA GPU, but PyTorch {torch.__version__} cannot use it and "
+            "runs on the CPU. Install its build for your driver's CUDA version, or set "
+            "CUDA_VISIBLE_DEVICES= to use no GPU.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,10 @@ Each input is prepared alone, and only those of one shape share a batch, so none
 another. A mask could not undo such padding: wav2vec2's first layer normalises over its whole input.
 """
 
+import collections
+import concurrent.futures
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -54,7 +57,7 @@ class Sounds:
 
     extractor: Any
     own_rate: int | None
-    cut: int = 0
+    cut: list[bool] = dataclasses.field(default_factory=list)  # threads may all append to a list
 
     @property
     def window(self) -> int | None:
@@ -73,7 +76,7 @@ class Sounds:
     def __call__(self, item: Any) -> Batch:
         rate = self.extractor.sampling_rate
         wave = media.read_sound(_on_host(item), rate, self.own_rate)
-        self.cut += len(wave) > self.limit
+        self.cut.append(len(wave) > self.limit)
         wave = wave[: self.limit]
         arguments = dict(self.extractor(wave, sampling_rate=rate, return_tensors="pt"))
         # Whisper's padding can be masked, as its positions are times. AST's and CLAP's are patches.
@@ -117,15 +120,35 @@ def joined(batches: Sequence[Arguments]) -> Arguments:
     return {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
 
 
-def batches(inputs: Any, prepare: Prepare, size: int) -> Iterator[Batch]:
-    """Prepares `size` inputs at a time, and yields a batch for each shape among them."""
-    for start in range(0, len(inputs), size):
+def _prepared_ahead(inputs: Any, prepare: Prepare, threads: int, ahead: int) -> Iterator[Batch]:
+    """Each input in turn, while `threads` prepare the next so many. With none, nothing is early."""
+
+    def one(row: int) -> Batch:
+        try:
+            return prepare(inputs[row])._replace(rows=[[row]])
+        except media.Unreadable as reason:
+            raise media.refusal(row, inputs[row], reason) from None
+
+    if not threads:
+        yield from map(one, range(len(inputs)))
+        return
+    pool = concurrent.futures.ThreadPoolExecutor(threads)
+    tasks = (pool.submit(one, row) for row in range(len(inputs)))
+    try:
+        pending = collections.deque(itertools.islice(tasks, ahead))
+        while pending:
+            pending.extend(itertools.islice(tasks, 1))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def batches(inputs: Any, prepare: Prepare, size: int, threads: int = 0) -> Iterator[Batch]:
+    """Takes `size` inputs at a time, and yields a batch for each shape among them."""
+    prepared = _prepared_ahead(inputs, prepare, threads, ahead=2 * max(size, threads))
+    while some := list(itertools.islice(prepared, size)):
         groups: dict[tuple, list[Batch]] = {}
-        for row in range(start, min(start + size, len(inputs))):
-            try:
-                one = prepare(inputs[row])._replace(rows=[[row]])
-            except media.Unreadable as reason:
-                raise media.refusal(row, inputs[row], reason) from None
+        for one in some:
             groups.setdefault((shapes(one.arguments), one.mask is None), []).append(one)
         for group in groups.values():
             rows, arguments, masks = zip(*group, strict=True)

@@ -135,17 +135,18 @@ def _features(
         }
         features = _gather(read, texts.batches(rows, size, read), n, label)
         return features, [note for note, applies in notes.items() if applies]
+    threads = torch_device.preparing_threads()
     if model.modality == "audio":
         sounds = media_batches.Sounds(model.processor, options.sampling_rate)
-        features = _gather(read, media_batches.batches(inputs, sounds, size), n, label)
-        seconds = sounds.limit / model.processor.sampling_rate
-        note = f"{sounds.cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
-        return features, [note] * bool(sounds.cut)
+        features = _gather(read, media_batches.batches(inputs, sounds, size, threads), n, label)
+        seconds, cut = sounds.limit / model.processor.sampling_rate, sum(sounds.cut)
+        note = f"{cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
+        return features, [note] * bool(cut)
     if model.modality == "image":
         prepare = media_batches.photos(model.processor)
-    else:
-        prepare = media_batches.tensors(options.transform)
-    return _gather(read, media_batches.batches(inputs, prepare, size), n, label), []
+    else:  # a user's transform need not be safe in threads
+        prepare, threads = media_batches.tensors(options.transform), 0
+    return _gather(read, media_batches.batches(inputs, prepare, size, threads), n, label), []
 
 
 def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
@@ -172,6 +173,7 @@ def _extract(model: _Model, inputs: Any, options: Options) -> Extracted:
 def extract(source: Any, inputs: Any, options: Options) -> Extracted:
     """Loads, runs and frees the model, and leaves PyTorch's random state as it was."""
     inputs, is_name = kinds.as_sequence(inputs), media.is_file_name(source)
+    torch_device.warn_of_unused_gpu()
     with torch.random.fork_rng(devices=[]):
         if is_name:
             model = _by_name(os.path.expanduser(source), inputs, options)

@@ -111,12 +111,23 @@ class Texts:
 
     def _ignores_padding(self, read: Reader, tokens: Tokens, length: int) -> bool:
         """Whether padding leaves the features unchanged. In ConvBERT it leaks past the mask."""
-        alone, padded = (read(self._padded([tokens], [[0]], n)) for n in (len(tokens), length))
-        return all(
-            alone[name].shape == padded[name].shape
-            and (alone[name] - padded[name]).norm() <= 1e-5 * alone[name].norm()
-            for name in alone
-        )
+        alone, padded = (self._padded([tokens], [[0]], n) for n in (len(tokens), length))
+        expected, found = read(alone), read(padded)
+
+        def is_near(other: dict[str, torch.Tensor], tolerance: float) -> bool:
+            return all(
+                x.shape == other[name].shape and (x - other[name]).norm() <= tolerance * x.norm()
+                for name, x in found.items()
+            )
+
+        rounding = torch.finfo(next(self.module.parameters()).dtype).eps
+        if rounding < 1e-6:
+            return is_near(expected, 1e-5)
+        # Sixteen bits round differently at each length, enough to hide a leak. At one length they
+        # round alike, so other tokens in the padding must change nothing.
+        ids = torch.where(padded.mask, padded.arguments["input_ids"], tokens[-1][0])
+        refilled = padded._replace(arguments=padded.arguments | {"input_ids": ids})
+        return is_near(expected, 8 * rounding) and is_near(read(refilled), 1e-5)
 
     def batches(self, rows: dict[Tokens, list], size: int, read: Reader) -> Iterator[Batch]:
         """Batches of similar lengths, longest first, so that a lack of memory shows at once."""

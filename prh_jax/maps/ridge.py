@@ -3,7 +3,7 @@
 With the centred features written as X = U √Λ Vᵀ and Z = UᵀY, the penalty α gives the weights
 V √Λ (Λ + α)⁻¹ Z. Only the diagonal in the middle depends on α.
 
-The work is in float64 on the host. XᵀX squares the condition number, and a transformer's few
+The work is in float64. XᵀX squares the condition number, and a transformer's few
 massive activations would leave float32 no digits for the other features.
 """
 
@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from prh_jax.backend import float64
+from prh_jax.backend.float64 import product
 from prh_jax.maps import inputs, left_out
 from prh_jax.maps.linear_map import LinearMap
 
@@ -45,12 +47,13 @@ class Path(NamedTuple):
 def factorise(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n t"]) -> Spectrum:
     """Decomposes the smaller of XᵀX and XXᵀ."""
     wide = x.shape[1] >= len(x) - 1
-    values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    values, vectors = float64.eigh(product(x, x.T) if wide else product(x.T, x))
     kept = values > values[-1] * len(values) * np.finfo(np.float64).eps
     values, vectors = values[kept], vectors[:, kept]
+    whiten = vectors / np.sqrt(values)
     if wide:
-        return Spectrum(values, x.T @ vectors / np.sqrt(values), vectors.T @ y, vectors)
-    return Spectrum(values, vectors, (vectors / np.sqrt(values)).T @ (x.T @ y), None)
+        return Spectrum(values, product(x.T, whiten), product(vectors.T, y), vectors)
+    return Spectrum(values, vectors, product(whiten.T, product(x.T, y)), None)
 
 
 def path(
@@ -77,7 +80,7 @@ def path(
     groups = np.arange(len(x)) if groups is None or np.ptp(groups) == 0 else groups
     rows = left_out.rows_to_score(groups, spectrum.targets.size)
     if spectrum.left is None:
-        left = x[rows] @ spectrum.directions / np.sqrt(values)
+        left = product(x[rows], spectrum.directions) / np.sqrt(values)
     else:
         left = spectrum.left[rows]
     # The intercept is one more direction, which no penalty shrinks.

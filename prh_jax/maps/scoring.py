@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from prh_jax.backend.float64 import product
 from prh_jax.maps import inputs
 from prh_jax.maps.linear_map import LinearMap
 
@@ -56,7 +57,7 @@ def score(
     fitted: LinearMap, a: Float[np.ndarray, "m d_a"], b: Float[np.ndarray, "m d_b"]
 ) -> RowScores:
     # Both are taken from the training mean of b: an offset would make every cosine nearly 1.
-    predicted = (a - fitted.mean_a) @ fitted.directions @ fitted.coefficients
+    predicted = product(product(a - fitted.mean_a, fitted.directions), fitted.coefficients)
     actual = b - fitted.mean_b
     spread = _squared_lengths(inputs.centre(b)[0])
     return RowScores(_squared_lengths(actual - predicted), spread, hits(predicted, actual))

@@ -33,12 +33,12 @@ class CKA(Measure):
         if self.kernel == "linear":
             if sigma is not None:
                 raise ValueError("sigma is the width of the RBF kernel; pass kernel='rbf' with it.")
-            if job.sharded:
+            if job.needs_shards:
                 return sharded_kernels.linear_plan(job, unbiased)
             return linear_kernel.plan(job, unbiased)
         if sigma is not None and not inputs.is_traced(sigma) and not 0 < sigma < math.inf:
             raise ValueError(f"sigma={sigma} is impossible; it must be positive, or None.")
-        if job.sharded:
+        if job.needs_shards:
             return sharded_kernels.ShardedGaussian(job.n, unbiased, sigma)
         return distance_kernel.plan(job, rbf_kernel.GAUSSIAN, unbiased, sigma)
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import sharded
+from prh_jax.backend import choices
+from prh_jax.backend.ring import Ring, Shard, block_size, on_shards
 from prh_jax.metrics.core import Job, Permutation, score_pair
 from prh_jax.metrics.hsic.kernels import unbiased_hsic
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.knn import NeighbourMeasure, contains, lists_back
 from prh_jax.metrics.neighbours import Neighbours
 from prh_jax.metrics.numerics.float32 import clipped
-from prh_jax.metrics.search import sharded_passes
 from prh_jax.metrics.search.space import Space
 
 _ROUNDING = 1e-5
@@ -51,14 +51,24 @@ def _hsic(a: SparseKernel, b: SparseKernel) -> Array:
 
 
 def _similarities(space: Space, lists: Array) -> Float[Array, "n k"]:
-    points = space.points[: len(lists)] + space.origin
-    return jax.lax.map(lambda slot: (points * points[slot]).sum(axis=1), lists.T).T
+    """The inner product of each row with each of its listed neighbours."""
+    n, k = lists.shape
+
+    def on_device(ring: Ring, shard: Shard, origin: Array, lists: Array) -> Array:
+        def products(rows: Array) -> Array:
+            queries = ring.fetch(shard, rows) + origin
+            theirs = (ring.owned(shard, lists[rows]) * queries[:, None]).sum(axis=-1)
+            return ring.sum(theirs) + (queries * origin).sum(axis=1, keepdims=True)
+
+        most = min(choices.queries_per_reranking(k * shard.shape[1]), len(shard) // k)
+        return jax.lax.map(products, ring.all_rows(shard, block_size(shard, most)).clip(max=n - 1))
+
+    return on_shards(on_device, space.points, space.origin, lists).reshape(-1, k)[:n]
 
 
-@jax.jit(static_argnums=2)
-def _sparse_kernel(found: Neighbours, space: Space, is_sharded: bool) -> SparseKernel:
-    k = found.indices.shape[1]
-    values = (sharded_passes.similarities if is_sharded else _similarities)(space, found.indices)
+@jax.jit
+def _sparse_kernel(found: Neighbours, space: Space) -> SparseKernel:
+    k, values = found.indices.shape[1], _similarities(space, found.indices)
     kernel = SparseKernel(found, values, lists_back(found.indices, found.indices), jnp.float32(1))
     own = _hsic(kernel, kernel)
     # Where ties were broken at random, HSIC(K, K) is noise about zero, of the order of k times a
@@ -77,7 +87,7 @@ class CKNNA(NeighbourMeasure[SparseKernel]):
         return super().plan(job)
 
     def prepare(self, x: Matrix, side: int) -> SparseKernel:
-        return _sparse_kernel(*self.run(x, side), sharded.is_sharded(x))
+        return _sparse_kernel(*self.run(x, side))
 
     @staticmethod
     def compare(a: SparseKernel, b: SparseKernel) -> Array:

@@ -39,11 +39,21 @@ class Job(NamedTuple):
     widths_b: tuple[int, ...]
     repeats: int = 1  # how many permutations each pair of layers is compared under
     sharded: bool = False
+    on_host: bool = True  # whether the layers are NumPy's, and so can still be placed at will
 
     @classmethod
     def of(cls, a: Named, b: Named, repeats: int = 1) -> "Job":
         widths_a, widths_b = (tuple(x.shape[1] for x in side.values()) for side in (a, b))
-        return cls(inputs.row_count(a), widths_a, widths_b, repeats, sharded.is_sharded(a, b))
+        on_host = all(isinstance(x, np.ndarray) for x in (a | b).values())
+        sizes = inputs.row_count(a), widths_a, widths_b, repeats
+        return cls(*sizes, sharded.is_sharded(a, b), on_host)
+
+    @property
+    def needs_shards(self) -> bool:
+        """Whether a plan that holds every layer must shard them, as one device would be too few."""
+        widths = self.widths_a + self.widths_b
+        size = self.n * max(sharded.WORKING_BYTES * max(widths), 12 * sum(widths))
+        return self.sharded or (self.on_host and sharded.is_needed(size))
 
 
 class Plan(abc.ABC, Generic[State]):

@@ -128,8 +128,9 @@ def score_layers(measure: Measure, a: Named, b: Named, permutations: Permutation
     ):
         identity = np.arange(job.n, dtype=np.int32)[None]
         permutations = identity if permutations is None else permutations
-        # States that are as large as the features are made one at a time, as a panel needs them.
-        first = prepare(sided_a) if plan.stores_grams else (plan.prepare_once(*x) for x in sided_a)
+        # Large states are made one at a time, as the panel needs them, and so never held twice.
+        is_small = plan.stores_grams and job.n <= 2**11
+        first = prepare(sided_a) if is_small else (plan.prepare_once(*x) for x in sided_a)
         scores = panels.scores(plan, job, first, prepare(sided_b), permutations)
     else:
         scores = _by_stacks(plan, prepare(sided_a + sided_b), job, permutations)

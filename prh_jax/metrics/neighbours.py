@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax import arrays
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import devices, host, sharded
+from prh_jax.backend import choices, devices, host, sharded
 from prh_jax.metrics import inputs, reuse
 from prh_jax.metrics.core import Permutation
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.search import passes, sharded_passes
+from prh_jax.metrics.numerics.float32 import round_up
+from prh_jax.metrics.search import host_passes, passes
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import SIMILARITIES, Space, embed
 
@@ -63,8 +64,8 @@ class Search:
 
     def run(self, x: Matrix, side: int) -> tuple[Neighbours, Space]:
         """Each row's neighbours, and the scaled points among which they were found."""
-        is_sharded, seed = sharded.is_sharded(x), self.seed
-        on_host = host.can_take(x, self.exclude, seed) and not is_sharded
+        seed = self.seed
+        on_host = host.can_take(x, self.exclude, seed) and not sharded.is_sharded(x)
         space = embed(x, self.exclude, self.similarity, bool(self.center), on_host)
         # If both sides broke ties alike, two constant layers would share all their neighbours.
         if inputs.is_traced(seed):
@@ -72,13 +73,27 @@ class Search:
         else:
             tie_seed = np.uint32((2 * int(seed) + side) % 2**32)
         k, by_distance = int(self.k), self.similarity != "dot"
-        if is_sharded:
-            found = sharded_passes.search(space, len(x), tie_seed, k, by_distance)
-        else:
-            found = passes.search(space, len(x), tie_seed, k, by_distance, self.exclude is not None)
-        if isinstance(found.indices, np.ndarray):
-            return Neighbours(found.indices, found.tied, found.settled.all()), space
-        return _unpad(found, len(x)), space
+        if not on_host:
+            # Without the wait, a grid's many queued searches can deadlock a mesh of CPU devices.
+            found = jax.block_until_ready(passes.search(space, tie_seed, k, by_distance))
+            return _unpad(found, len(x)), space
+        if not space.finite:
+            return Neighbours(
+                np.zeros((len(x), k), np.int32), np.zeros(len(x), bool), np.False_
+            ), space
+        with host.quietly():
+            found = host_passes.settle(space, self._proposals(x, space), tie_seed, k, by_distance)
+        if not found.settled.all():
+            found = jax.device_get(passes.last_pass(space, found, tie_seed, k, by_distance))
+        return Neighbours(found.indices, found.tied, found.settled.all()), space
+
+    def _proposals(self, x: Matrix, space: Space) -> host_passes.Proposals:
+        """NumPy's candidates. In a study they serve both sides, and the intervals' longer lists."""
+        count = int(self.k + choices.spare_candidates(self.k))
+        count = round_up(count, 16) if reuse.SEARCHES.is_enabled else count
+        options = count, self.similarity != "dot", self.exclude is not None
+        key = vars(self) | {"k": None, "seed": None, "count": count}
+        return reuse.SEARCHES.get(lambda *_: host_passes.propose(space, *options), x, 0, key)
 
     def find(self, x: Matrix, side: int) -> Neighbours:
         """Each row's neighbours, searched for only once inside `reuse.neighbours_remembered`."""

@@ -1,4 +1,4 @@
-"""Changes of a representation that a finding should survive. They run in float64, on the host."""
+"""Changes of a representation that a finding should survive. They run in float64."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from prh_jax.backend import float64
+from prh_jax.backend.float64 import product
 from prh_jax.metrics import inputs
 from prh_jax.metrics.inputs import Matrix, Named
 from prh_jax.settings.known_metrics import PREPROCESSING
@@ -51,11 +53,11 @@ def _whitened(x: Matrix, name: str, dim: int | None) -> Features:
     precision = float(jnp.finfo(x.dtype).eps) if jnp.issubdtype(x.dtype, jnp.floating) else 0
     z, sizes = _standardized(x)
     n, width = z.shape
-    variances, vectors = np.linalg.eigh((z.T @ z if width <= n else z @ z.T) / n)
+    variances, vectors = float64.eigh((product(z.T, z) if width <= n else product(z, z.T)) / n)
     variances, vectors = variances[::-1], vectors[:, ::-1]
     kept = variances > _LEAST_ROUNDING**2 * max(variances[0], 1)
     variances, vectors = variances[kept], vectors[:, kept]
-    axes = vectors if width <= n else z.T @ vectors / np.sqrt(n * variances)
+    axes = vectors if width <= n else product(z.T, vectors) / np.sqrt(n * variances)
     # A layer norm's output has a direction that holds only rounding, which must not be blown up.
     rounding = max(precision / 2, _LEAST_ROUNDING) ** 2 * (np.square(sizes) @ np.square(axes))
     variances, axes = variances[variances > rounding], axes[:, variances > rounding]
@@ -65,7 +67,7 @@ def _whitened(x: Matrix, name: str, dim: int | None) -> Features:
             f"{name} spans {len(variances):,} directions with {n:,} rows, and whitening them all "
             f"would put every row equally far from every other. The leading {dim:,} were kept."
         )
-    return z @ (axes[:, :dim] / np.sqrt(variances[:dim])) @ axes[:, :dim].T
+    return product(product(z, axes[:, :dim] / np.sqrt(variances[:dim])), axes[:, :dim].T)
 
 
 def _outlier_limit(layers: list[Matrix]) -> float:

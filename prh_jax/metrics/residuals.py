@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from prh_jax import arrays
+from prh_jax.backend import float64
 from prh_jax.metrics import inputs, permutations
 from prh_jax.metrics.inputs import Matrix, Named
 from prh_jax.metrics.preprocessing import each_layer
@@ -56,7 +57,7 @@ def _design(confounds: Any, n: int) -> Float[np.ndarray, "n p"]:
 
 def _fold(design: Float[np.ndarray, "n p"], held_out: Bool[np.ndarray, " n"]) -> _Fold:
     design = design - design[~held_out].mean(axis=0)
-    u, singular, vt = np.linalg.svd(design[~held_out], full_matrices=False)
+    u, singular, vt = float64.svd(design[~held_out])
     kept = singular > 1e-7 * singular.max(initial=0)
     return _Fold(held_out, u[:, kept], singular[kept], design[held_out] @ vt[kept].T)
 
@@ -67,11 +68,14 @@ def _residual(layer: Matrix, folds: list[_Fold]) -> Float[np.ndarray, "n d"]:
     for held_out, u, singular, projected in folds:
         means = x[~held_out].mean(axis=0)
         train = x[~held_out] - means
-        parts = u.T @ train
+        parts = float64.product(u.T, train)
         # Generalised cross-validation: the training error over the squared degrees of freedom left.
         shrinkage = singular**2 / (singular**2 + _PENALTIES * singular.max(initial=0) ** 2)
         explained = np.square(parts).sum(axis=1)
-        errors = np.square(train - u @ parts).sum() + np.square(1 - shrinkage) @ explained
+        errors = (
+            np.square(train - float64.product(u, parts)).sum()
+            + np.square(1 - shrinkage) @ explained
+        )
         freedom = len(train) - 1 - shrinkage.sum(axis=1)
         best = int(np.where(freedom >= 1, errors / np.maximum(freedom, 1) ** 2, np.inf).argmin())
         best = best if len(train) < _ROWS_FOR_PLAIN * len(singular) else 0

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.metrics.inputs import Matrix
 
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ class _Contents:
             return value if isinstance(value, Hashable) else object()
         known, digest = self.digests.get(id(value), (lambda: None, None))
         if known() is not value:
-            digest = arrays.digest(value)
+            digest = array_bytes.digest(value)
             self.digests[id(value)] = weakref.ref(value), digest
         return digest
 
@@ -39,6 +39,10 @@ class _Contents:
 class Cache:
     def __init__(self, name: str) -> None:
         self._contents = contextvars.ContextVar[_Contents | None](name, default=None)
+
+    @property
+    def is_enabled(self) -> bool:
+        return self._contents.get() is not None
 
     @contextlib.contextmanager
     def enabled(self, room: float) -> Iterator[None]:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from prh_jax.backend import choices, devices, host, sharded
-from prh_jax.backend.devices import AXIS
+from prh_jax.backend import choices, devices, host, threads
+from prh_jax.backend.ring import Ring, block_size, on_shards
 from prh_jax.probes import admm, lbfgs
 from prh_jax.probes.problem import PerProblem, Problems, Solution, Weights
 
@@ -80,15 +80,14 @@ def _run_admm(
     return devices.replicate(start.improve(solution, tolerance))
 
 
-@host.spectral
+@threads.one_matrix_at_a_time
 def _eigenvectors(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
-    return host.namespace(matrix).linalg.eigh(matrix)[1].T
+    return jnp.linalg.eigh(matrix)[1].T
 
 
-@host.spectral
+@threads.one_matrix_at_a_time
 def _singular_vectors(design: Float[Array, "n d"]) -> Float[Array, "k d"]:
-    linalg = host.namespace(design).linalg
-    return linalg.svd(linalg.qr(design, mode="r"), full_matrices=False)[2]
+    return jnp.linalg.svd(jnp.linalg.qr(design, mode="r"), full_matrices=False)[2]
 
 
 def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
@@ -99,17 +98,17 @@ def _principal_axes(problems: Problems) -> Float[Array, "k d"]:
     def add(total: Array, rows: Array) -> tuple[Array, None]:
         return jnp.linalg.qr(jnp.vstack([total, rows]), mode="r"), None
 
-    def triangle(share: Array) -> Array:
+    def triangle(ring: Ring, shard: Array) -> Array:
         """The R factor of the design, from those of its shards (TSQR; Demmel et al., 2012)."""
-        start = jnp.zeros((share.shape[1],) * 2, share.dtype)
-        block = sharded.block_size(share, max(len(share) // 16, share.shape[1]))
-        own = jax.lax.scan(add, start, share.reshape(-1, block, share.shape[1]))[0]
+        start = jnp.zeros((shard.shape[1],) * 2, shard.dtype)
+        block = block_size(shard, max(len(shard) // 16, shard.shape[1]))
+        own = jax.lax.scan(add, start, shard.reshape(-1, block, shard.shape[1]))[0]
         # All devices merge the factors in the same order, so their axes are equal to the bit.
         return jax.lax.fori_loop(
-            0, jax.lax.axis_size(AXIS), lambda i, r: add(r, sharded.from_device(own, i))[0], start
+            0, ring.size, lambda i, r: add(r, ring.from_device(own, i))[0], start
         )
 
-    return _singular_vectors(sharded.on_shards(triangle, problems.design))
+    return _singular_vectors(on_shards(triangle, problems.design))
 
 
 def _in_basis(

@@ -108,7 +108,9 @@ def test_many_factorisations_side_by_side_finish(tmp_path, metric, shape, flags)
     assert programs.table(tmp_path / "out", "calibration")["p_value"].item() > 0.01
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "dtype", [np.float16, pytest.param(ml_dtypes.bfloat16, marks=pytest.mark.simulation)]
+)
 def test_massive_activations_in_half_precision_at_width_4096(tmp_path, dtype):
     sides = []
     for seed, width in ((1, 4096), (2, 768)):

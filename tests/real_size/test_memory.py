@@ -20,7 +20,10 @@ LIMITED = (
 )
 
 
-@pytest.mark.parametrize("name", ["cka_kernels", "rsa", "probes", "clips", "batch"])
+LONG = (pytest.param(x, marks=pytest.mark.simulation) for x in ("rsa", "probes", "clips", "batch"))
+
+
+@pytest.mark.parametrize("name", ["cka_kernels", *LONG])
 def test_the_bound_is_not_below_the_peak_nor_over_three_times_it(name):
     estimate, peak = BENCHMARK["measure"](BENCHMARK["CASES"][name], timeout=800)
     # The bound allows for four streams that peak at once, which they seldom do.

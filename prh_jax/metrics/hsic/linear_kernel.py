@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from prh_jax.backend import choices, devices, host
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Job, Permutation, Plan
-from prh_jax.metrics.hsic import host_moments, kernels, panels
+from prh_jax.metrics.hsic import folding, host_moments, kernels, panels
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
 from prh_jax.metrics.numerics.centring import Centring
@@ -175,10 +175,25 @@ def _prepare_factor(x: Array, unbiased: bool) -> Factor:
     return factor._replace(norm=norm_of(_pair_terms(factor, factor), len(x)))
 
 
+def _gram_entries(factor: Factor, rows: Array, columns: Array | slice) -> Float[Array, "rows _"]:
+    """These rows and columns of the centred Gram matrix."""
+    block = dot(factor.rows[rows], factor.rows[columns].T)
+    if factor.sums is None:
+        return block
+    terms = kernels.centring_terms(factor.sums, unbiased=True)
+    own = rows[:, None] == jnp.arange(len(terms))[columns]
+    return kernels.centre_block(block, own, terms[rows], terms[columns], unbiased=True)
+
+
 @jax.jit(static_argnums=1)
-def _prepare_gram(x: Array, unbiased: bool) -> kernels.Gram:
+def _prepare_folded(x: Array, unbiased: bool) -> folding.Folded:
     rows = _centred(x, unbiased)
-    return kernels.centred_gram(cross_product(rows.T, rows.T), unbiased)
+    factor = as_factor(rows, rows.sum(axis=0) if unbiased else None)
+    gram = folding.fold(_gram_entries, factor, len(x))
+    norm = jnp.sqrt(gram.inner_product(gram))
+    if factor.sums is not None:
+        norm = kernels.above_rounding(norm, kernels.centring_terms(factor.sums, unbiased=True))
+    return folding.Folded(gram.entries / norm)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,20 +215,27 @@ class ByPanels(ByFeatures, panels.PanelPlan[Factor]):
 
     @staticmethod
     def gram_rows(state: Factor, rows: Array) -> Float[Array, "rows n"]:
-        block = dot(state.rows[rows], state.rows.T)
-        if state.sums is not None:
-            terms = kernels.centring_terms(state.sums, unbiased=True)
-            own = rows[:, None] == jnp.arange(len(terms))
-            block = kernels.centre_block(block, own, terms[rows], terms, unbiased=True)
-        return block / state.norm
+        return _gram_entries(state, rows, slice(None)) / state.norm
 
 
 @dataclasses.dataclass(frozen=True)
-class ByGrams(kernels.StoredGrams):
+class ByGrams(panels.PanelPlan[folding.Folded]):
+    """Keeps half of each layer's Gram matrix, so that every product is taken once."""
+
     unbiased: bool
 
-    def prepare(self, x: Matrix, side: int) -> kernels.Gram:
-        return _prepare_gram(centring.whole(x), self.unbiased)
+    stores_grams = True
+
+    def prepare(self, x: Matrix, side: int) -> folding.Folded:
+        return _prepare_folded(centring.whole(x), self.unbiased)
+
+    @staticmethod
+    def compare(a: folding.Folded, b: folding.Folded) -> Array:
+        return a.inner_product(b)
+
+    @staticmethod
+    def gram_rows(state: folding.Folded, rows: Array) -> Float[Array, "rows n"]:
+        return state.rows(rows)
 
 
 def _grams_are_cheaper(job: Job, passes_over_b: int) -> bool:
@@ -235,11 +257,11 @@ def _grams_are_cheaper(job: Job, passes_over_b: int) -> bool:
 def wants_grams(job: Job) -> bool:
     """Whether to store Gram matrices, the cheaper form for wide features or many permutations.
 
-    Together they take at most 1 GiB, or else no more than the features that they stand for.
+    Folded, they take at most 1.5 GiB, or else no more than the features that they stand for.
     """
     widths = job.widths_a + job.widths_b
-    if not kernels.grams_fit(job.n, len(widths)):
-        return job.n * len(widths) <= sum(widths)
+    if len(widths) * job.n * folding.width(job.n) > 1.5 * 2**28:
+        return folding.width(job.n) * len(widths) <= sum(widths)
     if job.n <= min(max(job.widths_a), max(job.widths_b)) or job.n * 2 <= max(widths):
         return True
     return _grams_are_cheaper(job, 1)

@@ -5,8 +5,7 @@ of A, in all of a's layers, as fit in memory. B is read a block of rows at a tim
 serves every permutation that pairs one of its rows with a row of the panel. So matrices that are
 too large to store are computed only a few times: A once, and B once for each panel.
 
-Of a symmetric matrix, row i keeps only the n // 2 + 1 entries from its diagonal onwards, wrapping
-round. Those list each pair of rows once, which halves both the panel and the arithmetic.
+A panel holds a symmetric matrix folded (see `folding`), which halves its size and the arithmetic.
 """
 
 import abc
@@ -20,15 +19,16 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import choices, devices, threads
 from prh_jax.metrics.core import Grids, Job, Permutations, Plan, State
+from prh_jax.metrics.hsic import folding
 from prh_jax.metrics.numerics.float32 import dot, round_up
 
 GramRows = Callable[[State, Int[Array, " rows"]], Float[Array, "rows n"]]
 Panel = Float[Array, "P La width"]
 
-# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 128 MB. Both
+# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 64 MB. Both
 # grow once the features are many times as large.
 PANEL_ENTRIES = 2**28
-BLOCK_ENTRIES = 2**25
+BLOCK_ENTRIES = 2**24
 
 
 class PanelPlan(Plan[State]):
@@ -42,7 +42,7 @@ class PanelPlan(Plan[State]):
 
 
 def _width(n: int, symmetric: bool) -> int:
-    return n // 2 + 1 if symmetric else n
+    return folding.width(n) if symmetric else n
 
 
 def count(job: Job, symmetric: bool = True) -> int:
@@ -81,14 +81,12 @@ def _with_layer(
     n: int,
 ) -> Panel:
     """The panel, with `panel[:, layer]` set to that layer's Gram rows from `start` onwards."""
-    width = panel.shape[2]
-    # Entry (i, j) counts twice, for (j, i), except on the diagonal and where both are kept.
-    weights = np.where(symmetric & (2 * np.arange(width) % n > 0), 2, 1).astype(np.float32)
-    from_diagonal = jax.vmap(lambda row, i: jax.lax.dynamic_slice_in_dim(row, i, width, axis=-1))
+    width, weights = panel.shape[2], folding.weights(n) if symmetric else 1
 
     def block(i: Array, state: State, start: Array) -> Array:
         rows = _block(gram_rows, state, start + i * size, size, n)
-        return from_diagonal(jnp.tile(rows, 2), start + i * size + jnp.arange(size)) * weights
+        starts = start + i * size + jnp.arange(size)
+        return folding.from_diagonal(jnp.tile(rows, 2), starts, width) * weights
 
     rows = devices.split_map(block, len(panel) // size, state, start).reshape(-1, 1, width)
     return devices.replicate(jax.lax.dynamic_update_slice_in_dim(panel, rows, layer, axis=1))
@@ -134,7 +132,9 @@ def _against_block(
     n, width, shards = twice.shape[1] // 2, panel.shape[2], devices.device_count()
     step = min(max(choices.kernel_entries_per_block() // n, 1), row_pairs[0].shape[1])
     # With b's layers innermost one gather moves them all, and one product compares every pair.
-    block = jnp.stack(rows_b).reshape(len(rows_b), -1).T
+    # Past a vector's worth of layers, whole vectors are quicker to gather and to multiply.
+    padding = [jnp.zeros_like(rows_b[0])] * (-len(rows_b) % 8 if len(rows_b) > 8 else 0)
+    block = jnp.stack(rows_b + padding).reshape(len(rows_b + padding), -1).T
 
     def on_device(device: Array, panel: Array, block: Array, twice: Array, *others: Array) -> Array:
         listed, length, panel_start = others
@@ -155,7 +155,7 @@ def _against_block(
         return jax.lax.fori_loop(0, -(-length // (step * shards)), add, total)
 
     totals = devices.split_map(on_device, shards, panel, block, twice, *row_pairs, panel_start)
-    return devices.replicate(totals.sum(axis=0))
+    return devices.replicate(totals.sum(axis=0)[..., : len(rows_b)])
 
 
 def scores(

@@ -13,8 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import devices, sharded
-from prh_jax.backend.devices import AXIS
-from prh_jax.backend.sharded import Shard
+from prh_jax.backend.ring import Ring, Shard, block_size, on_shards
 from prh_jax.metrics.core import Grids, Job, LoopPlan, Permutations, State
 from prh_jax.metrics.hsic import kernels, linear_kernel, rbf_kernel
 from prh_jax.metrics.hsic.distance_kernel import LazyGram
@@ -35,39 +34,40 @@ class Linear(NamedTuple):
     norm: Float[Array, ""]
 
 
-def _over_devices(own: Moments) -> Moments:
+def _over_devices(ring: Ring, own: Moments) -> Moments:
     """`linear_kernel.merge` of every device's moments."""
-    total = jax.lax.psum(own, AXIS)
+    total = ring.sum(own)
     if total.terms is None:
         return total
-    count = jax.lax.axis_size(AXIS)
 
     # The terms between devices come from passing each AᵀB round a ring. Taking them as a difference
     # of squared sums would lose them to rounding if one activation is huge.
     def pass_on(cross: Array, _: None) -> tuple[Array, Array]:
-        cross = jax.lax.ppermute(cross, AXIS, [(i, (i + 1) % count) for i in range(count)])
+        cross = ring.pass_on(cross)
         return cross, (cross * own.cross).sum()
 
-    between = jax.lax.scan(pass_on, own.cross, length=count - 1)[1].sum()
-    return Moments(total.cross, total.terms.at[0].add(jax.lax.psum(between, AXIS)))
+    between = jax.lax.scan(pass_on, own.cross, length=ring.size - 1)[1].sum()
+    return Moments(total.cross, total.terms.at[0].add(ring.sum(between)))
 
 
 def _linear_terms(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
     """`linear_kernel.terms_of` a and b permuted. The rows from `n` are padding."""
 
-    def on_device(shards: tuple[Shard, Shard], origins: tuple, permutation: Padded) -> Array:
+    def on_device(
+        ring: Ring, shards: tuple[Shard, Shard], origins: tuple, permutation: Padded
+    ) -> Array:
         first, second = shards
-        turns = sharded.exchanges(
-            second, sharded.all_rows(second, 1) if permutation is None else permutation
+        turns = ring.exchanges(
+            second, ring.all_rows(second, 1) if permutation is None else permutation
         )
         count, _, size = turns.shape
 
         def block(i: Array) -> Moments:
             x, y, rows = (
                 jax.lax.dynamic_slice_in_dim(each, i * size, size)
-                for each in (first, second, sharded.own_rows(first))
+                for each in (first, second, ring.own_rows(first))
             )
-            y = y if permutation is None else sharded.exchange(second, turns[i])
+            y = y if permutation is None else ring.exchange(second, turns[i])
             left, right = (
                 linear_kernel.as_factor(jnp.where(rows[:, None] < n, centre(part), 0), total)
                 for part, (centre, total) in zip((x, y), origins, strict=True)
@@ -76,9 +76,9 @@ def _linear_terms(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
 
         start = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0))
         own = jax.lax.fori_loop(0, count, lambda i, x: linear_kernel.merge(x, block(i)), start)
-        return linear_kernel.terms_of(_over_devices(own))
+        return linear_kernel.terms_of(_over_devices(ring, own))
 
-    return sharded.on_shards(on_device, (a.rows, b.rows), (a.origin, b.origin), permutation)
+    return on_shards(on_device, (a.rows, b.rows), (a.origin, b.origin), permutation)
 
 
 @jax.jit(static_argnums=(1, 2))
@@ -97,60 +97,56 @@ def _compare_linear(a: Linear, b: Linear, permutation: Padded, n: int) -> Array:
     )
 
 
-def _gaussian(shard: Shard, rows: Array, n: int) -> Float[Array, "rows shard"]:
+def _gaussian(ring: Ring, shard: Shard, rows: Array, n: int) -> Float[Array, "rows shard"]:
     """The uncentred Gram entries between these rows and the device's own; 0 for padding."""
-    own, kernel = sharded.own_rows(shard), rbf_kernel.GAUSSIAN
+    own, kernel = ring.own_rows(shard), rbf_kernel.GAUSSIAN
     real = (rows[:, None] < n) & (own < n)
     spared = (rows[:, None] == own) | ~real
-    squares = squared_distances(
-        sharded.fetch(shard, rows), shard, spared, jnp.float32(kernel.floor)
-    )
+    squares = squared_distances(ring.fetch(shard, rows), shard, spared, jnp.float32(kernel.floor))
     return kernel.of_squares(squares)
 
 
-def _kernel_blocks(shard: Shard) -> Int[Array, "blocks block"]:
+def _kernel_blocks(ring: Ring, shard: Shard) -> Int[Array, "blocks block"]:
     """All row indices, in blocks whose Gram entries take a small part of a shard's memory."""
-    return sharded.all_rows(
-        shard, sharded.block_size(shard, min(max(shard.shape[1] // 16, 8), 512))
-    )
+    return ring.all_rows(shard, block_size(shard, min(max(shard.shape[1] // 16, 8), 512)))
 
 
 def _inner_product(a: LazyGram, b: LazyGram, permutation: Padded, n: int) -> Array:
     """HSIC of a and b permuted. Each device sums the Gram columns of its own rows."""
 
     def on_device(
-        shards: list[Shard], terms: list[Array], diagonal: Array, permutation: Padded
+        ring: Ring, shards: list[Shard], terms: list[Array], diagonal: Array, permutation: Padded
     ) -> Array:
         first, second = shards
         if permutation is not None:
-            turns = sharded.exchanges(second, permutation)
-            moved = jax.lax.map(lambda rows: sharded.exchange(second, rows), turns)
+            turns = ring.exchanges(second, permutation)
+            moved = jax.lax.map(lambda rows: ring.exchange(second, rows), turns)
             shards, terms = [first, moved.reshape(second.shape)], [terms[0], terms[1][permutation]]
-        own = sharded.own_rows(first)
+        own = ring.own_rows(first)
 
         def block(rows: Array) -> Array:
             x, y = (
-                _gaussian(shard, rows, n) - t[rows, None] - t[own]
+                _gaussian(ring, shard, rows, n) - t[rows, None] - t[own]
                 for shard, t in zip(shards, terms, strict=True)
             )
             weight = jnp.where(rows[:, None] == own, diagonal, 1) * (rows[:, None] < n) * (own < n)
             return (weight * x * y).sum(axis=1).sum()
 
-        return jax.lax.psum(jax.lax.map(block, _kernel_blocks(first)).sum(), AXIS)
+        return ring.sum(jax.lax.map(block, _kernel_blocks(ring, first)).sum())
 
-    return sharded.on_shards(
-        on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, permutation
-    )
+    return on_shards(on_device, [a.points, b.points], [a.terms, b.terms], a.diagonal, permutation)
 
 
 @jax.jit(static_argnums=(1, 2))
 def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> LazyGram:
-    def row_sums(shard: Shard) -> Array:
-        sums = jax.lax.map(lambda rows: _gaussian(shard, rows, n).sum(1), _kernel_blocks(shard))
-        return jax.lax.psum(sums.ravel(), AXIS)
+    def row_sums(ring: Ring, shard: Shard) -> Array:
+        sums = jax.lax.map(
+            lambda rows: _gaussian(ring, shard, rows, n).sum(1), _kernel_blocks(ring, shard)
+        )
+        return ring.sum(sums.ravel())
 
     points = devices.shard_rows(rbf_kernel.in_sigmas(x, sigma, n))
-    terms = kernels.centring_terms(sharded.on_shards(row_sums, points)[:n], unbiased)
+    terms = kernels.centring_terms(on_shards(row_sums, points)[:n], unbiased)
     padded = devices.replicate(jnp.pad(terms, (0, len(x) - n)))
     layer = LazyGram(rbf_kernel.GAUSSIAN, points, padded, jnp.float32(not unbiased), jnp.float32(1))
     norm = kernels.above_rounding(jnp.sqrt(_inner_product(layer, layer, None, n)), terms)
@@ -160,6 +156,10 @@ def _prepare_gaussian(x: Array, n: int, unbiased: bool, sigma: Any) -> LazyGram:
 @jax.jit(static_argnums=3)
 def _compare_gaussian(a: LazyGram, b: LazyGram, permutation: Padded, n: int) -> Array:
     return _inner_product(a, b, permutation, n) / a.norm / b.norm
+
+
+def _sharded_rows(x: Matrix) -> Array:
+    return sharded.divide_rows(x if sharded.is_sharded(x) else centring.whole(x)).rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,7 +184,7 @@ class _ShardedPlan(LoopPlan[State]):
 
 class ShardedLinear(_ShardedPlan[Linear]):
     def prepare(self, x: Matrix, side: int) -> Linear:
-        rows = sharded.divide_rows(x).rows
+        rows = _sharded_rows(x)
         return Linear(rows, *_fit_linear(rows, self.n, self.unbiased))
 
     def compare(self, a: Linear, b: Linear, permutation: Padded = None) -> Array:
@@ -196,7 +196,7 @@ class ShardedGaussian(_ShardedPlan[LazyGram]):
     sigma: float | None
 
     def prepare(self, x: Matrix, side: int) -> LazyGram:
-        return _prepare_gaussian(sharded.divide_rows(x).rows, self.n, self.unbiased, self.sigma)
+        return _prepare_gaussian(_sharded_rows(x), self.n, self.unbiased, self.sigma)
 
     def compare(self, a: LazyGram, b: LazyGram, permutation: Padded = None) -> Array:
         return _compare_gaussian(a, b, permutation, self.n)

@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
+from prh_jax.backend import float64
 from prh_jax.metrics.cka import CKA
 from prh_jax.metrics.core import Measure
 from prh_jax.metrics.distance_correlation import DistanceCorrelation
@@ -29,8 +30,9 @@ GramRows = Callable[[Indices], Block]
 # Past this many rows, terms are computed for a random subset, each still paired with every row.
 _MOST_ROWS = 4096
 _BATCH_ENTRIES = 2**22
-# Up to 256 MB of Gram matrices are kept, for other pairs of layers that have one in common.
-_SHARED_ENTRIES = 2**25
+# The terms take several passes over a layer's Gram rows, so up to this many entries are kept. Up to
+# 512 MB of those stay, for other pairs of layers that have one in common.
+_KEPT_ENTRIES, SHARED_BYTES = 2**25, 2**29
 # The rows on which the RBF kernel's width and RSA's ranks are estimated.
 _REFERENCE_ROWS = 1024
 
@@ -57,13 +59,25 @@ def _once(gram: GramRows, batches: Sequence[Indices]) -> GramRows:
     return lambda rows: block
 
 
+def _kept(gram: GramRows, batches: Sequence[Indices]) -> GramRows:
+    """`gram`, computed only once. Several batches are kept in float32, at a scale that it holds."""
+    if len(batches) == 1:
+        return _once(gram, batches)
+    blocks = {}
+    for rows in batches:
+        block = gram(rows)
+        scale = max(block.max(), -block.min(), np.finfo(float).tiny)
+        blocks[rows[0]] = np.float32(block / scale), scale
+    return lambda rows: np.multiply(*blocks[rows[0]], dtype=float)
+
+
 def _reference(x: np.ndarray) -> np.ndarray:
     return x[np.random.default_rng(0).permutation(len(x))[:_REFERENCE_ROWS]]
 
 
 def _products(x: np.ndarray, rows: Indices) -> Block:
     """x[rows] xᵀ. Given `x` itself and not a copy, NumPy computes only half of the products."""
-    return (x if np.array_equal(rows, np.arange(len(x))) else x[rows]) @ x.T
+    return float64.product(x if np.array_equal(rows, np.arange(len(x))) else x[rows], x.T)
 
 
 def _linear(x: np.ndarray) -> GramRows:
@@ -224,17 +238,17 @@ def terms(sample: Sample, measure: Measure, excess: bool) -> list[PairTerms]:
     """The terms of the score and, with `excess`, of the score less chance."""
     batches = _batches(sample)
 
-    def make(x: np.ndarray, side: int) -> GramRows:
-        return _once(_gram(x, batches, measure, side), batches)
+    entries = sum(map(len, batches)) * len(sample.units)
+    size = entries * (8 if len(batches) == 1 else 4)
 
     def gram_of(x: np.ndarray, side: int) -> GramRows:
-        shared = sample.shared
-        if shared is None or len(batches) > 1:
-            return make(x, side)
+        if len(batches) > 1 and entries > _KEPT_ENTRIES:
+            return _gram(x, batches, measure, side)
+        shared = {} if sample.shared is None else sample.shared
         if id(x) not in shared:
-            if len(shared) * len(x) ** 2 > _SHARED_ENTRIES:
+            if shared and (len(shared) + 1) * size > SHARED_BYTES:
                 shared.popitem()
-            shared[id(x)] = make(x, side)
+            shared[id(x)] = _kept(_gram(x, batches, measure, side), batches)
         return shared[id(x)]
 
     grams = [gram_of(sample.a, 0), gram_of(sample.b, 1)]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from prh_jax.backend import host, threads
+from prh_jax.backend import threads
 from prh_jax.metrics.numerics.float32 import EPS, dot
 
 
@@ -19,16 +19,16 @@ def _qr(matrix: Float[Array, "n d"]) -> tuple[Array, Array]:
     return basis, triangle
 
 
-@host.spectral
+@threads.one_matrix_at_a_time
 def svd(matrix: Float[Array, "n d"]) -> tuple[Array, Array, Array]:
     """The thin decomposition U, S, Vᵀ of a finite matrix."""
-    u, values, vt = host.namespace(matrix).linalg.svd(matrix, full_matrices=False)
+    u, values, vt = jnp.linalg.svd(matrix, full_matrices=False)
     return u, values, vt
 
 
-@host.spectral
+@threads.one_matrix_at_a_time
 def _values_alone(matrix: Float[Array, "n d"]) -> Float[Array, " r"]:
-    return host.namespace(matrix).linalg.svdvals(matrix)
+    return jnp.linalg.svdvals(matrix)
 
 
 def singular_values(matrix: Float[Array, "n d"]) -> Float[Array, " r"]:

@@ -1,4 +1,4 @@
-"""A layer's top singular vectors, from an exact decomposition: the start of SVCCA and PWCCA."""
+"""A layer's top singular vectors, the start of SVCCA and PWCCA."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from prh_jax.metrics import inputs, reuse
 from prh_jax.metrics.core import Job, Permutation
 from prh_jax.metrics.hsic.linear_kernel import cross_product
 from prh_jax.metrics.inputs import Matrix
-from prh_jax.metrics.numerics import centring, factorisations
+from prh_jax.metrics.numerics import centring, factorisations, krylov
 from prh_jax.metrics.numerics.centring import Centring
 from prh_jax.metrics.numerics.float32 import EPS, dot
 
@@ -126,7 +126,7 @@ def _on_host(x: np.ndarray, dim: int, each: bool, balance: bool) -> Subspace | N
     rows *= centre.gain
     lengths = np.sqrt(np.einsum("ij,ij->j", rows, rows))
     scale = np.where(balance & (lengths > 0), lengths, 1)
-    values, vt = host.top_singular_vectors(rows / scale if balance else rows, dim)
+    values, vt = krylov.top_singular_vectors(rows / scale if balance else rows, dim)
     massive = not balance and _has_massive(lengths, dim)
     if massive and values[-1] < _RESOLVED * values[0]:
         return None

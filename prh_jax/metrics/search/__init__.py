@@ -1,6 +1,6 @@
 """Exact nearest-neighbour search, which `metrics.neighbours.Search` starts.
 
-`space` turns rows into points. One of three searches then proposes candidates: `passes` in JAX,
-`host_passes` in NumPy, or `sharded_passes` for sharded rows. All three leave the choice among the
-candidates to `ranking`, so that they break ties alike.
+`space` turns rows into points, and `passes` searches them in JAX, on one device or on any mesh. The
+`host_` modules search in NumPy, which on a lone CPU is quicker and compiles nothing. Both leave the
+choice among the candidates to `ranking`, so that they break ties alike.
 """

@@ -7,14 +7,15 @@ duplicates among those is measured once.
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from prh_jax.backend import threads
 from prh_jax.metrics.inputs import Indices
-from prh_jax.metrics.search import duplicates, host_tiles, ranking
-from prh_jax.metrics.search.duplicates import Duplicates
+from prh_jax.metrics.search import host_duplicates, host_tiles, ranking
+from prh_jax.metrics.search.host_duplicates import Duplicates
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space
 
@@ -23,6 +24,12 @@ _CACHED_ENTRIES = 2**17
 _TIED_ROWS_AT_ONCE = 256
 # A query with more contenders than this, plus 16 k, is left to the compiled pass 3.
 _MOST_CONTENDERS = 1024
+
+
+class Proposals(NamedTuple):
+    sets: Duplicates
+    candidates: Int[np.ndarray, "n count"]  # best first
+    scores: Float[np.ndarray, "n count"]
 
 
 def _pieces(rows: Indices, size: int) -> list[Indices]:
@@ -44,13 +51,14 @@ def _padded_lists(
     return matrix
 
 
-def _propose(
-    space: Space, bias: np.ndarray, sets: Duplicates, count: int, grouped: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` candidates and their scores, best first."""
+def propose(space: Space, count: int, by_distance: bool, grouped: bool) -> Proposals:
+    """Pass 1. `grouped` says whether two rows may share a label."""
+    sets, count = host_duplicates.find(space), min(count, len(space.points))
+    bias = -space.half_squares() * by_distance
     points, labels = np.asarray(space.points), np.asarray(space.labels)
     if grouped or sets.sizes.max() <= count + 1:
-        return host_tiles.best_products(points, bias, labels if grouped else None, count)
+        best = host_tiles.best_products(points, bias, labels if grouped else None, count)
+        return Proposals(sets, *best)
     # A list cannot hold more than `count` copies of a point, so further copies are not searched.
     # Each of them gets the list of its first copy.
     kept = sets.at_most(count + 1)
@@ -58,7 +66,7 @@ def _propose(
     source = sets.first_rows(sets.set_of_row)
     source[kept] = kept
     source = np.searchsorted(kept, source)
-    return kept[candidates[source]].astype(np.int32), scores[source]
+    return Proposals(sets, kept[candidates[source]].astype(np.int32), scores[source])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +113,7 @@ class _LastPass:
         return found
 
     def highest_draws(self, rows: Indices, members: Indices) -> tuple[Indices, Indices]:
-        """(index into `rows`, member) pairs that include each row's k + 1 highest allowed draws.
+        """(index into `rows`, member) pairs that include each row's k + 2 highest allowed draws.
 
         The `members` are all tied, so no other one could be chosen. A threshold finds them without
         a sort, and is lowered until every row has enough.
@@ -118,7 +126,7 @@ class _LastPass:
                 high = np.flatnonzero(draws >= int(max(1 - share, 0) * ranking.DRAWS))
                 owners, chosen = np.divmod(high, len(members))
                 allowed = labels[rows[places[owners]]] != labels[members[chosen]]
-                if share >= 1 or np.bincount(owners, allowed, len(places)).min() > self.k:
+                if share >= 1 or np.bincount(owners, allowed, len(places)).min() > self.k + 1:
                     break
                 share *= 4
             found.append((places[owners], members[chosen]))
@@ -128,7 +136,9 @@ class _LastPass:
     def contenders(self, rows: Indices, near: Indices) -> tuple[Indices, Indices]:
         """Expands each (query `rows[i]`, set `near[i]`) into (i, member) for the set's rows."""
         sizes = self.sets.sizes[near]
-        places, members = duplicates.ranges(self.sets.starts[near], sizes * (sizes <= self.large))
+        places, members = host_duplicates.ranges(
+            self.sets.starts[near], sizes * (sizes <= self.large)
+        )
         found = [(places, self.sets.members[members])]
         for index in np.unique(near[sizes > self.large]):
             places = np.flatnonzero(near == index)
@@ -147,7 +157,7 @@ class _LastPass:
 
         counts = np.bincount(query, minlength=len(queries))
         starts = np.cumsum(counts) - counts
-        owners, pairs = duplicates.ranges(starts[query_of_row], counts[query_of_row])
+        owners, pairs = host_duplicates.ranges(starts[query_of_row], counts[query_of_row])
         places, columns = self.contenders(rows[owners], near[pairs])
         # Sorted by index, so that equal draws are decided as in the compiled search.
         order = np.argsort(owners[places] * len(self.floors) + columns)
@@ -156,10 +166,9 @@ class _LastPass:
         def lists(values: np.ndarray, filler: float) -> np.ndarray:
             return _padded_lists(owners[places], values, len(rows), self.k, filler)
 
-        shortlists = lists(columns, 0), lists(distance[pairs[places]], np.inf)
-        return ranking.by_draws(
-            self.space, rows, *shortlists, self.tie_seed, self.k, self.by_distance
-        )
+        listed, apart = lists(columns, 0), lists(distance[pairs[places]], np.inf)
+        options = self.tie_seed, self.k, self.by_distance
+        return ranking.nearest(self.space, rows, listed, apart, *options)[0]
 
 
 def _update(found: Found, pieces: list[Indices], answer: Callable[[Indices], Found]) -> None:
@@ -169,19 +178,18 @@ def _update(found: Found, pieces: list[Indices], answer: Callable[[Indices], Fou
             whole[rows] = part
 
 
-def search(space: Space, tie_seed: np.uint32, k: int, by_distance: bool, grouped: bool) -> Found:
+def settle(space: Space, proposals: Proposals, tie_seed: Any, k: int, by_distance: bool) -> Found:
     """The neighbours of every row. One with too many contenders stays unsettled, for `passes`."""
-    n, width = space.points.shape
-    half, sets = space.half_squares(), duplicates.find(space)
-    count = min(k + ranking.SPARE, n)
-    candidates, scores = _propose(space, -half * by_distance, sets, count, grouped)
+    (sets, candidates, scores), half = proposals, space.half_squares()
+    count, width = candidates.shape[1], space.points.shape[1]
     found, beyond, radius = ranking.by_scores(space, half, candidates, scores, k, by_distance)
     found = found._replace(indices=found.indices.copy())
 
     def rank_again(rows: Indices) -> Found:
         columns = candidates[rows]
         exact = ranking.distances(space, rows, columns, by_distance)
-        return ranking.rerank(space, rows, columns, exact, beyond[rows], tie_seed, k, by_distance)
+        found, reach = ranking.nearest(space, rows, columns, exact, tie_seed, k, by_distance)
+        return found._replace(settled=beyond[rows] > reach)
 
     # If the last candidate is a copy of the k-th, the tie may go on past the list: skip to pass 3.
     kth, last = sets.set_of_row[candidates[:, [k - 1, -1]]].T

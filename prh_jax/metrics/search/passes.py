@@ -1,133 +1,169 @@
-"""Exact k-nearest-neighbour search in JAX, in three passes of rising cost.
+"""Exact k-nearest-neighbour search in JAX, for one device, a mesh or several hosts.
 
-1. Matrix products propose a few more than k candidates for each query. That settles a query whose
-   candidates' scores differ by more than their rounding.
-2. The other queries' candidates are ranked again, by distances from coordinate differences.
-3. A query still unsettled, by a tie or a very tight cluster, is measured against every row.
+1. Matrix products propose a few more than k sets of equal points for each query (`tiles`).
+2. Those sets are measured in float32, by coordinate differences, and their rows are ranked. That
+   settles a query if no other set could be near enough, and its sets are small enough to list.
+3. Any other query is ranked against every row. If only its sets were too large, their distances
+   serve again. A near tie or a very tight cluster needs the distance to every row.
+
+Each device holds a shard of the points, and ranks its own share of the queries.
 """
 
-import math
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from prh_jax.backend import choices, devices, host
-from prh_jax.metrics import inputs
-from prh_jax.metrics.numerics.float32 import dot
-from prh_jax.metrics.search import host_passes, ranking, selection
+from prh_jax.backend.ring import Ring, Shard, block_size, on_shards
+from prh_jax.metrics.search import duplicates, ranking, tiles
+from prh_jax.metrics.search.duplicates import Sets
 from prh_jax.metrics.search.ranking import Found
 from prh_jax.metrics.search.space import Space
 
+# Pass 2 lists this many more rows than it has sets, which leaves room for small sets of copies.
+_COPIES = 16
 
-def _flatten(blocks: Any) -> Any:
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), blocks)
-
-
-def _block_rows(size: int) -> int:
-    """How many queries to score at once: a power of two, or fewer so that each device gets some."""
-    block = choices.queries_per_block(size)
-    return min(2 ** int(math.log2(max(block, 32))), -(-size // max(2, devices.device_count())))
+# The queries of each device. Every device must know them all, to measure its own rows for them.
+Queries = Int[Array, "devices block"]
 
 
-def _propose(
-    space: Space, half: Array, count: int, by_distance: bool, grouped: bool
-) -> tuple[Int[Array, "N count"], Float[Array, "N count"]]:
-    """Each row's candidates and their scores: q·x - ‖x‖² / 2 if `by_distance`, or else q·x."""
-    size = len(half)
-    block = _block_rows(size)
-    bias = jnp.where(space.labels < 0, -jnp.inf, -half if by_distance else 0)[:, None]
-    in_product = choices.adjust_scores_in_product()
-    # As one more column of the points, the bias is added by the product itself.
-    gallery = jnp.hstack([space.points, bias]) if in_product else space.points
+@dataclasses.dataclass(frozen=True)
+class _Searcher:
+    """One device's part of a search. `space` has each point's length in place of the point."""
 
-    def for_block(i: Array, gallery: Array, bias: Array, labels: Array) -> tuple[Array, Array]:
-        rows = jnp.minimum(i * block + jnp.arange(block), size - 1)
-        if in_product:
-            scores = dot(gallery, gallery[rows].at[:, -1].set(1).T)
-        else:
-            scores = dot(gallery, gallery[rows].T) + bias
-        if grouped or not in_product:
-            scores = jnp.where(labels[:, None] == labels[rows], -jnp.inf, scores)
-        else:
-            scores = scores.at[rows, jnp.arange(block)].set(-jnp.inf)
-        candidates = selection.largest(scores, count)
-        return candidates.T, selection.take(scores, candidates).T
+    ring: Ring
+    shard: Shard
+    space: Space
+    tie_seed: Array
+    k: int
+    by_distance: bool
 
-    blocks = devices.split_map(for_block, -(-size // block), gallery, bias, space.labels)
-    return jax.tree.map(lambda x: x[:size], _flatten(blocks))
+    def _between(self, queries: Queries, columns: Array, points: Array) -> Array:
+        rows = queries.ravel()
+        fetched = self.ring.fetch(self.shard, rows)
+        distance = ranking.between(self.space, rows, columns, fetched, points, self.by_distance)
+        return distance.reshape(*queries.shape, -1)
+
+    def distances_to(self, queries: Queries, columns: Array) -> Float[Array, "block columns"]:
+        """From each of this device's queries to its own list of `columns`."""
+        columns = self.ring.gather(columns)
+        distance = self._between(queries, columns, self.ring.owned(self.shard, columns))
+        is_here = self.ring.owns(self.shard, columns).reshape(distance.shape)
+        return self.ring.swap(jnp.where(is_here, distance, 0)).sum(axis=0)
+
+    def distances_to_all(self, queries: Queries) -> Float[Array, "block N"]:
+        distance = self._between(queries, self.ring.own_rows(self.shard), self.shard)
+        return self.ring.swap(distance).swapaxes(0, 1).reshape(queries.shape[1], -1)
+
+    def choose(self, queries: Queries, columns: Array, distance: Array) -> tuple[Found, Array]:
+        rows, options = queries[self.ring.index], (self.tie_seed, self.k, self.by_distance)
+        return ranking.nearest(self.space, rows, columns, distance, *options)
+
+    def near_sets(
+        self, queries: Queries, sets: Sets, proposals: tiles.Proposals
+    ) -> tuple[Int[Array, "block sets"], Float[Array, "block sets"]]:
+        """Each query's own set and the proposed ones, with their distances; inf for no set."""
+        firsts = sets.first[queries]
+        proposed = self.ring.exchange(proposals.sets, firsts)
+        near = jnp.hstack([firsts[self.ring.index][:, None], proposed])
+        return near, jnp.where(near >= 0, self.distances_to(queries, near.clip(0)), np.inf)
+
+    def among_proposals(
+        self, queries: Queries, sets: Sets, proposals: tiles.Proposals
+    ) -> tuple[Found, Bool[Array, " block"]]:
+        """Pass 2. The second result says whether a query's sets are sure to hold its neighbours."""
+        near, distance = self.near_sets(queries, sets, proposals)
+        sizes = jnp.where(near >= 0, sets.size[near], 0)
+        ends, places = sizes.cumsum(axis=1), jnp.arange(near.shape[1] + _COPIES, dtype=np.int32)
+        which = (places[:, None] >= ends[:, None, :-1]).sum(axis=2)
+        of_place = functools.partial(jnp.take_along_axis, indices=which, axis=1)
+        columns = sets.members.at[of_place(sets.start[near] + sizes - ends) + places].get(
+            mode="clip"
+        )
+        listed = jnp.where(places < ends[:, -1:], of_place(distance), np.inf)
+        found, reach = self.choose(queries, columns, listed)
+
+        ceiling = self.ring.exchange(proposals.ceiling, sets.first[queries])
+        rows = queries[self.ring.index]
+        is_sure = ranking.from_scores(self.space, rows, ceiling, self.by_distance)[:, 0] > reach
+        nearest_cut_set = jnp.where(ends > len(places), distance, np.inf).min(axis=1)
+        return found._replace(settled=is_sure & (nearest_cut_set > reach)), is_sure
+
+    def by_set(self, queries: Queries, sets: Sets, proposals: tiles.Proposals) -> Array:
+        """`distances_to_all`, for queries whose neighbours all lie in their near sets."""
+        near, distance = self.near_sets(queries, sets, proposals)
+
+        def with_set(found: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(entry[0][:, None] == sets.first, entry[1][:, None], found), None
+
+        start = jnp.full((len(near), len(sets.first)), np.inf, np.float32)
+        return jax.lax.scan(with_set, start, (near.T, distance.T), unroll=16)[0]
+
+    def against_every_row(self, found: Found, is_sure: Array, by_set: Callable, most: int) -> Found:
+        """Pass 3, `most` queries at a time. `by_set` measures those that `is_sure` marks."""
+        size, shares = len(is_sure), self.ring.size
+        is_open = ~found.settled & (self.space.labels >= 0)
+        queue, count = jnp.argsort(2 * ~is_open + ~is_sure, dtype=np.int32), is_open.sum()
+        step = min(
+            choices.queries_per_exhaustive_search(size), max(self.shard.size // size, 1), most
+        )
+
+        def turn(i: Array, found: Found) -> Found:
+            # Places past the end of the queue repeat its last row, and so write the same answer.
+            rows = queue[jnp.minimum(i * step * shares + jnp.arange(step * shares), count - 1)]
+            queries = rows.reshape(shares, step)
+            distance = jax.lax.cond(is_sure[rows].all(), by_set, self.distances_to_all, queries)
+            answers, _ = self.choose(queries, jnp.arange(size, dtype=np.int32), distance)
+            return jax.tree.map(lambda x, y: x.at[rows].set(y), found, self.ring.gather(answers))
+
+        return jax.lax.fori_loop(0, -(-count // (step * shares)), turn, found)
 
 
-def _revisit(space: Space, found: Found, step: int, again: Callable, *shared: Any) -> Found:
-    """`found`, with its unsettled rows replaced by `again(rows, space, *shared)`.
-
-    Each device takes `step` rows at a time, in a loop that ends with the last unsettled row.
-    """
-    shape = (devices.device_count(), max(1, min(len(space.labels) // devices.device_count(), step)))
-    unsettled = ~found.settled & (space.labels >= 0)
-    (queue,), count = jnp.nonzero(unsettled, size=len(unsettled)), unsettled.sum()
-
-    def on_device(device: Array, rows: Array, *shared: Any) -> Found:
-        return again(rows[device], *shared)
-
-    def turn(i: Array, found: Found) -> Found:
-        # Places past the end of the queue repeat its last row, and so write the same answer.
-        rows = queue[jnp.minimum(i * math.prod(shape) + jnp.arange(math.prod(shape)), count - 1)]
-        answers = devices.split_map(on_device, shape[0], rows.reshape(shape), space, *shared)
-        return jax.tree.map(lambda x, y: x.at[rows].set(y), found, _flatten(answers))
-
-    return jax.lax.fori_loop(0, -(-count // math.prod(shape)), turn, found)
-
-
-@jax.jit(static_argnames=("k", "by_distance", "grouped"))
-def _by_products(space: Space, tie_seed: Array, k: int, by_distance: bool, grouped: bool) -> Found:
-    """Passes 1 and 2."""
-    half = space.half_squares()
-    count = min(k + ranking.SPARE, len(half))
-    candidates, scores = _propose(space, half, count, by_distance, grouped)
-    found, beyond, _ = ranking.by_scores(space, half, candidates, scores, k, by_distance)
-
-    def again(
-        rows: Array, space: Space, candidates: Array, beyond: Array, tie_seed: Array
-    ) -> Found:
-        columns = candidates[rows]
-        exact = ranking.distances(space, rows, columns, by_distance)
-        return ranking.rerank(space, rows, columns, exact, beyond[rows], tie_seed, k, by_distance)
-
-    step = choices.queries_per_reranking(count * space.points.shape[1])
-    return devices.replicate(_revisit(space, found, step, again, candidates, beyond, tie_seed))
+def _lengths_only(space: Space) -> Space:
+    """The space with each point replaced by its length: all that `ranking` needs replicated."""
+    return space._replace(points=jnp.sqrt(host.squared_lengths(space.points))[:, None])
 
 
 @jax.jit(static_argnames=("k", "by_distance"))
-def _by_distances(space: Space, found: Found, tie_seed: Array, k: int, by_distance: bool) -> Found:
-    """Pass 3."""
+def search(space: Space, tie_seed: Any, k: int, by_distance: bool) -> Found:
+    """The neighbours of every row, by distance if `by_distance`, or else by dot product."""
+    count = k + choices.spare_candidates(k)
 
-    def again(rows: Array, space: Space, tie_seed: Array) -> Found:
-        columns = jnp.arange(len(space.labels), dtype=np.int32)
-        exact = ranking.distances(space, rows, slice(None), by_distance)
-        return ranking.by_draws(space, rows, columns, exact, tie_seed, k, by_distance)
+    def on_device(ring: Ring, shard: Shard, lengths: Space, tie_seed: Array) -> Found:
+        searcher = _Searcher(ring, shard, lengths, tie_seed, k, by_distance)
+        sets = duplicates.find(ring, shard, lengths)
+        proposals = tiles.propose(ring, shard, lengths, sets, count, by_distance)
+        # The points of all devices' candidates must stay small beside a shard, unless that is tiny.
+        values = (count + 1) * shard.shape[1]
+        most = min(choices.queries_per_reranking(values), max(shard.size, 2**16) // values)
+        most = max(most // ring.size, 1)
+        turns = ring.all_rows(shard, block_size(shard, most))
+        turns = turns.reshape(ring.size, -1, turns.shape[1]).swapaxes(0, 1)
+        answers = jax.lax.map(
+            functools.partial(searcher.among_proposals, sets=sets, proposals=proposals), turns
+        )
+        found, is_sure = ring.gather(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), answers))
+        found = found._replace(settled=found.settled & (lengths.labels >= 0))
+        by_set = functools.partial(searcher.by_set, sets=sets, proposals=proposals)
+        return searcher.against_every_row(found, is_sure, by_set, most)
 
-    return _revisit(space, found, choices.queries_per_exhaustive_search(), again, tie_seed)
+    space = jax.lax.stop_gradient(space)
+    if len(space.labels) < choices.rows_worth_sharding():
+        space = devices.replicate(space)
+        return devices.replicate(on_device(Ring((), 1), space.points, space, tie_seed))
+    return on_shards(on_device, space.points, _lengths_only(space), tie_seed)
 
 
-def search(space: Space, n: int, tie_seed: Any, k: int, by_distance: bool, grouped: bool) -> Found:
-    """The neighbours of every row, by distance if `by_distance`, or else by dot product.
-
-    Rows after the first `n` are padding. `grouped` says whether two rows may share a label. Points
-    that NumPy holds go to `host_passes` first.
-    """
-    if space.xp is jnp:
-        found = _by_products(space, tie_seed, k, by_distance, grouped)
-    elif not space.finite:
-        return Found(np.zeros((n, k), np.int32), np.zeros(n, bool), np.zeros(n, bool))
-    else:
-        with host.quietly():
-            found = host_passes.search(space, tie_seed, k, by_distance, grouped)
-    # Features without ties need no last pass, and so are spared its compilation.
-    readable = choices.reading_results_is_cheap() and not inputs.is_traced(found)
-    if readable and np.asarray(found.settled)[:n].all():
-        return found
-    return _by_distances(space, found, tie_seed, k, by_distance)
+@jax.jit(static_argnames=("k", "by_distance"))
+def last_pass(space: Space, found: Found, tie_seed: Any, k: int, by_distance: bool) -> Found:
+    """Pass 3 alone, for the rows with more near ties than the NumPy search takes."""
+    searcher = _Searcher(Ring((), 1), space.points, space, tie_seed, k, by_distance)
+    return searcher.against_every_row(
+        found, found.settled, searcher.distances_to_all, len(space.points)
+    )

@@ -15,8 +15,6 @@ from prh_jax.metrics.numerics.float32 import EPS
 from prh_jax.metrics.search.selection import top_k
 from prh_jax.metrics.search.space import Space
 
-# How many candidates to propose beyond k. The spares show whether the k-th place is in doubt.
-SPARE = 2
 # A random draw is a whole number below this.
 DRAWS = 2**24
 # Points within this many float32 steps count as copies, as features from two batches differ so.
@@ -29,7 +27,7 @@ class Found(NamedTuple):
     settled: Bool[Any, " n"]  # after the last pass, false only if the row has under k neighbours
 
 
-def _mix(h: Any) -> Any:
+def scramble(h: Any) -> Any:
     """MurmurHash3's finaliser, which scrambles 32-bit integers."""
     h = h ^ h >> 16
     h *= np.uint32(0x85EBCA6B)
@@ -44,8 +42,8 @@ def draws(tie_seed: Any, rows: Any, columns: Any) -> UInt32[Any, "rows columns"]
 
     It is a hash of the pair, so the neighbours do not depend on the block size or the devices.
     """
-    query = _mix(_mix(tie_seed) + rows.astype(np.uint32))
-    return _mix(query[:, None] ^ _mix(columns.astype(np.uint32) + 1)) >> 8
+    query = scramble(scramble(tie_seed) + rows.astype(np.uint32))
+    return scramble(query[:, None] ^ scramble(columns.astype(np.uint32) + 1)) >> 8
 
 
 def _tie_breakers(tie_seed: Any, rows: Any, columns: Any) -> Float[Any, "rows columns"]:
@@ -92,9 +90,16 @@ def _tolerance(space: Space, rows: Any, distance: Any, by_distance: bool) -> Any
     return xp.where(xp.isfinite(distance), gap, 0)
 
 
-def _product_error(space: Space, product: Any, half_squares: Any) -> Any:
+def product_error(space: Space, product: Any, half_squares: Any) -> Any:
     """A bound on the float32 error of a score, given |q·x| and (‖q‖² + ‖x‖²) / 2."""
     return EPS * (product * (2 + space.xp.sqrt(space.width) / 2) + 4 * half_squares)
+
+
+def from_scores(space: Space, rows: Any, scores: Any, by_distance: bool) -> Any:
+    """The distances that scores stand for. A score is -‖q - x‖² / 2, or else q·x."""
+    if not by_distance:
+        return -scores
+    return _zero_if_copies(space, rows, space.xp.sqrt(space.xp.maximum(-2 * scores, 0)))
 
 
 def by_scores(
@@ -104,9 +109,8 @@ def by_scores(
     scores: Any,
     k: int,
     by_distance: bool,
-    rows: Any = slice(None),
 ) -> tuple[Found, Float[Any, " n"], Float[Any, " n"]]:
-    """Pass 1: settles the queries whose candidates' scores differ by more than their rounding.
+    """Settles the queries whose candidates' scores differ by more than their rounding.
 
     `scores` are q·x - ‖x‖² / 2 if `by_distance`, or else q·x, best first; `half` is ‖x‖² / 2.
 
@@ -114,16 +118,14 @@ def by_scores(
         The neighbours; `beyond`, a lower bound on the distance to any row that is no candidate;
         and `radius`, an upper bound on the distance to any neighbour, or row tied with one.
     """
-    xp, own, other = space.xp, half[rows, None], half[candidates]
-    error = _product_error(space, xp.abs(scores + other * by_distance), own + other)
+    xp, rows, own, other = space.xp, slice(None), half[:, None], half[candidates]
+    error = product_error(space, xp.abs(scores + other * by_distance), own + other)
     error = xp.where(scores > -np.inf, error, 0)
 
-    def distance(score: Any) -> Any:
-        if not by_distance:
-            return -score
-        return _zero_if_copies(space, rows, xp.sqrt(xp.maximum(2 * (own - score), 0)))
-
-    least, most = distance(scores + error), distance(scores - error)[:, :k]
+    least, most = (
+        from_scores(space, rows, x - own * by_distance, by_distance)
+        for x in (scores + error, (scores - error)[:, :k])
+    )
     radius = most + _tolerance(space, rows, most, by_distance)
     settled = (least[:, 1 : k + 1] > radius).all(axis=1) & space.finite
     found = Found(candidates[:, :k], xp.zeros_like(settled), settled)
@@ -139,66 +141,47 @@ def radius_test(
     rules out the rows that fail, and only the rest need their distances measured.
     """
     # |q·x| <= (‖q‖² + ‖x‖²) / 2, so the error splits into a margin for q and a margin for x.
-    margin = _product_error(space, half, half)
+    margin = product_error(space, half, half)
     if not by_distance:
         return margin, -radius - margin
     radius = space.xp.maximum(radius, _COPY_ROUNDINGS * space.noise)
     return margin - half, half - radius**2 / 2 - margin
 
 
-def _rank(
-    space: Space, rows: Any, candidates: Any, distance: Any, tie_seed: Any, by_distance: bool
-) -> tuple[Any, Any, Any]:
-    """Sorts candidates by distance, in random order within a tie.
-
-    Returns the candidates, their sorted distances, and an index that tied candidates share.
-    """
-    xp, count = space.xp, candidates.shape[1]
+def _in_order(
+    space: Space, rows: Any, chosen: Any, distance: Any, tie_seed: Any, by_distance: bool
+) -> Any:
+    """The chosen rows, nearest first, and in random order within a tie."""
+    xp, count = space.xp, chosen.shape[1]
     nearness, order = top_k(-distance, count)
-    candidates, distance = xp.take_along_axis(candidates, order, axis=1), -nearness
+    chosen, distance = xp.take_along_axis(chosen, order, axis=1), -nearness
     apart = ~(xp.diff(distance) <= _tolerance(space, rows, distance[:, :-1], by_distance))
     run = xp.pad(xp.cumsum(apart, axis=1), ((0, 0), (1, 0))).astype(np.float32)
-    _, order = top_k(-(run + _tie_breakers(tie_seed, rows, candidates) / 2), count)
-    return xp.take_along_axis(candidates, order, axis=1), distance, run
+    _, order = top_k(-(run + _tie_breakers(tie_seed, rows, chosen) / 2), count)
+    return xp.take_along_axis(chosen, order, axis=1)
 
 
-def rerank(
-    space: Space,
-    rows: Any,
-    candidates: Any,
-    distance: Any,
-    beyond: Any,
-    tie_seed: Any,
-    k: int,
-    by_distance: bool,
-) -> Found:
-    """Pass 2: the k nearest candidates by accurate `distance`.
-
-    A query is settled if its k-th is clearly nearer than `beyond`, the bound from `by_scores`.
-    """
-    distance = _if_allowed(space, rows, candidates, distance)
-    ranked, distance, run = _rank(space, rows, candidates, distance, tie_seed, by_distance)
-    kth = distance[:, k - 1 : k]
-    settled = beyond > (kth + _tolerance(space, rows, kth, by_distance))[:, 0]
-    return Found(ranked[:, :k], run[:, k - 1] == run[:, k], settled)
-
-
-def by_draws(
+def nearest(
     space: Space, rows: Any, columns: Any, distance: Any, tie_seed: Any, k: int, by_distance: bool
-) -> Found:
-    """Pass 3: the k nearest of `columns`, which must include every row that could be chosen.
+) -> tuple[Found, Float[Any, " rows"]]:
+    """The k nearest of `columns`, and each query's *reach*: the greatest distance that ties.
 
-    Among the rows that tie for the last places, those with the highest `draws` are chosen.
+    They are the neighbours if every other row lies beyond the reach. The rows that tie for the last
+    places are chosen among by their `draws`.
     """
     xp, distance = space.xp, _if_allowed(space, rows, columns, distance)
     kth = -top_k(-distance, k)[0].min(axis=1, keepdims=True)
     gap = _tolerance(space, rows, kth, by_distance)
     contends = distance <= kth + gap
-    drawn = xp.where(contends, _tie_breakers(tie_seed, rows, columns), -1)
+    contenders = contends.sum(axis=1, keepdims=True)
+    # Stored results fix the two directions: the lowest draws win a contest with one loser, and the
+    # highest any larger one. There new draws set the order, or the winners would all come last.
+    is_large = contenders > k + 1
+    drawn = _tie_breakers(tie_seed, rows, columns)
+    drawn = xp.where(contends, xp.where(is_large, drawn, 1 - drawn), -1)
     _, places = top_k(xp.where(distance < kth - gap, 2, drawn), k)
     chosen = xp.take_along_axis(xp.atleast_2d(columns), places, axis=1)
     distance = xp.take_along_axis(distance, places, axis=1)
-    # Tied rows were chosen above for their large random numbers. Ordering them by those numbers
-    # again would put them all behind rows that were chosen outright, so new numbers are drawn.
-    ranked, _, _ = _rank(space, rows, chosen, distance, ~tie_seed, by_distance)
-    return Found(ranked, contends.sum(axis=1) > k, xp.isfinite(kth[:, 0]))
+    order_seed = xp.where(is_large[:, 0], ~tie_seed, tie_seed)
+    ranked = _in_order(space, rows, chosen, distance, order_seed, by_distance)
+    return Found(ranked, contenders[:, 0] > k, xp.isfinite(kth[:, 0])), (kth + gap)[:, 0]

@@ -1,5 +1,6 @@
 """Scales and centres rows into points, on which the chosen similarity is safe in float32."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from prh_jax.backend import host
+from prh_jax.backend import devices, host, sharded
 from prh_jax.backend.sharded import ShardedRows
 from prh_jax.metrics.inputs import Matrix
 from prh_jax.metrics.numerics import centring
@@ -84,21 +85,23 @@ def _embed(x: Any, labels: Any, width: Any, similarity: str, center: bool) -> Sp
 _embed_compiled = jax.jit(_embed, static_argnames=("similarity", "center"))
 
 
-def embed(x: Matrix, labels: Matrix | None, similarity: str, center: bool, on_host: bool) -> Space:
+def embed(x: Any, labels: Matrix | None, similarity: str, center: bool, on_host: bool) -> Space:
     """The rows as a `Space`: in NumPy if `on_host`, or else padded and on the devices."""
     n, width = x.shape
     labels = np.arange(n, dtype=np.int32) if labels is None else labels
-    if isinstance(x, ShardedRows):
-        labels = x.padded(labels, -1)
-        return _embed_compiled(x.rows, labels, np.float32(width), similarity, center)
     x = np.asarray(x) if on_host else x
-    if center or similarity == "euclidean":
+    if (center or similarity == "euclidean") and not isinstance(x, ShardedRows):
         x = centring.whole(x)
+    if isinstance(x, np.ndarray) and sharded.outgrows_device(x.size):
+        return embed(sharded.divide_rows(x), labels, similarity, center, on_host)
+    if isinstance(x, ShardedRows):
+        labels = x.padded(np.asarray(labels), -1)
+        return _embed_compiled(x.rows, labels, np.float32(width), similarity, center)
     if on_host:
         with host.quietly():
             x = np.ascontiguousarray(x, np.float32)
             return _embed(x, labels, np.float32(width), similarity, center)
-    size = round_up(n, 256 if n <= 4096 else 512)
+    size = round_up(n, math.lcm(256 if n <= 4096 else 512, 32 * devices.device_count()))
     labels = host.namespace(labels).pad(labels, (0, size - n), constant_values=-1)
     x = padded(x, size, usual_width(width))
     return _embed_compiled(x, labels, np.float32(width), similarity, center)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
@@ -109,4 +109,4 @@ def _fingerprint(sides: list[Side], labels: dict[str, RowLabels]) -> str:
     named = [each for side in sides for each in side.layers.items()]
     named += [(str(given.names), given.codes) for given in labels.values()]
     named += [(x.name, x.values) for given in labels.values() for x in given.quantities]
-    return arrays.digest(*itertools.chain.from_iterable(named))
+    return array_bytes.digest(*itertools.chain.from_iterable(named))

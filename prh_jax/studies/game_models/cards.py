@@ -19,7 +19,7 @@ _EXAMPLE_GAMES = 16
 
 
 def _digest(encoding: Encoding, tokens: Tokens) -> str:
-    """Stored cards pin these exact bytes, which omit the dtypes that `arrays.digest` adds."""
+    """Stored cards pin these exact bytes, which omit the dtypes that `array_bytes.digest` adds."""
     parts = np.array(len(encoding.vocabulary), np.int64), np.asarray(tokens)
     return files.digest(b"".join(f"{x.shape}".encode() + x.tobytes() for x in parts))
 

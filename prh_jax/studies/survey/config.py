@@ -51,6 +51,8 @@ class SurveyConfig(Config):
       image_pooling: The same for an image. "auto" is the class token, if there is one, or the mean.
       audio_pooling: The same for a sound. "auto" is the mean of its frames.
       batch_size: The most inputs to run through a model at once. 0 suits the device.
+      dtype: The precision in which the models run. Sixteen bits halve their memory, and their
+        rounding shows in the features' third digit.
       trust_remote_code: Whether a model's repository may run its own Python code.
       example: With no `models`, surveys three toy models of handwritten digits, which need no
         download.
@@ -86,6 +88,7 @@ class SurveyConfig(Config):
     baselines: bool = True
     exclude: str = ""
     batches: tuple[str, ...] = setting((), optional=True)
+    dtype: str = setting("float32", among=("float32", "bfloat16", "float16"))
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

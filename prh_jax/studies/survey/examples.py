@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis import alignment
 from prh_jax.analysis.alignment import Side
 from prh_jax.io import media
@@ -69,4 +69,4 @@ def thumbnails(ids: set[str], samples: Samples) -> bytes | None:
             picture, image = io.BytesIO(), media.read_image(path)
             ImageOps.contain(image, _THUMBNAIL, Image.Resampling.LANCZOS).save(picture, "JPEG")
             pictures[name] = np.frombuffer(picture.getvalue(), np.uint8)
-    return arrays.to_npz(*pictures.values(), ids=np.array(list(pictures), str))
+    return array_bytes.to_npz(*pictures.values(), ids=np.array(list(pictures), str))

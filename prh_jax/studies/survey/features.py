@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis.alignment import Rows
 from prh_jax.backend import cluster
 from prh_jax.io.features import feature_files
@@ -51,7 +51,9 @@ def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[st
     facts = _facts(network.modality, network.column, record.widths, record.parameters)
     facts = facts._replace(pooling=record.pooling, features=file, revision=network.revision)
     load = functools.partial(store.load, run.path / file, rows)
-    return Features(network.name, stored.state, arrays.digest(record.sha256, rows), load, facts)
+    return Features(
+        network.name, stored.state, array_bytes.digest(record.sha256, rows), load, facts
+    )
 
 
 def _of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
@@ -60,13 +62,15 @@ def _of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
         return {name: x[rows] for name, x in layers.items()}
 
     facts = _facts("features", "", file.widths)._replace(features=str(file.path))
-    return Features(file.name, state, arrays.digest(file.digest(), rows), load, facts)
+    return Features(file.name, state, array_bytes.digest(file.digest(), rows), load, facts)
 
 
 def _of_baseline(baseline: Baseline) -> Features:
     facts = _facts(baseline.modality, baseline.column, baseline.widths)._replace(baseline=True)
     layers = baseline.layers
-    return Features(baseline.name, "trained", arrays.digest(*layers.values()), layers.copy, facts)
+    return Features(
+        baseline.name, "trained", array_bytes.digest(*layers.values()), layers.copy, facts
+    )
 
 
 def gather(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
 from prh_jax.io import media, row_ids
@@ -44,7 +44,7 @@ class Inputs(NamedTuple):
         given = null.groups, null.blocks, null.exclude
         labels: list[Any] = [[] if x is None else x for x in given]
         labels += self.confounds.values() if confounds else []
-        return arrays.digest(self.samples.ids, null.name, *labels)
+        return array_bytes.digest(self.samples.ids, null.name, *labels)
 
 
 def _files(models: list[Source]) -> list[FeatureFile]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 
-from prh_jax import arrays, extraction
+from prh_jax import array_bytes, extraction
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.studies.runs import Run
 from prh_jax.studies.survey.config import SurveyConfig
@@ -92,7 +92,14 @@ class Store:
     def stem(self) -> str:
         """The files' name without a suffix. It ends in a digest of how the features are made."""
         network, seed = self.network, self._seed if self.twin else None
-        recipe = [REVISION, network.revision, network.column, self._pooling, seed]
+        recipe = [
+            REVISION,
+            network.revision,
+            network.column,
+            self._pooling,
+            self.config.dtype,
+            seed,
+        ]
         recipe += [self.config.texts_per_sample] if network.modality == "text" else []
         # Another version may preprocess or initialise differently, and rows of both must not mix.
         recipe += [provenance.extraction_versions()]
@@ -137,6 +144,7 @@ class Store:
                 untrained=twin > 0,
                 seed=self._seed,
                 batch_size=self.config.batch_size or None,
+                dtype=self.config.dtype,
                 trust_remote_code=self.config.trust_remote_code,
             )
         counts = np.array([len(inputs[row]) for row in rows])
@@ -152,7 +160,7 @@ class Store:
             name: np.concatenate([part.layers.pop(name) for part in parts])[rows]
             for name in list(parts[0].layers)
         }
-        content = arrays.to_npz(ids=np.array(self.samples.ids), **layers)
+        content = array_bytes.to_npz(ids=np.array(self.samples.ids), **layers)
         record = Record(
             model=self.network.location,
             revision=self.network.revision,

@@ -12,10 +12,10 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis import gallery, mapping
 from prh_jax.analysis.alignment import Side
-from prh_jax.backend import memory, runtime
+from prh_jax.backend import memory, process
 from prh_jax.metrics import repeats, reuse
 from prh_jax.settings.known_metrics import is_directed
 from prh_jax.studies.runs import Run, open_run
@@ -34,7 +34,7 @@ _PAIRS_WITH_EXAMPLES = 2
 
 
 def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
-    runtime.leave_room_for_torch()
+    process.leave_room_for_torch()
     # A mistake in the table or in a model's name is found before the workdir is touched.
     given = inputs.read(config) if config.models else None
     with open_run(config, workdir) as run:
@@ -58,7 +58,7 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
         run.note(*notes)
         facts = _describe(models, given.scores)
         digests = [x.digest for model in models.values() for x in (model.trained, *model.twins)]
-        run.use_data(arrays.digest(digests, given.digest(confounds=True), facts.to_csv()))
+        run.use_data(array_bytes.digest(digests, given.digest(confounds=True), facts.to_csv()))
 
         made = tables.concat(
             [Survey(run, config, given, models, facts, kind).tables() for kind in config.preprocess]

@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 from sklearn.datasets import load_digits
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.studies.survey import sources
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.workdir import ownership
@@ -20,7 +20,7 @@ _MODELS = {"top": (slice(0, 32), 16), "bottom": (slice(32, 64), 32), "whole": (s
 
 def _saved(hidden: np.ndarray, readout: np.ndarray) -> bytes:
     hidden = hidden[:_SAMPLES]
-    return arrays.to_npz(layer0=np.float32(hidden), layer1=np.float32(hidden @ readout))
+    return array_bytes.to_npz(layer0=np.float32(hidden), layer1=np.float32(hidden @ readout))
 
 
 def write(config: SurveyConfig, workdir: epath.Path) -> tuple[SurveyConfig, list[sources.Source]]:

@@ -6,7 +6,7 @@ import pathlib
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.errors import UserError, require
 from prh_jax.studies.video_clips import clips, digits, download, storage
 from prh_jax.studies.video_clips.config import VideoData
@@ -79,7 +79,7 @@ def _generate(images: np.ndarray, classes: np.ndarray, data: VideoData, origin: 
         **clips.of_equal_length(count, LENGTH),
         labels=np.array([f"{low}+{high}" for low, high in np.sort(classes[chosen])]),
         held_out=held_out,
-        fingerprint=arrays.digest(pairs, classes[chosen], positions, held_out),
+        fingerprint=array_bytes.digest(pairs, classes[chosen], positions, held_out),
         notes=(
             f"The {count:,} sequences were generated from {len(images):,} {origin}.",
             "Held-out clips use digit images that no training clip uses.",
@@ -116,7 +116,7 @@ def _read(path: pathlib.Path, data: VideoData) -> clips.Clips:
         **clips.of_equal_length(count, length),
         labels=np.full(count, ""),
         held_out=held_out,
-        fingerprint=arrays.digest(storage.sha256(path), held_out),
+        fingerprint=array_bytes.digest(storage.sha256(path), held_out),
         notes=(
             f"{path.name} was read {'time' if time_first else 'clip'} first, as {count:,} clips "
             f"of {length} frames.",

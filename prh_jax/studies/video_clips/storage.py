@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.errors import UserError, require
 from prh_jax.workdir import files, locking
 
@@ -106,7 +106,7 @@ def local_copy(path: epath.Path, given_dir: str) -> pathlib.Path:
     """The file itself if it is local, or else a copy in the data directory."""
     if not files.is_remote(path):
         return pathlib.Path(path)
-    key = arrays.digest(os.fspath(path), stamp(path))
+    key = array_bytes.digest(os.fspath(path), stamp(path))
     target = data_dir(given_dir) / "downloads" / f"{key}_{path.name}"
     with locked(target):
         if not target.exists():

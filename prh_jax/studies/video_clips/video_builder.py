@@ -18,7 +18,7 @@ import tensorflow_datasets as tfds
 import tqdm
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.studies.video_clips import storage, video_decoder
 from prh_jax.studies.video_clips.clips import SIZE
 from prh_jax.studies.video_clips.video_store import Entry, Paths, Store
@@ -88,7 +88,7 @@ class PrhVideos(tfds.core.dataset_builder.ShardBasedBuilder):
 
 def folder_for(data_dir: pathlib.Path, identity: object, *revision: int) -> pathlib.Path:
     """Where the files that `identity` describes are stored, by this revision of the decoder."""
-    return data_dir / PrhVideos.name / arrays.digest(repr(identity), *revision)
+    return data_dir / PrhVideos.name / array_bytes.digest(repr(identity), *revision)
 
 
 def open_store(folder: pathlib.Path, paths: Paths, decoded: dict[str, Decoded]) -> Store:

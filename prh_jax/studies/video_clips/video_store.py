@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.studies.video_clips import clips
 
 Paths = dict[str, epath.Path]
@@ -73,7 +73,7 @@ class Store:
             labels=np.array([video.name.rpartition("/")[0] for video in videos]),
             names=names,
             held_out=held_out,
-            fingerprint=arrays.digest(names, contents, lengths, held_out),
+            fingerprint=array_bytes.digest(names, contents, lengths, held_out),
             notes=tuple(notes),
             skipped=self.skipped,
         )

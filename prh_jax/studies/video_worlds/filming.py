@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, UInt8
 from matplotlib.colors import hsv_to_rgb
 from numpy.lib.stride_tricks import sliding_window_view
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.errors import require
 from prh_jax.studies.video_clips import clips, digits
 from prh_jax.studies.video_clips.clips import Clips
@@ -134,6 +134,6 @@ def shoot(scene: Scene, images: np.ndarray, classes: np.ndarray, data: WorldData
         **clips.of_equal_length(count, LENGTH),
         labels=np.full(count, ""),
         held_out=held_out,
-        fingerprint=arrays.digest(images, chosen, places, held_out),
+        fingerprint=array_bytes.digest(images, chosen, places, held_out),
     )
     return Film(made, classes[chosen], places, hues if scene.colour else None, backgrounds)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from prh_jax import arrays
+from prh_jax import array_bytes
 from prh_jax.analysis import alignment
 from prh_jax.analysis.limits import Need
 from prh_jax.studies.runs import Run, open_run
@@ -27,7 +27,7 @@ def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
     at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     images, classes = filming.read_digits(config.data)
     with open_run(config, workdir) as run:
-        run.use_data(arrays.digest(images, classes))
+        run.use_data(array_bytes.digest(images, classes))
         origin = "MNIST digits" if config.data.path else "of scikit-learn's digits, as stand-ins"
         run.note(f"The clips were generated from {len(images):,} {origin}.")
         parts, examples = [], {}

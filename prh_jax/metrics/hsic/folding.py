@@ -1,0 +1,71 @@
+"""A symmetric n x n matrix in half the space, and from half the arithmetic.
+
+Row i keeps the n // 2 + 1 entries from its diagonal onwards, wrapping round. Those list each pair
+of rows once, or twice for the pairs that are exactly n / 2 apart.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from prh_jax.backend import devices
+from prh_jax.metrics.core import Permutation
+
+
+def width(n: int) -> int:
+    return n // 2 + 1
+
+
+def weights(n: int) -> Float[np.ndarray, " width"]:
+    """How many entries of the whole matrix each column stands for."""
+    return np.where(2 * np.arange(width(n)) % n > 0, 2, 1).astype(np.float32)
+
+
+def from_diagonal(rows: Array, starts: Int[Array, " rows"], count: int) -> Array:
+    """`count` entries of each row, from its own start."""
+    return jax.vmap(lambda row, i: jax.lax.dynamic_slice_in_dim(row, i, count))(rows, starts)
+
+
+class Folded(NamedTuple):
+    entries: Float[Array, "n width"]
+
+    def _at(self, rows: Array, columns: Array) -> Array:
+        n, kept = self.entries.shape
+        ahead = columns - rows
+        ahead = jnp.where(ahead < 0, ahead + n, ahead)
+        places = jnp.where(ahead < kept, rows * kept + ahead, columns * kept + n - ahead)
+        return (
+            self.entries.ravel()
+            .at[places]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+
+    def rows(self, rows: Int[Array, " rows"]) -> Float[Array, "rows n"]:
+        """These rows of the whole matrix."""
+        return self._at(rows[:, None], jnp.arange(len(self.entries)))
+
+    def permuted(self, permutation: Permutation) -> "Folded":
+        n, kept = self.entries.shape
+        columns = (jnp.arange(n)[:, None] + jnp.arange(kept)) % n
+        return Folded(self._at(permutation[:, None], permutation[columns]))
+
+    def inner_product(self, other: "Folded") -> Array:
+        return (self.entries * other.entries * weights(len(self.entries))).sum(axis=1).sum()
+
+
+def fold(entries: Callable[[Any, Array, Array], Array], state: Any, n: int) -> Folded:
+    """The matrix whose blocks are `entries(state, rows, columns)`, a band of it at a time."""
+    # A band of s rows spans s + n / 2 columns, so narrow ones waste the least.
+    count = max(min(n // 128, 16), devices.device_count())
+    size = -(-n // count)
+
+    @jax.checkpoint
+    def band(i: Array, state: Any) -> Array:
+        columns = (i * size + jnp.arange(size + width(n) - 1)) % n
+        return from_diagonal(entries(state, columns[:size], columns), jnp.arange(size), width(n))
+
+    return Folded(devices.split_map(band, count, state).reshape(-1, width(n))[:n])
