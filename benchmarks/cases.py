@@ -12,7 +12,13 @@ from typing import Any
 # The cases of each module, and the table that they fill. A module is imported only by the process
 # that runs its case, since it may load PyTorch or take the accelerator.
 _MODULES = {
-    "search": ("races", ("knn", "knn_real", "knn_sorted", "knn_tied", "knn_one_point")),
+    "search": (
+        "races",
+        (
+            *("knn", "knn_real", "knn_sorted", "knn_tied", "knn_one_point"),
+            *("knn_jit", "knn_jit_repeats", "knn_jit_constant"),
+        ),
+    ),
     "analysis": (
         "races",
         ("mutual_knn", "cka", "cka_formula", "grid", "calibrate", "svm_64", "svm_256"),
@@ -21,6 +27,7 @@ _MODULES = {
     "training": ("races", ("transformer_64", "transformer_256", "autoencoder", "contrastive")),
     "cold": ("processes", ("cold_mutual_knn", "cold_probe", "cold_compare")),
     "release": ("processes", ("compare_warm", "compare_cold", "video_analysis", "all_games")),
+    "large_features": ("wholes", ("compare_wide",)),
     "growth": ("growth", ("cka_null",)),
     "scale": ("scales", ("scale_cka", "scale_svcca")),
     "streams": ("scales", ("running_cka",)),

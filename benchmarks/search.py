@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import torch
 
@@ -96,10 +97,39 @@ def _tied(points: int) -> Case:
     )
 
 
+_jitted = jax.jit(metrics.nearest_neighbors)
+
+
+def _under_jit() -> Case:
+    x = _noise()
+    return Case(
+        "exact 10-NN under jax.jit",
+        "the eager search",
+        lambda: np.asarray(_jitted(x)),
+        lambda: np.asarray(metrics.nearest_neighbors(x)),
+        lambda ours, peer: np.allclose(_cosines(x, ours), _cosines(x, peer), rtol=0, atol=1e-6),
+    )
+
+
+def _repeated_under_jit(times: int) -> Case:
+    untied = _noise()
+    x = untied[np.arange(_N) // times]
+    return Case(
+        f"exact 10-NN under jax.jit, each row {times:,} times",
+        "the untied search under jax.jit",
+        lambda: np.asarray(_jitted(x)),
+        lambda: np.asarray(_jitted(untied)),
+        lambda found, _: (found == metrics.nearest_neighbors(x)).all(axis=1).mean() > 0.999,
+    )
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "knn": functools.partial(_against_peer, "random rows", _noise),
     "knn_real": functools.partial(_against_peer, "real activations", _activations),
     "knn_sorted": functools.partial(_against_peer, "sorted clusters", _sorted_clusters),
     "knn_tied": functools.partial(_tied, 500),
     "knn_one_point": functools.partial(_tied, 1),
+    "knn_jit": _under_jit,
+    "knn_jit_repeats": functools.partial(_repeated_under_jit, 5),
+    "knn_jit_constant": functools.partial(_repeated_under_jit, _N),
 }
