@@ -22,7 +22,7 @@ Extended = Float[Any, "rows d+2"]
 
 
 def _extended(x: Matrix, origin: Float[np.ndarray, " d"]) -> Extended:
-    """The rows less `origin` as `Extended`, in float64, so that one product gives all HSIC's sums.
+    """Each row as [x, 1, ‖x‖²] in float64, with x = row - origin: one product gives HSIC's sums.
 
     They stay on an accelerator if they are there. Otherwise NumPy spares a compile for each batch
     size.

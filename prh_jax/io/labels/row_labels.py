@@ -115,7 +115,10 @@ def _check_count(table: Table, features: Features, path: epath.Path) -> None:
 
 
 def _position_notes(keys: list[Column], features: Features, path: epath.Path) -> list[str]:
-    """Notes on pairing rows by position. Refuses if one of `keys` suggests another order."""
+    """Checks that rows can pair by position, as no key holds the features' ids, and gives notes.
+
+    Refuses a key that is neither row numbers nor the index, and an index of shuffled numbers.
+    """
     notes = []
     for column in keys:
         values, where = _normalised(column), _describe(column, path)

@@ -3,8 +3,8 @@
 1. Matrix products propose a few more than k sets of equal points for each query (`tiles`).
 2. Those sets are measured in float32, by coordinate differences, and their rows are ranked. That
    settles a query if no other set could be near enough, and its sets are small enough to list.
-3. Any other query is ranked against every row. If only its sets were too large, their distances
-   serve again. A near tie or a very tight cluster needs the distance to every row.
+3. Any other query is ranked against every row. If its sets are sure to hold its neighbours, their
+   distances serve again. A near tie or a very tight cluster needs the distance to every row.
 
 Each device holds a shard of the points, and ranks its own share of the queries.
 """
@@ -35,7 +35,7 @@ Queries = Int[Array, "devices block"]
 
 @dataclasses.dataclass(frozen=True)
 class _Searcher:
-    """One device's part of a search. `space` has each point's length in place of the point."""
+    """One device's part of a search. `space` may have just the length of each point."""
 
     ring: Ring
     shard: Shard
@@ -79,6 +79,7 @@ class _Searcher:
     ) -> tuple[Found, Bool[Array, " block"]]:
         """Pass 2. The second result says whether a query's sets are sure to hold its neighbours."""
         near, distance = self.near_sets(queries, sets, proposals)
+        # Lists the sets' rows end to end. `which` is the set that each place falls in.
         sizes = jnp.where(near >= 0, sets.size[near], 0)
         ends, places = sizes.cumsum(axis=1), jnp.arange(near.shape[1] + _COPIES, dtype=np.int32)
         which = (places[:, None] >= ends[:, None, :-1]).sum(axis=2)
@@ -109,6 +110,7 @@ class _Searcher:
         """Pass 3, `most` queries at a time. `by_set` measures those that `is_sure` marks."""
         size, shares = len(is_sure), self.ring.size
         is_open = ~found.settled & (self.space.labels >= 0)
+        # Open rows come first, and of those the sure ones, so that whole turns can use `by_set`.
         queue, count = jnp.argsort(2 * ~is_open + ~is_sure, dtype=np.int32), is_open.sum()
         step = min(
             choices.queries_per_exhaustive_search(size), max(self.shard.size // size, 1), most

@@ -97,6 +97,7 @@ def admit(
     That axis is cut into runs, and only a run whose maximum is above the floor is looked into.
     """
     side = len(tile)
+    # About √side long. Each round looks into `few` runs, whose scores must all get a position.
     run = LONGEST_RUN if side > 4096 else LONGEST_RUN // 2
     few = min(len(lists.keys), side // run, (_POSITION + 1) // LONGEST_RUN)
     if axis == 0:

@@ -2,7 +2,8 @@
 
 The matrix of products is symmetric, so each square tile of it serves both its rows and its columns.
 A device cuts its shard into blocks. Each block in turn *visits* the blocks before it at home, and
-then those of the next devices, half way round the ring. So every two blocks meet once.
+then those of the next devices, half way round the ring. So each row is offered every
+other once.
 
 Where the hardware gains by it, the products are of points that were rounded to 16 bits. A score has
 the bound on its own error added, so no true score is higher, and `passes` can tell when a point
@@ -78,7 +79,7 @@ def _error_margins(shard: Shard, space: Space, half: Array, unit: Array) -> Floa
     # x. It is tightest where r is the usual relative error.
     usual = float(jnp.finfo(choices.proposal_dtype()).eps) / 5
     errors = host.squared_lengths(_rounded(shard, unit).astype(np.float32) * unit - shard)
-    # Tensor cores truncate as they add, by up to 5 float32 steps for every 16 products.
+    # Tensor cores truncate as they add, by up to 5 float32 steps for every 16 products: allow 8.
     adding = EPS * (space.width / 2 + 8)
     return margins + errors * (1 / usual + 1) / 2 + (usual + adding) * half
 
@@ -97,12 +98,13 @@ def propose(
 ) -> Proposals:
     """The `count` best sets for each, by an upper bound on -‖q - x‖² / 2, or else on q·x."""
     side, offset = side_of(len(shard)), ring.index * len(shard)
-    # A power of two that puts the largest coordinate at 2¹⁴, near the top of float16's range.
+    # A power of two that puts the largest coordinate just under 2¹⁴, near the top of float16's
+    # range. It is kept large enough for float32 to hold its square.
     unit = jnp.ldexp(np.float32(1), jnp.frexp(ring.max(jnp.abs(shard).max()))[1].clip(-40) - 14)
     half = space.half_squares()[ring.own_rows(shard)]
     bias = _error_margins(shard, space, half, unit) - half * by_distance
 
-    # The rows to search come first and in random order, so that sorted data raises no floor slowly.
+    # The rows to search come first, in random order: sorted, each tile would refill every list.
     members = sets.members
     is_searched = ring.owns(shard, members) & (sets.first[members] == members)
     is_searched &= space.labels[members] >= 0
@@ -135,7 +137,7 @@ def propose(
                 own = block(i)
                 tile = _scores(own, visitor, unit)
                 lists = updated(lists, i, lambda x: shortlists.admit(x, tile, 1, visitor.rows))
-                # Two blocks of one number meet from both sides, and each time serve the host alone.
+                # Blocks of one number meet from both sides, so each meeting serves only `own`.
                 is_served = is_mutual & (i == j)
                 return lists, jax.lax.cond(
                     is_served, lambda: found, lambda: shortlists.admit(found, tile, 0, own.rows)

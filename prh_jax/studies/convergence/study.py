@@ -110,7 +110,7 @@ def _compare(
 
 
 def _scale(pair: list[Network], games: Games, optimum: float, config: ConvergenceConfig) -> Tables:
-    """Alignment of the two encodings' networks at each checkpoint, with their excess loss there."""
+    """A pair's alignment at each checkpoint, and its mean held-out loss above the optimum."""
     history = pd.concat([network.trained.history for network in pair])
     excess = history.groupby("step")["eval_loss"].mean() - optimum
     rows = [

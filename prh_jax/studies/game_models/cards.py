@@ -19,7 +19,10 @@ _EXAMPLE_GAMES = 16
 
 
 def _digest(encoding: Encoding, tokens: Tokens) -> str:
-    """Stored cards pin these exact bytes, which omit the dtypes that `array_bytes.digest` adds."""
+    """A digest of the vocabulary's size and the tokens.
+
+    Stored cards hold it, so it cannot change to `array_bytes.digest`, which adds the dtypes.
+    """
     parts = np.array(len(encoding.vocabulary), np.int64), np.asarray(tokens)
     return files.digest(b"".join(f"{x.shape}".encode() + x.tobytes() for x in parts))
 

@@ -95,7 +95,7 @@ def _still_correct(old: Store, folder: pathlib.Path, paths: Paths) -> dict[str, 
 
 
 def _is_outdated(entry: Entry, path: epath.Path) -> bool:
-    """Whether a file that was skipped can now be read, or one that was read may be misread."""
+    """Whether decoder revision 1 skipped a file that now decodes, or may have misread one."""
     was_skipped = "problem" in entry
     try:
         return bool(video_decoder.decode(path)) if was_skipped else video_decoder.is_revised(path)
