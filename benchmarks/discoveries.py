@@ -18,7 +18,7 @@ from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.corrections import westfall_young
 from prh_jax.config import Analysis, Config
 from prh_jax.metrics import calibration, reuse
-from prh_jax.studies.survey import pairs
+from prh_jax.studies.model_features import pairs
 
 ROWS, WIDTH = 300, 32
 Generator = np.random.Generator

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from prh_jax.backend.sharded import divide_rows
     from prh_jax.extraction import extract
+    from prh_jax.extraction.registry import register_model
     from prh_jax.trained import load_model
 
-__all__ = ["divide_rows", "extract", "load_model"]
+__all__ = ["divide_rows", "extract", "load_model", "register_model"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,6 +21,10 @@ def __getattr__(name: str) -> Any:
         from prh_jax.extraction import extract
 
         return extract
+    if name == "register_model":
+        from prh_jax.extraction.registry import register_model
+
+        return register_model
     if name == "load_model":
         from prh_jax.trained import load_model
 

@@ -7,6 +7,7 @@ from prh_jax.studies.encodings.config import EncodingsConfig
 from prh_jax.studies.game_models.config import GameData, Probe, TransformerModel
 from prh_jax.studies.games.config import GamesConfig, TicTacToeConfig
 from prh_jax.studies.survey.config import SurveyConfig
+from prh_jax.studies.trajectory.config import TrajectoryConfig
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video_clips.config import VideoData
 from prh_jax.studies.video_models.config import ConvModel
@@ -26,6 +27,7 @@ __all__ = [
     "TemporalConfig",
     "TicTacToeConfig",
     "Train",
+    "TrajectoryConfig",
     "TransformerModel",
     "VideoData",
     "VideoWorldsConfig",

@@ -20,7 +20,8 @@ def main(request: cli.Request) -> None:
     interrupt.exit_on_ctrl_c()
     config = request.config
     process.tune()
-    if config.study == "survey":  # before `runtime.start`, at which JAX takes its memory
+    # This comes before `runtime.start`, at which JAX takes its memory.
+    if config.study in ("survey", "trajectory"):
         process.leave_room_for_torch()
     # JAX takes seconds to import, which --help and a mistyped flag should not wait for.
     from prh_jax import studies

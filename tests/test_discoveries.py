@@ -18,7 +18,7 @@ from prh_jax.analysis import corrections
 from prh_jax.errors import UserError
 from prh_jax.io.tables.sample_table import read_samples
 from prh_jax.settings.known_metrics import METRICS
-from prh_jax.studies.survey import baselines, sources
+from prh_jax.studies.model_features import baselines, sources
 
 
 @pytest.fixture(autouse=True)

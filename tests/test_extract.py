@@ -507,7 +507,7 @@ def edit_config(folder, **changes):
 def test_inspection_tells_the_widths_and_notices_new_weights(saved, tmp_path):
     folder = shutil.copytree(saved("resnet")[0], tmp_path / "copy")
     info = extraction.inspect_model(folder)
-    assert info.widths == tuple(x.shape[1] for x in extract(folder, PHOTOS).values())
+    assert info.layers["image"] == {k: x.shape[1] for k, x in extract(folder, PHOTOS).items()}
     assert extraction.inspect_model(folder) == info
     transformers.ResNetModel(saved("resnet")[1].config).save_pretrained(folder)
     assert extraction.inspect_model(folder).revision != info.revision

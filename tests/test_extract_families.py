@@ -50,7 +50,7 @@ def check(folder, modality, pooling, expected):
     assert modality in info.modalities and found.pooling == pooling
     assert_same(found.layers, expected)
     if len(info.modalities) == 1:
-        assert info.widths == tuple(x.shape[1] for x in found.layers.values())
+        assert info.layers[modality] == {name: x.shape[1] for name, x in found.layers.items()}
 
 
 def families(table, quick):

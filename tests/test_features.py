@@ -13,8 +13,8 @@ from prh_jax.config import SurveyConfig
 from prh_jax.errors import UserError
 from prh_jax.io.features import feature_files
 from prh_jax.io.labels import row_labels
-from prh_jax.studies.survey import features as survey_features
-from prh_jax.studies.survey import inputs as survey_inputs
+from prh_jax.studies.model_features import features as survey_features
+from prh_jax.studies.survey import study as survey
 from prh_jax.workdir import files
 
 # Small whole numbers, which every float type holds exactly.
@@ -415,9 +415,9 @@ def test_batches_are_joined_on_request_and_never_silently_layers(form, size):
 def test_a_survey_joins_batches_by_the_flag_that_it_advises(form, size):
     models = (save_batches(form, size), save("b.npy", ROWS))
     with pytest.raises(UserError, match=f"pass --config.batches={models[0]} "):
-        survey_inputs.read(SurveyConfig(models=models))
-    inputs = survey_inputs.read(SurveyConfig(models=models, batches=models[:1]))
-    layers = survey_features._of_file(inputs.models[0], "trained", inputs.rows[models[0]]).load()
+        survey.read(SurveyConfig(models=models))
+    inputs = survey.read(SurveyConfig(models=models, batches=models[:1]))
+    layers = survey_features.of_file(inputs.models[0], "trained", inputs.rows[models[0]]).load()
     np.testing.assert_array_equal(np.stack([*layers.values()], axis=1), ROWS)
     with pytest.raises(UserError, match="batches names c, which is not one of models"):
         SurveyConfig(models=models, batches=("c",)).validate()

@@ -18,7 +18,7 @@ SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if "configs" not in path
 STUDIES = {path.parent.name for path in PACKAGE.glob("studies/*/study.py")}
 # From the bottom up. A part may import those on the lines above its own.
 LEVELS = [
-    {"errors", "arrays", "array_bytes"},
+    {"errors", "arrays", "array_bytes", "notebook"},
     {"backend", "settings"},
     {"maps"},
     {"workdir", "metrics", "probes", "models"},
@@ -118,6 +118,7 @@ def test_every_shipped_variant_is_valid():
     needed = {
         "compare": {"a": "a", "b": "b"},
         "survey": {"models": "a,b"},
+        "trajectory": {"reference": "a", "checkpoints": "b"},
         "hmdb51": {"data.path": "x"},
         "video": {"data.path": "x"},
     }

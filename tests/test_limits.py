@@ -22,6 +22,7 @@ from prh_jax.studies.video_clips import moving_mnist
 GIB = 2**30
 NEEDED = {
     "compare": {"a": "a", "b": "b"},
+    "trajectory": {"reference": "a", "checkpoints": "b"},
     "hmdb51": {"data.path": "x"},
     "video": {"data.path": "x"},
 }

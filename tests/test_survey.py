@@ -20,7 +20,8 @@ from prh_jax import extraction, metrics, report
 from prh_jax.analysis import alignment
 from prh_jax.errors import UserError
 from prh_jax.io.features import feature_files
-from prh_jax.studies.survey import figures, pairs
+from prh_jax.studies.model_features import pairs
+from prh_jax.studies.survey import figures
 from prh_jax.workdir import provenance, tables
 
 ROWS = 256

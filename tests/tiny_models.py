@@ -16,6 +16,7 @@ SEQ2SEQ = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1}
 SEQ2SEQ |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 SEQ2SEQ |= {"encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
 T5 = {"vocab_size": 14, "d_model": 16, "d_kv": 8, "d_ff": 8, "num_layers": 2, "num_heads": 2}
+SQUARE = {"height": 16, "width": 16}
 IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
 
 
@@ -79,6 +80,30 @@ RECIPES = {
             )
         ),
         hf.Siglip2ImageProcessorPil(patch_size=8, max_num_patches=25),
+    ),
+    "videomae": lambda: (
+        hf.VideoMAEForVideoClassification(hf.VideoMAEConfig(num_frames=4, **VISION)),
+        hf.VideoMAEImageProcessorPil(size={"shortest_edge": 16}, crop_size=SQUARE),
+    ),
+    "timesformer": lambda: (
+        hf.TimesformerModel(hf.TimesformerConfig(num_frames=4, **VISION)),
+        hf.VideoMAEImageProcessorPil(size={"shortest_edge": 16}, crop_size=SQUARE),
+    ),
+    "vjepa2": lambda: (
+        hf.VJEPA2Model(
+            hf.VJEPA2Config(
+                frames_per_clip=4,
+                crop_size=16,
+                patch_size=8,
+                hidden_size=24,
+                num_hidden_layers=2,
+                num_attention_heads=2,
+                pred_hidden_size=24,
+                pred_num_hidden_layers=1,
+                pred_num_attention_heads=2,
+            )
+        ),
+        hf.VJEPA2VideoProcessor(crop_size=16),
     ),
     "whisper": lambda: (
         hf.WhisperForConditionalGeneration(

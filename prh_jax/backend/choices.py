@@ -94,6 +94,11 @@ def readout_rows() -> int:
     return 32 if _on_cpu() else 512
 
 
+def extraction_rows() -> int:
+    """The batch size per device for a user's own network, which may be far larger than ours."""
+    return 64 if _on_cpu() else 256
+
+
 # Metrics.
 
 

@@ -41,8 +41,10 @@ def divide_cpu() -> None:
     global _cpu_is_sharded
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", cores())
-        _cpu_is_sharded = True
+        # It is too late if the user's config file has computed with JAX, to make a model, say.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cores())
+            _cpu_is_sharded = True
 
 
 def _for_training_alone() -> bool:

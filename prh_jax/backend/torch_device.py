@@ -11,8 +11,8 @@ from prh_jax.backend import process
 
 HOST = torch.device("cpu")
 # A CPU is no quicker with larger batches, which only take memory. A GPU needs them to be busy.
-_CPU_BATCH = {"text": 64, "image": 8, "audio": 4}
-_GPU_BATCH = {"text": 256, "image": 64, "audio": 16}
+_CPU_BATCH = {"text": 64, "image": 8, "audio": 4, "video": 1}
+_GPU_BATCH = {"text": 256, "image": 64, "audio": 16, "video": 8}
 
 
 def best() -> torch.device:

@@ -9,19 +9,22 @@ import torch
 
 from prh_jax.errors import UserError
 from prh_jax.extraction import media_batches, readers, text_batches, towers
-from prh_jax.extraction.records import MAX_TOKENS, Arguments
+from prh_jax.extraction.records import FRAMES, MAX_TOKENS, Arguments
 
 # One input alone, and a batch of two that ends with it.
 Examples = tuple[Arguments, Arguments]
 
 
 def synthetic_input(module: Any, processor: Any, modality: str) -> Arguments:
-    """A made-up text, photo or sound, so that no choice of the dry run depends on the user's."""
+    """A made-up input, so that no choice of the dry run depends on the user's."""
     if modality == "text":
         return text_batches.Texts(module, processor, MAX_TOKENS).example().arguments
     random = np.random.default_rng(0)
     if modality == "image":
         return media_batches.photos(processor)(random.random((224, 224, 3))).arguments
+    if modality == "video":
+        prepare = media_batches.clips(processor, towers.clip_length(module) or FRAMES)
+        return prepare(random.random((2, 224, 224, 3))).arguments
     sound = random.normal(0, 0.1, processor.sampling_rate)
     return media_batches.Sounds(processor, None)(sound).arguments
 

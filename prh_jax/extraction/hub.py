@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,22 @@ class _NoProcessor(UserError):
     """No processor was saved for a modality. The model's other towers may still be usable."""
 
 
+def _where(name: str) -> tuple[str, dict[str, Any]]:
+    """The repository or folder in NAME#revision, and the keyword that pins that revision."""
+    repository, _, revision = (name, "", "") if os.path.exists(name) else name.partition("#")
+    require(
+        not (revision and os.path.isdir(repository)),
+        f"{repository} is a folder, which has no revisions; leave out {revision}.",
+    )
+    return repository, {"revision": revision or None}
+
+
+def _fetch(load: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
+    """Calls one of transformers' functions that take a repository, at the name's revision."""
+    repository, pinned = _where(name)
+    return load(repository, *arguments, **pinned, **options)
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Hides transformers' warnings about unused heads. `_check_weights` finds those that matter."""
@@ -71,6 +87,8 @@ def _explain(name: str, error: Exception) -> str:
 
     if caused_by(hub_errors.GatedRepoError):
         return f"{name} is gated; ask for access on its Hugging Face page, and run `hf auth login`."
+    if caused_by(hub_errors.RevisionNotFoundError):
+        return f"{name} names no branch, tag or commit of that model; see its Hugging Face page."
     if caused_by(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
         return (
             f"{name} is neither a folder nor a model on the Hugging Face Hub; check its spelling, "
@@ -114,10 +132,13 @@ def _config(name: str, trust_remote_code: bool) -> Any:
             f"The folder {name} has no config.json; give one that `save_pretrained` wrote.",
         )
     else:
-        is_path = os.path.isabs(name) or name.startswith(".") or name.count("/") > 1
+        repository, _ = _where(name)
+        is_path = os.path.isabs(name) or name.startswith(".") or repository.count("/") > 1
         require(not is_path, f"There is no folder {name}; check the model's path.")
     with _loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+        config = _fetch(
+            transformers.AutoConfig.from_pretrained, name, trust_remote_code=trust_remote_code
+        )
     # timm saves its head's size here, and transformers then fails to build the model without one.
     if config.model_type == "timm_wrapper" and config.model_args:
         config.model_args.pop("num_classes", None)
@@ -153,21 +174,29 @@ def skeleton(name: str, trust_remote_code: bool) -> torch.nn.Module:
 
 def modalities(model: torch.nn.Module, name: str) -> tuple[str, ...]:
     found = tuple(kind for kind in MODALITIES if towers.tower(model, kind) is not None)
-    require(found, f"{name} is a {type(model).__name__}, which reads no text, image or audio.")
+    require(
+        found, f"{name} is a {type(model).__name__}, which reads no text, image, audio or video."
+    )
     return found
 
 
-def processor(name: str, modality: str, trust_remote_code: bool) -> Any:
-    """The model's own tokeniser, image processor or audio feature extractor."""
+def processor(name: str, tower: Any, modality: str, trust_remote_code: bool) -> Any:
+    """The tokeniser, feature extractor, or processor of images or clips, for a model's tower."""
     trust = {"trust_remote_code": trust_remote_code}
     with _loading(name):
         if modality == "audio":
-            return transformers.AutoFeatureExtractor.from_pretrained(name, **trust)
-        if modality == "image":
+            return _fetch(transformers.AutoFeatureExtractor.from_pretrained, name, **trust)
+        if modality == "video" and towers.takes(tower, "pixel_values_videos"):
+            return _fetch(transformers.AutoVideoProcessor.from_pretrained, name, **trust)
+        if modality in ("image", "video"):
             # Pillow always, so that installing torchvision does not change anyone's features.
-            return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **trust)
+            return _fetch(
+                transformers.AutoImageProcessor.from_pretrained, name, backend="pil", **trust
+            )
         is_bare = os.path.isdir(name) and not any(map(_TOKENISER.search, os.listdir(name)))
-        tokenizer = None if is_bare else transformers.AutoTokenizer.from_pretrained(name, **trust)
+        tokenizer = (
+            None if is_bare else _fetch(transformers.AutoTokenizer.from_pretrained, name, **trust)
+        )
     # Without its files, transformers makes a tokeniser to which every word is unknown.
     if tokenizer is None or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise _NoProcessor(
@@ -205,18 +234,24 @@ def load_tower(name: str, modality: str, options: Options) -> torch.nn.Module:
                 arguments = config.model_args or {}
                 return timm.create_model(config.architecture, num_classes=0, **arguments).to(dtype)
             return towers.tower(_build(config, trust, dtype=dtype), modality)
-        model, report = _auto_class(config).from_pretrained(
-            name, config=config, output_loading_info=True, dtype=dtype, trust_remote_code=trust
+        model, report = _fetch(
+            _auto_class(config).from_pretrained,
+            name,
+            config=config,
+            output_loading_info=True,
+            dtype=dtype,
+            trust_remote_code=trust,
         )
     tower = towers.tower(model, modality)
     _check_weights(name, model, tower, set(report["missing_keys"]))
     return tower
 
 
-def _revision(name: str) -> str:
+def revision_of(name: str) -> str:
     """The commit of a repository, or a digest of the contents of a folder's files."""
     if not os.path.isdir(name):
-        return Path(transformers.utils.cached_file(name, "config.json")).parent.name
+        with _loading(name):
+            return Path(_fetch(transformers.utils.cached_file, name, "config.json")).parent.name
     digests = []
     for path in sorted(Path(name).iterdir()):
         if path.is_file() and not _NOT_THE_MODEL.fullmatch(path.name):
@@ -251,7 +286,8 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
         processors, lacking, refusals = {}, [], {}
         for modality in modalities(model, name):
             try:
-                processors[modality] = processor(name, modality, trust_remote_code)
+                tower = towers.tower(model, modality)
+                processors[modality] = processor(name, tower, modality, trust_remote_code)
             except _NoProcessor as refusal:
                 lacking.append(str(refusal))
             except UserError as refusal:
@@ -263,11 +299,11 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
         remote = ", or they are not cached and the Hugging Face Hub cannot be reached"
         with _loading(name):
             require(
-                any(transformers.utils.has_file(name, file) for file in _WEIGHT_FILES),
+                any(_fetch(transformers.utils.has_file, name, file) for file in _WEIGHT_FILES),
                 f"{name} has no weights that PyTorch reads, such as model.safetensors"
                 f"{'' if os.path.isdir(name) else remote}.",
             )
-            revision = _revision(name)
+            revision = revision_of(name)
             _fill_with_dummy_weights(model)
         widths = {}
         for modality, prepare in processors.items():
@@ -278,4 +314,4 @@ def inspect_model(name: str, trust_remote_code: bool) -> ModelInfo:
             except UserError as refusal:
                 refusals[modality] = str(refusal)
     require(widths, next(iter(refusals.values()), ""))
-    return ModelInfo(tuple(widths), revision, max(widths.values(), key=sum), refusals)
+    return ModelInfo(tuple(widths), revision, widths, refusals)

@@ -1,11 +1,9 @@
-"""Batches of photos, sounds and tensors.
+"""Batches of photos, clips, sounds and tensors.
 
 Each input is prepared alone, and only those of one shape share a batch, so none is padded to suit
 another. A mask could not undo such padding: wav2vec2's first layer normalises over its whole input.
 """
 
-import collections
-import concurrent.futures
 import dataclasses
 import itertools
 import os
@@ -17,7 +15,8 @@ import torch
 from PIL.Image import Image
 
 from prh_jax.errors import require
-from prh_jax.extraction.records import POSITIONAL, Arguments, Batch
+from prh_jax.extraction import inputs as kinds
+from prh_jax.extraction.records import POSITIONAL, Arguments, Batch, Options
 from prh_jax.io import media
 
 # Turns one input into a batch of one, whose `rows` are left empty.
@@ -46,6 +45,29 @@ def photos(processor: Any) -> Prepare:
             f"{type(processor).__name__} makes several tiles or frames of one photo, so no layer "
             "holds the features of a whole photo; choose another model for images.",
         )
+        return Batch([], arguments, _mask(arguments))
+
+    return prepare
+
+
+def clips(processor: Any, length: int) -> Prepare:
+    """Prepares clips for a video model, as `length` frames that span each one."""
+
+    def prepare(item: Any) -> Batch:
+        frames = media.read_frames(_on_host(item), length)
+        return Batch([], dict(processor([frames], return_tensors="pt")))
+
+    return prepare
+
+
+def frames(processor: Any, count: int) -> Prepare:
+    """Prepares clips for an image model. Each becomes `count` consecutive inputs of a batch."""
+
+    def prepare(item: Any) -> Batch:
+        parts = list(map(photos(processor), media.read_frames(_on_host(item), count)))
+        if len({shapes(part.arguments) for part in parts}) > 1:
+            raise media.Unreadable("has frames of different sizes")
+        arguments = joined([part.arguments for part in parts])
         return Batch([], arguments, _mask(arguments))
 
     return prepare
@@ -86,14 +108,11 @@ class Sounds:
         return Batch([], arguments, None if mask is None or mask.all() else mask)
 
 
-def tensors(transform: Callable[[Any], Any] | None) -> Prepare:
-    """Prepares inputs for a module with no processor. `transform` gets a photo's file as RGB."""
+def tensors(options: Options) -> Prepare:
+    """Prepares inputs for a module with no processor."""
 
     def prepare(item: Any) -> Batch:
-        if transform is not None:
-            is_photo = media.is_file_name(item) and media.modality_of_file(item) == "image"
-            is_file = is_photo and (not isinstance(item, str) or os.path.isfile(item))
-            item = transform(media.read_image(item) if is_file else item)
+        item = kinds.transformed(item, options)
         named = item if hasattr(item, "keys") else {POSITIONAL: item}
         arguments = {key: _batch_of_one(named[key]) for key in named}
         return Batch([], arguments, _mask(arguments))
@@ -120,32 +139,10 @@ def joined(batches: Sequence[Arguments]) -> Arguments:
     return {key: torch.cat([each[key] for each in batches]) for key in batches[0]}
 
 
-def _prepared_ahead(inputs: Any, prepare: Prepare, threads: int, ahead: int) -> Iterator[Batch]:
-    """Each input in turn, while `threads` prepare the next so many. With none, nothing is early."""
-
-    def one(row: int) -> Batch:
-        try:
-            return prepare(inputs[row])._replace(rows=[[row]])
-        except media.Unreadable as reason:
-            raise media.refusal(row, inputs[row], reason) from None
-
-    if not threads:
-        yield from map(one, range(len(inputs)))
-        return
-    pool = concurrent.futures.ThreadPoolExecutor(threads)
-    tasks = (pool.submit(one, row) for row in range(len(inputs)))
-    try:
-        pending = collections.deque(itertools.islice(tasks, ahead))
-        while pending:
-            pending.extend(itertools.islice(tasks, 1))
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def batches(inputs: Any, prepare: Prepare, size: int, threads: int = 0) -> Iterator[Batch]:
     """Takes `size` inputs at a time, and yields a batch for each shape among them."""
-    prepared = _prepared_ahead(inputs, prepare, threads, ahead=2 * max(size, threads))
+    ready = kinds.prepared_ahead(inputs, prepare, threads, ahead=2 * max(size, threads))
+    prepared = (batch._replace(rows=[[row]]) for row, batch in enumerate(ready))
     while some := list(itertools.islice(prepared, size)):
         groups: dict[tuple, list[Batch]] = {}
         for one in some:

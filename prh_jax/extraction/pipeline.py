@@ -1,21 +1,20 @@
-"""From a model and its inputs to features: load, batch, run and pool."""
+"""From a PyTorch model and its inputs to features: load, batch, run and pool."""
 
 import gc
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL.Image import Image
-from tqdm import tqdm
 
-from prh_jax.backend import memory, torch_device
+from prh_jax.backend import torch_device
 from prh_jax.errors import UserError, require
-from prh_jax.extraction import dry_run, media_batches, readers, text_batches, towers
+from prh_jax.extraction import dry_run, gathering, media_batches, readers, text_batches, towers
 from prh_jax.extraction import inputs as kinds
-from prh_jax.extraction.records import Batch, Extracted, Options
+from prh_jax.extraction.records import FRAMES, Batch, Extracted, Options
 from prh_jax.extraction.untrained import twin
 from prh_jax.io import media
 
@@ -23,7 +22,8 @@ from prh_jax.io import media
 class _Model(NamedTuple):
     """A model that is ready to run: `module` is its tower, and `prefix` that tower's path in it.
 
-    `modality` and `processor` are None for a module that is given tensors.
+    `modality` is that of the tower, which with `by_frame` reads the frames of clips. It and
+    `processor` are None for a module that is given tensors.
     """
 
     name: str
@@ -31,6 +31,16 @@ class _Model(NamedTuple):
     modality: str | None = None
     processor: Any = None
     prefix: str = ""
+    by_frame: bool = False
+
+
+def _tower_modality(
+    inputs: Any, readable: Sequence[str], options: Options, name: str
+) -> tuple[str, bool]:
+    """The `modality` and `by_frame` of a `_Model` for these inputs."""
+    given = kinds.modality(inputs, readable, options.modality, name)
+    modality = kinds.tower_for(given, readable)
+    return modality, modality != given
 
 
 def _by_name(name: str, inputs: Any, options: Options) -> _Model:
@@ -40,17 +50,20 @@ def _by_name(name: str, inputs: Any, options: Options) -> _Model:
     require(options.transform is None, f"{name} has its own processor; leave out the transform.")
     with hub.quietly():
         whole = hub.skeleton(name, options.trust_remote_code)
-        modality = kinds.modality(inputs, hub.modalities(whole, name), options.modality, name)
-        prefix = towers.path_to(towers.tower(whole, modality), whole)
+        modality, by_frame = _tower_modality(inputs, hub.modalities(whole, name), options, name)
+        tower = towers.tower(whole, modality)
+        prefix = towers.path_to(tower, whole)
         if modality != "text":
             media_batches.check_files(inputs)
-        processor = hub.processor(name, modality, options.trust_remote_code)
+        processor = hub.processor(name, tower, modality, options.trust_remote_code)
         if modality == "image":
             # A processor that tiles its photos is refused here, before any weights are fetched.
             dry_run.synthetic_input(whole, processor, modality)
         tower = hub.load_tower(name, modality, options)
     # timm's layers go by timm's own names, and not by those of the wrapper around them.
-    return _Model(name, tower, modality, processor, "" if towers.is_timm(tower) else prefix)
+    return _Model(
+        name, tower, modality, processor, "" if towers.is_timm(tower) else prefix, by_frame
+    )
 
 
 def _timm_processor(module: Any) -> Callable[..., dict]:
@@ -63,59 +76,51 @@ def _timm_processor(module: Any) -> Callable[..., dict]:
 def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
     """Wraps a user's module, with its own processor if the inputs are texts, files or images."""
     name = type(module).__name__
-    require(
-        isinstance(module, torch.nn.Module),
-        f"The model is of type {name}; give a Hugging Face name, a folder or a torch module.",
-    )
     origin = getattr(module, "name_or_path", "")
     if options.untrained:
         module = twin(module, options.seed)
     is_raw = media.is_file_name(inputs[0]) or isinstance(inputs[0], Image) or options.modality
     if options.transform is None and is_raw and towers.is_timm(module):
-        modality = kinds.modality(inputs, ("image",), options.modality, name)
-        return _Model(name, module, modality, _timm_processor(module))
+        modality, by_frame = _tower_modality(inputs, ("image",), options, name)
+        return _Model(name, module, modality, _timm_processor(module), by_frame=by_frame)
     if options.transform is None and is_raw and origin:
         from prh_jax.extraction import hub
 
-        modality = kinds.modality(inputs, hub.modalities(module, name), options.modality, name)
-        with hub.quietly():
-            processor = hub.processor(origin, modality, options.trust_remote_code)
+        modality, by_frame = _tower_modality(inputs, hub.modalities(module, name), options, name)
         tower = towers.tower(module, modality)
+        with hub.quietly():
+            processor = hub.processor(origin, tower, modality, options.trust_remote_code)
         # `layers` may name a classifier's head, so the whole of such a model has to run.
         if options.layers and options.layers[0] in dict(module.named_modules()):
             tower = module if tower is module.base_model else tower
-        return _Model(name, tower, modality, processor, towers.path_to(tower, module))
+        return _Model(name, tower, modality, processor, towers.path_to(tower, module), by_frame)
     return _Model(name, module)
 
 
-def _gather(
-    read: readers.Reader, batches: Iterable[Batch], n: int, label: str
-) -> dict[str, np.ndarray]:
-    """Runs the batches, and collects each layer's features as [n, d] in the inputs' order."""
-    features: dict[str, np.ndarray] = {}
-    with tqdm(desc=label, total=n, unit="input", mininterval=1, disable=None) as bar:
-        for batch in batches:
-            pooled = {name: x.numpy(force=True) for name, x in read(batch).items()}
-            if not features:
-                needed = 4 * n * sum(x.shape[1] for x in pooled.values())
-                memory.check(f"Extraction from {label}", needed, "take fewer inputs or layers")
-                features = {k: np.empty((n, x.shape[1]), np.float32) for k, x in pooled.items()}
-            rows = np.concatenate(batch.rows)
-            repeats = [len(each) for each in batch.rows]
-            for name, values in pooled.items():
-                require(
-                    values.shape[1] == features[name].shape[1],
-                    f"The width of {name} depends on the input's size; choose the pooling mean.",
-                )
-                is_finite = np.isfinite(values).all(axis=1)
-                require(
-                    is_finite.all(),
-                    f"{label} gives values that are not finite at {name}, for input "
-                    f"{batch.rows[is_finite.argmin()][0]}; check that input and the weights.",
-                )
-                features[name][rows] = values.repeat(repeats, axis=0)
-            bar.update(len(rows))
-    return features
+Read = Callable[[Batch], dict[str, torch.Tensor]]
+
+
+def _gather(read: Read, batches: Iterable[Batch], n: int, label: str) -> dict[str, np.ndarray]:
+    def pooled(batch: Batch) -> gathering.Pooled:
+        return batch.rows, {name: x.numpy(force=True) for name, x in read(batch).items()}
+
+    return gathering.gather(map(pooled, batches), n, label)
+
+
+def _mean_over_frames(read: Read, count: int, size: int) -> Read:
+    """Reads a batch in which each clip is `count` images, at most `size` images at a time."""
+
+    def read_clips(batch: Batch) -> dict[str, torch.Tensor]:
+        rows, parts = [each for each in batch.rows for _ in range(count)], []
+        for start in range(0, len(rows), size):
+            some = slice(start, start + size)
+            arguments = {key: value[some] for key, value in batch.arguments.items()}
+            mask = None if batch.mask is None else batch.mask[some]
+            parts.append(read(Batch(rows[some], arguments, mask)))
+        whole = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return {name: x.unflatten(0, (-1, count)).mean(dim=1) for name, x in whole.items()}
+
+    return read_clips
 
 
 def _features(
@@ -142,10 +147,16 @@ def _features(
         seconds, cut = sounds.limit / model.processor.sampling_rate, sum(sounds.cut)
         note = f"{cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
         return features, [note] * bool(cut)
+    if model.by_frame:
+        prepare, count = media_batches.frames(model.processor, options.frames), options.frames
+        clips = media_batches.batches(inputs, prepare, max(size // count, 1), threads)
+        return _gather(_mean_over_frames(read, count, size), clips, n, label), []
     if model.modality == "image":
         prepare = media_batches.photos(model.processor)
+    elif model.modality == "video":
+        prepare = media_batches.clips(model.processor, towers.clip_length(model.module) or FRAMES)
     else:  # a user's transform need not be safe in threads
-        prepare, threads = media_batches.tensors(options.transform), 0
+        prepare, threads = media_batches.tensors(options), 0
     return _gather(read, media_batches.batches(inputs, prepare, size, threads), n, label), []
 
 
@@ -153,7 +164,7 @@ def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
     module, choices = model.module, (model.prefix, options.layers, options.pooling)
     if model.modality:
         return dry_run.make_reader(model.name, module, model.processor, model.modality, *choices)
-    prepare = media_batches.tensors(options.transform)
+    prepare = media_batches.tensors(options)
     examples = dry_run.examples_from(module, inputs, prepare, options.batch_size)
     return readers.reader(module, examples, towers.modality_of(module), *choices)
 

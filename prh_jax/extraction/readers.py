@@ -21,6 +21,8 @@ from prh_jax.extraction.pooling import pool
 from prh_jax.extraction.records import Arguments, Batch
 from prh_jax.extraction.tracing import Activation, HookPoint, Trace, Width
 
+_VISUAL = ("image", "video")
+
 
 class _LayerSpec(NamedTuple):
     """How to turn the tensors at a hook point into one layer's features.
@@ -50,7 +52,7 @@ class Reader:
     pooling: str
     is_standard: bool
     may_batch: bool
-    widths: tuple[int, ...]
+    widths: dict[str, int]
 
     def __call__(self, batch: Batch) -> dict[str, torch.Tensor]:
         found: dict[str, torch.Tensor] = {}
@@ -184,7 +186,7 @@ def _default_pooling(
     if modality == "text" and all(map(_keeps_first_position, layers)):
         return "mean_after_first"
     are_tokens = all(state.alone.ndim == 3 for state in layers)
-    has_token = modality == "image" and are_tokens and towers.has_class_token(module)
+    has_token = modality in _VISUAL and are_tokens and towers.has_class_token(module)
     return "cls" if has_token and _keeps_first_position(layers[0]) else "mean"
 
 
@@ -293,7 +295,7 @@ def reader(
             standard = _dry_run(module, {}, *examples)[1]
     default = _default_pooling(module, modality, standard) if standard else "mean"
     require(
-        not (standard and modality == "image" and pooling == "cls" and default != "cls"),
+        not (standard and modality in _VISUAL and pooling == "cls" and default != "cls"),
         f"{type(module).__name__} has no 'cls' token in its blocks; choose the pooling mean, max "
         "or flatten.",
     )
@@ -312,11 +314,11 @@ def reader(
     chosen = {name: specs[name] for name in layers or specs}
     # Pooling the dry run's outputs gives the widths, and refuses a layer that cannot be pooled.
     mask = torch.ones(1, 1, dtype=torch.bool) if modality == "text" else None
-    widths = [
-        pool(name, states[name].alone, spec.pooling, mask, spec.channels_first).shape[1]
+    widths = {
+        name: pool(name, states[name].alone, spec.pooling, mask, spec.channels_first).shape[1]
         for name, spec in chosen.items()
-    ]
-    return Reader(module, chosen, pooling or default, not named, may_batch, tuple(widths))
+    }
+    return Reader(module, chosen, pooling or default, not named, may_batch, widths)
 
 
 def _span(names: list[str]) -> str:

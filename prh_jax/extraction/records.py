@@ -11,10 +11,11 @@ from jaxtyping import Float
 
 from prh_jax.errors import require
 
-MODALITIES = ("text", "image", "audio")
+MODALITIES = ("text", "image", "audio", "video")
 POOLINGS = ("mean", "cls", "last", "max", "flatten", "mean_after_first")
 DTYPES = ("float32", "bfloat16", "float16")
 MAX_TOKENS = 2048
+FRAMES = 8
 
 # A model's input tensors by keyword. One that takes a bare tensor has it under `POSITIONAL`.
 Arguments = dict[str, Any]
@@ -27,13 +28,13 @@ class ModelInfo(NamedTuple):
     Attributes:
       modalities: the kinds of input that it reads.
       revision: a repository's commit, or a digest of the contents of a folder's files.
-      widths: each layer's width, of the largest tower.
+      layers: for each of those modalities, the width of each layer by its name.
       refusals: for each modality whose tower cannot be read, the reason.
     """
 
     modalities: tuple[str, ...]
     revision: str
-    widths: tuple[int, ...] = ()
+    layers: Mapping[str, Mapping[str, int]]
     refusals: Mapping[str, str] = types.MappingProxyType({})
 
 
@@ -81,6 +82,7 @@ class Options:
     sampling_rate: int | None = None
     transform: Callable[[Any], Any] | None = None
     dtype: str = "float32"
+    frames: int = FRAMES
 
     def __post_init__(self) -> None:
         for name, known in (("modality", MODALITIES), ("pooling", POOLINGS), ("dtype", DTYPES)):
@@ -89,10 +91,10 @@ class Options:
                 value in known or (value is None and name != "dtype"),
                 f"{name} is {value!r}; choose from {', '.join(known)}.",
             )
-        for name in ("batch_size", "max_tokens", "sampling_rate"):
+        for name in ("batch_size", "max_tokens", "sampling_rate", "frames"):
             value = getattr(self, name)
             require(
-                (value is None and name != "max_tokens")
+                (value is None and name in ("batch_size", "sampling_rate"))
                 or (isinstance(value, numbers.Integral) and int(value) > 0),
                 f"{name} is {value!r}; give a whole number of at least 1.",
             )

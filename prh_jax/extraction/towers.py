@@ -13,6 +13,7 @@ from prh_jax.extraction.records import POSITIONAL, Arguments
 _READS = {
     "input_ids": "text",
     "pixel_values": "image",
+    "pixel_values_videos": "video",
     "input_values": "audio",
     "input_features": "audio",
 }
@@ -21,6 +22,7 @@ _TOWERS = {
     "text": ("text_model", "language_model"),
     "image": ("vision_model", "vision_tower", "visual"),
     "audio": ("audio_model", "audio_tower"),
+    "video": (),
 }
 
 
@@ -44,7 +46,14 @@ def takes(module: torch.nn.Module, argument: str) -> bool:
 
 def modality_of(module: Any) -> str | None:
     """The modality that a transformers or timm model reads, or None for any other module."""
-    return "image" if is_timm(module) else _READS.get(getattr(module, "main_input_name", ""))
+    reads = "image" if is_timm(module) else _READS.get(getattr(module, "main_input_name", ""))
+    return "video" if reads == "image" and clip_length(module) else reads
+
+
+def clip_length(module: Any) -> int | None:
+    """How many frames a video model was trained to read at once, or None for any other model."""
+    config = getattr(module, "config", None)
+    return getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)
 
 
 def tower(model: Any, modality: str) -> Any:
@@ -55,7 +64,7 @@ def tower(model: Any, modality: str) -> Any:
     for name in _TOWERS[modality]:
         if getattr(base, name, None) is not None:
             return getattr(base, name)
-    if _READS.get(main_input) != modality:
+    if modality_of(model) != modality:
         return None
     # Unwrap to the base model, which in DPR is two wrappers deep. DINOv3's `base_model` is only its
     # blocks, so stop at anything that does not take the input.

@@ -1,4 +1,4 @@
-"""Reads photos and sounds, from files or arrays, as RGB and mono samples. Loads no PyTorch."""
+"""Reads photos, sounds and clips from files or arrays. Loads no PyTorch."""
 
 import math
 import os
@@ -7,25 +7,27 @@ from typing import Any
 
 import av
 import numpy as np
+from etils import epath
 from jaxtyping import Float
 from PIL import Image, ImageOps
 
 from prh_jax.errors import UserError, require
+from prh_jax.io import video_streams
+from prh_jax.io.video_streams import LENIENT_METADATA
 
 _SUFFIXES = {
     "image": ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .avif .heic .jp2",
     "audio": ".wav .flac .ogg .oga .opus .mp3 .m4a .aac .aif .aiff .au .wma .sph .caf .amr",
+    "video": ".mp4 .m4v .avi .mov .mkv .webm .mpg .mpeg .wmv .flv .ogv .3gp",
 }
+# The modalities whose inputs are files.
+KINDS = tuple(_SUFFIXES)
 _MODALITY = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 # Attention's cost is quadratic in the length, and no speech model is trained on longer sounds.
 MAX_SECONDS = 60
 # Speech models read windows of 25 ms, so a shorter sound gives them no frame at all.
 MIN_SECONDS = 0.025
 _OGG_PAGE = 2**16  # no page of an Ogg file has more bytes
-# PyAV 18 refuses metadata that is not UTF-8. PyAV 19 accepts it, and has dropped the argument.
-LENIENT_METADATA: dict = (
-    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-)
 
 
 class Unreadable(Exception):
@@ -33,7 +35,7 @@ class Unreadable(Exception):
 
 
 def modality_of_file(name: str | os.PathLike[str]) -> str | None:
-    """ "image", "audio" or None, by the suffix of a file's name."""
+    """One of `KINDS` or None, by the suffix of a file's name."""
     return _MODALITY.get(os.path.splitext(name)[1].lower())
 
 
@@ -173,11 +175,58 @@ def read_sound(item: Any, rate: int, own_rate: int | None = None) -> Float[np.nd
     return wave
 
 
-def unreadable(path: str | os.PathLike[str], modality: str) -> str | None:
-    """Why a photo or a sound cannot be used, such as "does not exist", or None if it can."""
-    require(modality in _SUFFIXES, f"Only images and audio are files, and not {modality!r}.")
+def _evenly_spaced(length: int, count: int) -> list[int]:
+    """The middle frame of each of `count` equal parts of a clip. A short clip repeats frames."""
+    if not length:
+        raise Unreadable("has no frames")
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
+
+
+def _frames_of_file(path: Path, count: int) -> list[np.ndarray]:
+    _check_file(path)
     try:
-        read_image(path) if modality == "image" else read_sound(path, 16_000)
+        # A header's count of frames is often wrong, so a first pass counts them, and finds damage.
+        with video_streams.opened(epath.Path(path)) as video:
+            wanted = _evenly_spaced(sum(1 for _ in video_streams.frames_of(*video)), count)
+        with video_streams.opened(epath.Path(path)) as video:
+            kept = {
+                place: video_streams.as_displayed(
+                    frame.to_ndarray(format="rgb24"), video_streams.display_matrix(frame)
+                )
+                for place, frame in zip(
+                    range(wanted[-1] + 1), video_streams.frames_of(*video), strict=False
+                )
+                if place in wanted
+            }
+    except video_streams.Unusable as reason:
+        raise Unreadable(f"cannot be used as a video ({reason})") from None
+    return [kept[place] for place in wanted]
+
+
+def read_frames(item: Any, count: int) -> list[Image.Image]:
+    """`count` evenly spaced RGB frames, from a path or from a sequence of images."""
+    if is_file_name(item):
+        return [read_image(frame) for frame in _frames_of_file(Path(item), count)]
+    if getattr(item, "ndim", 4) != 4 or isinstance(item, Image.Image):
+        raise Unreadable("is not a clip: an array of time, height, width and channels")
+    return [read_image(item[place]) for place in _evenly_spaced(len(item), count)]
+
+
+def modality_of_content(path: Path) -> str | None:
+    """One of `KINDS` or None, for a file whose name does not say."""
+    return next((kind for kind in ("image", "video", "audio") if not unreadable(path, kind)), None)
+
+
+def unreadable(path: str | os.PathLike[str], modality: str) -> str | None:
+    """Why a file cannot be used, such as "does not exist", or None if it can."""
+    require(modality in KINDS, f"Only images, audio and video are files, and not {modality!r}.")
+    try:
+        if modality == "image":
+            read_image(path)
+        elif modality == "audio":
+            read_sound(path, 16_000)
+        else:
+            read_frames(path, 1)
     except Unreadable as reason:
         return str(reason)
     return None

@@ -2,14 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from prh_jax import arrays
+from prh_jax import arrays, notebook
 from prh_jax.maps import fitting, inputs, scoring
 from prh_jax.maps.folds import as_groups, split
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
 class CrossValidation(NamedTuple):
@@ -35,6 +39,19 @@ class CrossValidation(NamedTuple):
     chance: dict[int, Float[np.ndarray, " folds"]]
     gallery: Int[np.ndarray, " folds"]
     penalty: Float[np.ndarray, " folds"]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each `fold` and `k`, with `recall`, `chance`, `r2`, `gallery` and `penalty`."""
+        return notebook.frame(
+            {"fold": fold, "k": k, "recall": self.recall[k][fold], "chance": self.chance[k][fold]}
+            | {"r2": r2, "gallery": self.gallery[fold], "penalty": self.penalty[fold]}
+            for fold, r2 in enumerate(self.r2)
+            for k in self.recall
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws each fold's recall at each k, beside chance."""
+        return notebook.folds(ax, self.to_frame(), "k", "recall", "chance")
 
 
 @arrays.with_checked_options

@@ -3,17 +3,22 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
+from prh_jax import notebook
 from prh_jax.backend import sharded
 from prh_jax.metrics import grid, inputs, registry, repeats
 from prh_jax.metrics.core import Measure
 from prh_jax.metrics.custom import CustomMeasure
 from prh_jax.metrics.permutations import draw, label_codes, swappable_rows
 from prh_jax.metrics.registry import AnyMetric
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Calibration:
         grid: Every pair's score.
         grid_chance: Every pair's own mean under the permutations.
         best_names: The keys of those layers. For a side that is not a dict, the index again.
+        names: The keys, or indices, of all of a's layers and of all of b's.
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=(100, 4))
@@ -52,6 +58,7 @@ class Calibration:
     grid: Float[np.ndarray, "La Lb"] = dataclasses.field(repr=False)
     grid_chance: Float[np.ndarray, "La Lb"] = dataclasses.field(repr=False)
     best_names: tuple[Any, Any] | None = None
+    names: tuple[list[Any], list[Any]] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def excess(self) -> float:
@@ -59,6 +66,20 @@ class Calibration:
         if self.best_pair is None:
             return math.nan
         return self.score - float(self.grid_chance[self.best_pair])
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each pair of layers: `point_a`, `point_b`, `score`, `chance` and `best`."""
+        a, b = self.names or map(range, self.grid.shape)
+        return notebook.frame(
+            {"point_a": a[i], "point_b": b[j], "score": score, "chance": self.grid_chance[i, j]}
+            | {"best": (i, j) == self.best_pair}
+            for (i, j), score in np.ndenumerate(self.grid)
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws every pair's score above its chance level, with the best pair outlined."""
+        a, b = self.names or map(range, self.grid.shape)
+        return notebook.grid(ax, self.grid - self.grid_chance, a, b, self.best_pair)
 
 
 def _tolerance(score: Any) -> Any:
@@ -172,15 +193,13 @@ def permuted_scores(
 
 
 def with_names(result: Calibration, a: Any, b: Any) -> Calibration:
-    """`result`, with `best_names` filled in from the keys of the user's layers."""
-
-    def key(layers: Any, index: int) -> Any:
-        return list(layers)[index] if isinstance(layers, Mapping) else index
-
-    if result.best_pair is None:
-        return result
-    i, j = result.best_pair
-    return dataclasses.replace(result, best_names=(key(a, i), key(b, j)))
+    """`result`, with `names` and `best_names` filled in from the keys of the user's layers."""
+    rows, columns = (
+        list(layers if isinstance(layers, Mapping) else range(count))
+        for layers, count in zip((a, b), result.grid.shape, strict=True)
+    )
+    best = result.best_pair and (rows[result.best_pair[0]], columns[result.best_pair[1]])
+    return dataclasses.replace(result, best_names=best, names=(rows, columns))
 
 
 def calibrate(

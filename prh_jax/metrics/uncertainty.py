@@ -1,11 +1,16 @@
 """How sure a score is, and whether two scores really differ."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from prh_jax import notebook
 from prh_jax.metrics import inputs, intervals, pairs, repeats, reuse
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.registry import AnyMetric
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +28,17 @@ class Interval:
     low: float
     high: float
     best_names: tuple[Any, Any] | None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row: `point_a`, `point_b`, `score`, `low` and `high`."""
+        a, b = self.best_names or (None, None)
+        row = {"point_a": a, "point_b": b, "score": self.score, "low": self.low, "high": self.high}
+        return notebook.frame([row])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the score and its interval. Several can be drawn on the same axes."""
+        name = " and ".join(map(str, self.best_names or ()))
+        return notebook.interval(ax, name, self.score, self.low, self.high, "score")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +64,15 @@ class Difference:
     score_b: float
     chance_a: float = 0.0
     chance_b: float = 0.0
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row, with a column for each attribute."""
+        return notebook.frame([dataclasses.asdict(self)])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the difference and its interval, beside 0. Several can share the same axes."""
+        label = "difference in score above chance"
+        return notebook.interval(ax, "a − b", self.difference, self.low, self.high, label)
 
 
 def _protocol(

@@ -1,18 +1,22 @@
 """Cross-validated accuracy of the linear SVM."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from prh_jax import arrays
+from prh_jax import arrays, notebook
 from prh_jax.backend import devices, sharded
 from prh_jax.backend.sharded import ShardedRows
 from prh_jax.maps.folds import split
 from prh_jax.probes import inputs, svm
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 # A column counts as constant if its standard deviation is at most this many ulps of its mean.
 CONSTANT = 4
@@ -37,6 +41,18 @@ class CrossValidation(NamedTuple):
     accuracy: Float[np.ndarray, "folds targets"]
     majority: Float[np.ndarray, "folds targets"]
     converged: Bool[np.ndarray, "folds targets classes"]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each `fold` and `target`, with `accuracy`, `majority` and `converged`."""
+        return notebook.frame(
+            {"fold": at[0], "target": at[1], "accuracy": accuracy, "majority": self.majority[at]}
+            | {"converged": self.converged[at].all()}
+            for at, accuracy in np.ndenumerate(self.accuracy)
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws each fold's accuracy for each target, beside that of the majority class."""
+        return notebook.folds(ax, self.to_frame(), "target", "accuracy", "majority")
 
 
 @arrays.with_checked_options

@@ -20,7 +20,6 @@ class Plot:
     name: str
     caption: str
     figure: Figure
-    pdf: bool = False  # whether to save it for print too
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,19 +68,17 @@ def _as_base64(content: bytes) -> str:
 def write_report(
     workdir: epath.PathLike, title: str, lead: str, sections: Sequence[Section]
 ) -> None:
-    """Writes `report.html`, and each figure under `figures/` as well."""
+    """Writes `report.html`, and each figure under `figures/` as PNG and PDF."""
     workdir = epath.Path(workdir)
     figures: dict[str, bytes] = {}
 
     def embed(plot: Plot) -> str:
-        png = io.BytesIO()
+        png, pdf = io.BytesIO(), io.BytesIO()
         with style.styled():
             plot.figure.savefig(png, format="png", dpi=130)
-            if plot.pdf:
-                pdf = io.BytesIO()
-                plot.figure.set_layout_engine(None)  # reuses the PNG's layout, which saves time
-                plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-                figures[f"figures/{plot.name}.pdf"] = pdf.getvalue()
+            plot.figure.set_layout_engine(None)  # reuses the PNG's layout, which saves time
+            plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        figures[f"figures/{plot.name}.pdf"] = pdf.getvalue()
         figures[f"figures/{plot.name}.png"] = png.getvalue()
         return _as_base64(png.getvalue())
 

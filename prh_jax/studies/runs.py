@@ -20,6 +20,7 @@ from prh_jax.metrics import reuse
 from prh_jax.reporting import drawing
 from prh_jax.settings.common import Config, TrainingConfig
 from prh_jax.settings.known_metrics import BUILT_IN
+from prh_jax.studies.result import Result
 from prh_jax.workdir import (
     files,
     locking,
@@ -36,6 +37,10 @@ from prh_jax.workdir.tables import Tables
 def _say(message: str) -> None:
     if cluster.is_leader():
         print(message, file=sys.stderr, flush=True)
+
+
+def _headline(made: Tables) -> pd.Series:
+    return made["summary"].groupby("quantity", sort=False)["value"].mean()
 
 
 class Run:
@@ -123,6 +128,13 @@ class Run:
         # Fresh tables go through CSV too, so that a resumed run gives exactly the same numbers.
         return {table: tables.loads(text) for table, text in stage.tables.items()}, stage.npz
 
+    def has_stage(self, name: str, key: list[Any], metrics: Iterable[str]) -> bool:
+        """Whether `stage` would return a stored result."""
+        is_missing = (
+            self._uses_own_code(metrics) or stages.read(self._stage_file(name, key)) is None
+        )
+        return not cluster.any_process(is_missing)
+
     def _stage_file(self, name: str, key: list[Any] | None) -> epath.Path:
         if key is None:
             settings = workdir.describe(self.config)["config"]
@@ -144,9 +156,11 @@ class Run:
         notes = [str(each.message) for each in caught if each.category is RuntimeWarning]
         return stages.Stage(texts, list(dict.fromkeys(notes)), self.seconds[name], npz)
 
-    def finish(self, parts: list[Tables], build: drawing.Build, **results: Any) -> None:
+    def finish(self, parts: list[Tables], build: drawing.Build, **results: Any) -> Result:
         """Writes the tables, `results.json` and the report from `build`; prints the summary."""
-        cluster.from_leader(lambda: self._write(tables.concat(parts), build, results))
+        made = tables.concat(parts)
+        finding = cluster.from_leader(lambda: self._write(made, build, results))
+        return Result(finding, _headline(made).to_dict(), made, self.path / "report.html")
 
     def _all_seconds(self, before: dict[str, float]) -> dict[str, float]:
         """The timings, keeping an earlier run's for training and extraction that were reused."""
@@ -156,10 +170,10 @@ class Run:
         }
         return {name: x for name, x in before.items() if name.startswith("extract ")} | seconds
 
-    def _write(self, made: Tables, build: drawing.Build, extra: dict[str, Any]) -> None:
+    def _write(self, made: Tables, build: drawing.Build, extra: dict[str, Any]) -> str:
         self.note(*bias.notes(made["calibration"]) if "calibration" in made else ())
         earlier = workdir.read_results(self.path)
-        headline = made["summary"].groupby("quantity", sort=False)["value"].mean()
+        headline = _headline(made)
         results = {
             # The settings again, since a later run may rewrite `config.json` and never finish.
             **workdir.describe(self.config),
@@ -184,7 +198,8 @@ class Run:
         lead = drawing.draw(self.path, build)
         ownership.write(self.path, {"results.json": files.to_json(results | {"complete": True})})
         shown = headline.rename_axis(None).to_string(float_format="{:.4f}".format)
-        print(f"\n{shown}\n\n{lead}\n\nReport: {self.path / 'report.html'}")
+        print(f"\n{shown}\n\nReport: {self.path / 'report.html'}\n\n{lead}")
+        return lead
 
 
 @contextlib.contextmanager

@@ -5,7 +5,9 @@ import doctest
 import inspect
 import io
 import re
+import runpy
 
+import jax
 import numpy as np
 import programs
 import pytest
@@ -81,7 +83,7 @@ def test_it_agrees_with_a_plain_loop(inputs, name):
     (modality,) = info.modalities
     few = inputs[modality][: 40 if modality == "text" else 3]
     found = extract(name, few, pooling="mean")
-    assert tuple(values.shape[1] for values in found.values()) == info.widths
+    assert {layer: x.shape[1] for layer, x in found.items()} == info.layers[modality]
     assert_close(hidden_states(found, "final" in found), plain_loop(name, few, modality))
     twin = extract(name, few[:2], pooling="mean", untrained=True)
     assert all(not np.allclose(twin[layer], found[layer][:2]) for layer in found)
@@ -109,8 +111,9 @@ def test_the_docstring_and_the_manual_show_real_output(real_data, monkeypatch):
     for name in (MINILM, GPT2):
         reach(name)
     text = inspect.getdoc(extract).replace("# doctest: +SKIP", "")
-    test = doctest.DocTestParser().get_doctest(text, {"extract": extract}, "extract", None, 0)
-    assert doctest.DocTestRunner().run(test) == (0, 3)
+    known = {"extract": extract, "jax": jax, "np": np}
+    test = doctest.DocTestParser().get_doctest(text, known, "extract", None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, 6)
     page = (programs.TESTS.parent / "docs" / "extract.md").read_text()
     examples = re.findall(r"```python\n((?:(?!```).)*)```\n\n```text\n(.*?)```", page, re.DOTALL)
     assert examples
@@ -120,3 +123,16 @@ def test_the_docstring_and_the_manual_show_real_output(real_data, monkeypatch):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(code, namespace)
         assert printed.getvalue() == shown
+
+
+def test_the_trajectory_example_trains_and_is_then_followed(tmp_path, monkeypatch):
+    reach("timm/resnet18.a1_in1k")
+    example = programs.TESTS.parent / "examples" / "trajectory.py"
+    assert len(example.read_text().splitlines()) < 60
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    curve = programs.table(
+        programs.run(str(example), tmp_path / "run", max_samples=150), "trajectory"
+    )
+    assert curve["step"].tolist() == [0, 3, 10, 30, 100, 300, 1000]
+    assert (curve["low"] > curve["chance"]).all() and curve["score"].nunique() > 1

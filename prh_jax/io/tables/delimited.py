@@ -193,11 +193,15 @@ def _use_decimal_points(cells: np.ndarray) -> None:
             column[:] = [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(x) else x for x in column]
 
 
-def read_lines(path: epath.Path | Path, where: str) -> list[str]:
+def decode(content: bytes, where: str) -> list[str]:
     try:
-        return io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig", newline="").readlines()
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="").readlines()
     except UnicodeDecodeError:
         raise UserError(f"{where} is not a table in UTF-8; save it as CSV UTF-8.") from None
+
+
+def read_lines(path: epath.Path | Path, where: str) -> list[str]:
+    return decode(path.read_bytes(), where)
 
 
 def read(path: epath.Path | Path, where: str, has_header: bool = False) -> Grid:

@@ -1,4 +1,4 @@
-"""A table of paired texts, photos and sounds, read as samples."""
+"""A table of paired texts, photos, sounds and clips, read as samples."""
 
 import ast
 import contextlib
@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prh_jax.errors import UserError, require
-from prh_jax.io.media import modality_of_file
+from prh_jax.io.media import KINDS, modality_of_file
 from prh_jax.io.row_ids import is_id_name, normalise
-from prh_jax.io.tables import delimited
-from prh_jax.io.tables.delimited import MARKERS, MISSING, is_unnamed
-
-MAX_ROWS = 1_000_000
-MAX_BYTES = 2**29
+from prh_jax.io.tables import table_files
+from prh_jax.io.tables.cells import Cells, clean
+from prh_jax.io.tables.delimited import MARKERS, MISSING
 
 _TEXT_NAME = re.compile(r"(caption|text|sentence|transcript|transcription|description)s?", re.I)
 # A number, a date, an address, or a code such as spk_07.
@@ -40,7 +38,7 @@ class Column(NamedTuple):
     """One column, with an entry for each sample.
 
     Attributes:
-      modality: "text", "image", "audio", or "other" for numbers, ids, codes and labels.
+      modality: "text", "image", "audio", "video", or "other" for numbers, ids, codes and labels.
       values: a tuple of texts, a file's path, or a string. An empty cell gives () or None.
       cells: each sample's entries as written, up to `texts_per_sample` of them.
     """
@@ -52,11 +50,15 @@ class Column(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Samples:
-    """Samples in the order in which the table first has them. `ids` are unique."""
+    """Samples in the order in which the table first has them. `ids` are unique.
+
+    `scratch` keeps alive the temporary folder of the media that were embedded in the table.
+    """
 
     ids: tuple[str, ...]
     columns: dict[str, Column]
     notes: tuple[str, ...] = ()
+    scratch: object = dataclasses.field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,53 +78,21 @@ class Samples:
             name: Column(column.modality, pick(column.values), pick(column.cells))
             for name, column in self.columns.items()
         }
-        return Samples(pick(self.ids), columns, self.notes)
-
-
-def _clean(cell: str) -> str:
-    """Undoes the invisible changes that saving makes to a text, which would alter its tokens."""
-    return unicodedata.normalize("NFC", cell.replace("\r\n", "\n").strip().strip("\0"))
+        return dataclasses.replace(self, ids=pick(self.ids), columns=columns)
 
 
 def _item(literal: str) -> str:
     """One quoted text of a list, unescaped. Only JSON joins the two escapes of an emoji."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-            return _clean(parse(literal))
-    return _clean(literal[1:-1])
+            return clean(parse(literal))
+    return clean(literal[1:-1])
 
 
 def _entries(cell: str) -> Entries:
     """A cell's text, or each text of a list that was written out in it."""
     found = map(_item, re.findall(_ITEM, cell)) if _LIST.fullmatch(cell) else (cell,)
     return tuple(x.replace("\N{NO-BREAK SPACE}", " ") for x in found if x not in MARKERS)
-
-
-def read_columns(path: Path, row_names: str = "id") -> tuple[dict[str, list[str]], list[int]]:
-    """The columns by name, and each row's line. Unnamed row names become the column `row_names`."""
-    require(path.is_file(), f"There is no table {path}; check its path.")
-    require(
-        path.stat().st_size <= MAX_BYTES,
-        f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; take a sample of its rows.",
-    )
-    grid = delimited.read(path, str(path), has_header=True)
-    header, body = list(map(_clean, grid.cells[0])), grid.under_header(str(path))
-    require(len(body.cells) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows; take a sample.")
-    columns: dict[str, list[str]] = {}
-    for position, (name, column) in enumerate(zip(header, body.cells.T, strict=True)):
-        cells = list(map(_clean, column))
-        # pandas and R write their index under no name.
-        if is_unnamed(name) and all(cell.isdigit() for cell in cells if cell):
-            continue
-        if is_unnamed(name) and position == 0 and len(header) > 1:
-            name = "index" if row_names in map(str.lower, header) else row_names
-        require(
-            not is_unnamed(name) and name not in columns and not modality_of_file(name),
-            f"Line {grid.lines[0]} of {path}, {','.join(header)!r:.80}, does not name each column "
-            "once; start the table with a header such as image,caption, and no title above it.",
-        )
-        columns[name] = cells
-    return columns, body.lines.tolist()
 
 
 def _mostly(test: Callable[[str], Any], cells: list[str]) -> bool:
@@ -145,7 +115,7 @@ def _kind(name: str, cells: list[str]) -> str:
     present = [cell for cell in cells if cell not in MISSING]
     present = present[:: len(present) // 1000 + 1]
     files = [modality_of_file(cell) for cell in present if "://" not in cell]
-    for modality in ("image", "audio"):
+    for modality in KINDS:
         if 2 * files.count(modality) > len(present):
             return modality
     if _TEXT_NAME.fullmatch(name):
@@ -160,9 +130,13 @@ def _kind(name: str, cells: list[str]) -> str:
     return "text" if _mostly(_is_phrase, present) else "words"
 
 
-def _modalities(columns: dict[str, list[str]]) -> dict[str, str]:
+def _modalities(columns: dict[str, list[str]], known: dict[str, str]) -> dict[str, str]:
     """Each column's modality. Single words are labels beside sentences, and otherwise texts."""
-    kinds = {name: _kind(name, cells) for name, cells in columns.items()}
+    kinds = {name: known.get(name) or _kind(name, cells) for name, cells in columns.items()}
+    # Beside embedded photos, a column of their files' names only names them.
+    kinds |= {
+        x: "other" for x in kinds if x not in known and kinds[x] in {*KINDS} & {*known.values()}
+    }
     words = "other" if "text" in kinds.values() else "text"
     return {name: words if kind == "words" else kind for name, kind in kinds.items()}
 
@@ -205,20 +179,21 @@ def _ids(
     )
 
 
-def _check_ids(ids: tuple[str, ...], lines: list[int], path: Path) -> None:
+def _check_ids(ids: tuple[str, ...], lines: list[int], table: Cells) -> None:
+    unit, path = table.unit, table.name
     seen: dict[str, int] = {}
     for name, line in zip(ids, lines, strict=True):
-        require(name, f"Line {line} of {path} has no id; give every row one.")
+        require(name, f"{unit} {line} of {path} has no id; give every row one.")
         if seen.setdefault(name, line) != line:
             raise UserError(
-                f"Lines {seen[name]} and {line} of {path} have the id {name!r} and share no file; "
-                "make the ids unique."
+                f"{unit}s {seen[name]} and {line} of {path} have the id {name!r} and share no "
+                "file; make the ids unique."
             )
 
 
 def _tidied(modality: str, rows: list[Entries]) -> list[Entries]:
     """A column's entries without missing values, with / in paths, and a list of labels joined."""
-    if modality in ("image", "audio"):
+    if modality in KINDS:
         return [tuple(x.replace("\\", "/") for x in row if x not in MISSING) for row in rows]
     if modality == "other":  # As a label, a list is one class.
         return [(", ".join(row),) if row else () for row in rows]
@@ -228,24 +203,27 @@ def _tidied(modality: str, rows: list[Entries]) -> list[Entries]:
     return rows
 
 
-def _check_lists(name: str, cells: list[str], lines: list[int], path: Path) -> None:
+def _check_lists(name: str, table: Cells) -> None:
     """Refuses a nested or cut-off list in a text column: a model would read its brackets."""
-    for cell, line in zip(cells, lines, strict=True):
+    for cell, line in zip(table.columns[name], table.lines, strict=True):
         if _NESTED.match(cell) and not _LIST.fullmatch(cell):
             raise UserError(
-                f"Line {line} of {path} has {cell!r:.60} for {name}, which is neither a text nor "
-                "a list of quoted texts; give each text a row of its own."
+                f"{table.unit} {line} of {table.name} has {cell!r:.60} for {name}, which is "
+                "neither a text nor a list of quoted texts; give each text a row of its own."
             )
 
 
-def _column(modality: str, entries: list[Entries], most: int, folder: Path) -> Column:
+def _column(
+    modality: str, entries: list[Entries], most: int, folder: Path, embedded: dict[str, Path]
+) -> Column:
     kept = tuple(each[:most] for each in entries)
     if modality == "text":
         return Column(modality, kept, kept)
     first = [each[0] if each else None for each in kept]
     if modality == "other":
         return Column(modality, tuple(first), kept)
-    return Column(modality, tuple(name and _locate(folder, name) for name in first), kept)
+    paths = (name and (embedded.get(name) or _locate(folder, name)) for name in first)
+    return Column(modality, tuple(paths), kept)
 
 
 def _notes(name: str, modality: str, entries: list[Entries], most: int) -> list[str]:
@@ -260,31 +238,51 @@ def _notes(name: str, modality: str, entries: list[Entries], most: int) -> list[
     return [note] if more else []
 
 
-def read_samples(path: str | os.PathLike[str], texts_per_sample: int = 1) -> Samples:
-    """Reads a CSV or TSV file with a header. Rows that share a file are one sample.
+def _file_columns(table: Cells, modalities: dict[str, str], folder: Path) -> list[str]:
+    """The columns in which rows that share a file are one sample.
+
+    Beside frames or sounds, or with no such files, a clip's name only says where a sample is from.
+    """
+    if own := [name for name, kind in modalities.items() if kind in ("image", "audio")]:
+        return own
+    return [
+        name
+        for name, kind in modalities.items()
+        if kind == "video"
+        and (
+            name in table.embedded or any(_locate(folder, x).is_file() for x in table.columns[name])
+        )
+    ]
+
+
+def read_samples(
+    path: str | os.PathLike[str], texts_per_sample: int = 1, media: str = "", most: int = 0
+) -> Samples:
+    """Reads a table in any of the formats of `table_files`. Rows that share a file are one sample.
 
     A sample's id is in the column `id` if there is one, or else is its file's path as the table
-    has it, or else is its row's number, from 0. Paths are relative to the table.
+    has it, or else is its row's number, from 0. Paths are relative to `media`, or else to the
+    table. With `most`, a table of embedded media is read no further than that many samples.
     """
     require(texts_per_sample >= 1, f"texts_per_sample is {texts_per_sample}; give at least 1.")
-    table = Path(path).expanduser()
-    cells, lines = read_columns(table)
+    require(not media or os.path.isdir(media), f"media={media} is not a folder; check its path.")
+    table = table_files.read(os.path.expanduser(path), most)
+    cells, folder = table.columns, (Path(media) if media else table.folder).absolute().resolve()
     entries = {name: list(map(_entries, column)) for name, column in cells.items()}
-    modalities = _modalities({name: [x for row in entries[name] for x in row] for name in cells})
+    flat = {name: [x for row in entries[name] for x in row] for name in cells}
+    modalities = _modalities(flat, table.modalities)
     entries = {name: _tidied(modalities[name], rows) for name, rows in entries.items()}
     firsts = {name: [row[0] if row else "" for row in rows] for name, rows in entries.items()}
-    files = [firsts[name] for name in cells if modalities[name] in ("image", "audio")]
-    samples = _group(files, len(lines))
+    files = [firsts[name] for name in _file_columns(table, modalities, folder)]
+    samples = _group(files, len(table.lines))
     ids = _ids(next((firsts[name] for name in cells if is_id_name(name)), None), files, samples)
-    _check_ids(ids, [lines[rows[0]] for rows in samples], table)
-    folder = table.absolute().parent.resolve()
-    columns, notes = {}, []
-    if any(len(name.split()) > 3 for name in cells):
-        notes.append(f"Took the first line of {table}, {','.join(cells)!r:.80}, for its header.")
+    _check_ids(ids, [table.lines[rows[0]] for rows in samples], table)
+    columns, notes = {}, list(table.notes)
     for name, modality in modalities.items():
         if modality == "text":
-            _check_lists(name, cells[name], lines, table)
+            _check_lists(name, table)
         by_sample = [tuple(x for row in rows for x in entries[name][row]) for rows in samples]
-        columns[name] = _column(modality, by_sample, texts_per_sample, folder)
+        embedded = table.embedded.get(name, {})
+        columns[name] = _column(modality, by_sample, texts_per_sample, folder, embedded)
         notes += _notes(name, modality, by_sample, texts_per_sample)
-    return Samples(ids, columns, tuple(notes))
+    return Samples(ids, columns, tuple(notes), table.scratch)

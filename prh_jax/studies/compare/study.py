@@ -12,11 +12,12 @@ from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.metrics import reuse
 from prh_jax.studies.compare import inputs, report
 from prh_jax.studies.compare.config import CompareConfig
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import open_run
 from prh_jax.workdir.tables import Tables
 
 
-def run(config: CompareConfig, workdir: epath.PathLike) -> None:
+def run(config: CompareConfig, workdir: epath.PathLike) -> Result:
     with open_run(config, workdir) as run, reuse.neighbours_remembered():
         with run.timed("read"):
             a, b, labels, null, notes, fingerprint = inputs.read(config)
@@ -32,7 +33,7 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> None:
             parts.append(run.stage("probes", _probe, [a, b], labels, null, config, metrics=()))
         if config.map_kinds:
             parts.append(run.stage("maps", _map, a, b, null, config, metrics=()))
-        run.finish(parts, report.build)
+        return run.finish(parts, report.build)
 
 
 def _align(a: Side, b: Side, metric: str, null: Null, config: CompareConfig) -> Tables:

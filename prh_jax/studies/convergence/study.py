@@ -16,13 +16,14 @@ from prh_jax.studies.game_models import data, networks, sizes
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules import checks
 from prh_jax.studies.game_rules.world import Games, fact_features
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import open_run
 from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
 
 
 @checks.blaming()
-def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
+def run(config: ConvergenceConfig, workdir: epath.PathLike) -> Result:
     """Trains a pair of models for each width and seed, and measures them as they learn."""
     # These three come first, so that a refused run leaves no workdir behind.
     at_once = check_memory(config)
@@ -67,7 +68,7 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> None:
 
         made = tables.concat(parts)
         made["alignment"] = alignment.raw_scores(made["calibration"])
-        run.finish(
+        return run.finish(
             [made, conclude(made["calibration"])],
             report.build,
             optimum=optimum,

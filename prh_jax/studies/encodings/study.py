@@ -17,6 +17,7 @@ from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules import checks, rungs
 from prh_jax.studies.game_rules.encoding import Encoding
 from prh_jax.studies.game_rules.world import Games
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.training import loop
 from prh_jax.workdir import tables
@@ -30,7 +31,7 @@ _CHECKS = 8
 
 
 @checks.blaming()
-def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
+def run(config: EncodingsConfig, workdir: epath.PathLike) -> Result:
     """Trains a network on each encoding for each seed, and compares it with `one_token`'s."""
     at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     batch = config.train.batch_size
@@ -58,7 +59,7 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> None:
         made = tables.concat(parts)
         made["alignment"] = alignment.raw_scores(made["calibration"])
         made["verdict"] = geometry.judge(made["calibration"])
-        run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
+        return run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
 
 
 def check_memory(config: EncodingsConfig) -> int:

@@ -21,6 +21,7 @@ from prh_jax.studies.game_rules.encoding import tokenise
 from prh_jax.studies.game_rules.world import Games, World, board_ids, fact_features
 from prh_jax.studies.games import report
 from prh_jax.studies.games.config import GamesConfig, TicTacToeConfig
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import open_run
 from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
@@ -35,7 +36,7 @@ _LEGAL_POSITIONS = 256
 
 
 @checks.blaming()
-def run(config: GamesConfig, workdir: epath.PathLike) -> None:
+def run(config: GamesConfig, workdir: epath.PathLike) -> Result:
     """Trains both models for each seed, analyses them, and writes the tables and the report."""
     # These two come first, so that a refused run leaves no workdir behind.
     at_once = check_memory(config)
@@ -57,7 +58,7 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> None:
                 run.stage(f"calibration seed{seed}", _calibrate, sides, dataset, games, config),
             ]
         parts.append(_summarise(tables.concat(parts), dataset, config))
-        run.finish(parts, report.build, optimum=dataset.least_loss, world=dataset.describe())
+        return run.finish(parts, report.build, optimum=dataset.least_loss, world=dataset.describe())
 
 
 def check_memory(config: GamesConfig) -> int:

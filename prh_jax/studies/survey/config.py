@@ -4,25 +4,32 @@ import dataclasses
 from typing import ClassVar
 
 from prh_jax.errors import require
-from prh_jax.settings.common import ANY_COUNT, MAX_FOLDS, Analysis, Config, setting
+from prh_jax.settings.common import ANY_COUNT, MAX_FOLDS, Analysis, setting
 from prh_jax.settings.known_metrics import METRICS, PREPROCESSING
+from prh_jax.studies.model_features.config import (
+    DTYPES,
+    MOST_FRAMES,
+    MOST_TOKENS,
+    POOLINGS,
+    FeaturesConfig,
+)
 
 # The differences to test grow with the cube of the models: 58,800 at this limit.
 MAX_MODELS = 50
-_POOLINGS = ("auto", "mean", "mean_after_first", "cls", "last", "max", "flatten")
 
 
 @dataclasses.dataclass
-class SurveyConfig(Config):
+class SurveyConfig(FeaturesConfig):
     """The settings of a survey: every pair of some models, on a table of paired data.
 
     Attributes:
       metrics: The names of the alignment metrics. The first leads the report.
       analysis: How alignment is scored and calibrated. Features are not centred by default.
-      table: A CSV file whose columns hold texts, or paths of images or sounds. It may be left out
-        if every model is a feature file.
-      models: Names on the Hugging Face Hub, folders of models, or feature files. NAME@column says
-        which column a model reads, where several would suit.
+      table: Paired texts, images, sounds or clips: a CSV, Parquet, JSONL or COCO file, a pattern or
+        folder of shards, a folder of media by class, or tfds://NAME/SPLIT. It may be left out if
+        every model is a feature file.
+      models: Names on the Hugging Face Hub or of `register_model`, folders of models, or feature
+        files. NAME#revision pins a model, and NAME@column says which column it reads.
       batches: Those of `models` whose files or list entries are batches of rows, and not layers.
       texts_per_sample: Rows that share a file are one sample. The features of this many of its
         texts are averaged.
@@ -48,7 +55,8 @@ class SurveyConfig(Config):
       num_folds: The folds of the maps and of "residualize".
       text_pooling: How a text's tokens become one vector. "auto" is their mean, which in a decoder
         leaves out the first token.
-      image_pooling: The same for an image. "auto" is the class token, if there is one, or the mean.
+      image_pooling: The same for an image or a clip. "auto" is the class token, if there is one, or
+        the mean.
       audio_pooling: The same for a sound. "auto" is the mean of its frames.
       batch_size: The most inputs to run through a model at once. 0 suits the device.
       dtype: The precision in which the models run. Sixteen bits halve their memory, and their
@@ -56,6 +64,10 @@ class SurveyConfig(Config):
       trust_remote_code: Whether a model's repository may run its own Python code.
       example: With no `models`, surveys three toy models of handwritten digits, which need no
         download.
+      media: The folder of the files that the table names, if they are not beside it.
+      layers: Each network gives only those of these layers that it has. The default is all.
+      max_tokens: Texts are cut to this, or to a model's own limit if that is lower.
+      frames: How many evenly spaced frames of a clip an image model reads.
 
     Example:
       >>> SurveyConfig(table="captions.csv", models=("facebook/dinov2-small", "mine.npz")).metrics
@@ -78,9 +90,9 @@ class SurveyConfig(Config):
     blocks: str = ""
     maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal"))
     num_folds: int = setting(5, least=2, most=MAX_FOLDS)
-    text_pooling: str = setting("auto", among=_POOLINGS)
-    image_pooling: str = setting("auto", among=_POOLINGS)
-    audio_pooling: str = setting("auto", among=_POOLINGS)
+    text_pooling: str = setting("auto", among=POOLINGS)
+    image_pooling: str = setting("auto", among=POOLINGS)
+    audio_pooling: str = setting("auto", among=POOLINGS)
     batch_size: int = setting(0, least=0, most=2**20)
     trust_remote_code: bool = False
     example: bool = False
@@ -88,7 +100,11 @@ class SurveyConfig(Config):
     baselines: bool = True
     exclude: str = ""
     batches: tuple[str, ...] = setting((), optional=True)
-    dtype: str = setting("float32", among=("float32", "bfloat16", "float16"))
+    dtype: str = setting("float32", among=DTYPES)
+    media: str = ""
+    layers: tuple[str, ...] = setting((), optional=True)
+    max_tokens: int = setting(2048, least=1, most=MOST_TOKENS)
+    frames: int = setting(8, least=1, most=MOST_FRAMES)
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from prh_jax.io.tables.sample_table import Samples
 from prh_jax.metrics import neighbours
 from prh_jax.metrics.mutual_knn import overlap
 from prh_jax.settings.common import Config
-from prh_jax.studies.survey.inputs import Inputs
+from prh_jax.studies.model_features.inputs import Inputs
 from prh_jax.workdir.tables import Tables
 
 # The samples shown, as quantiles of their overlap. The best cases alone would flatter the models.
@@ -60,13 +60,16 @@ def with_texts(table: pd.DataFrame, samples: Samples, columns: dict[str, str]) -
 
 def thumbnails(ids: set[str], samples: Samples) -> bytes | None:
     """A `.npz` in which `arr_i` holds a small JPEG of the sample `ids[i]`; None with no images."""
-    column = next((each for each in samples.columns.values() if each.modality == "image"), None)
-    if column is None:
+    visual = [
+        x for kind in ("image", "video") for x in samples.columns.values() if x.modality == kind
+    ]
+    if not visual:
         return None
-    pictures = {}
+    column, pictures = visual[0], {}
     for name, path in zip(samples.ids, column.values, strict=True):
-        if name in ids and path and not media.unreadable(path, "image"):
-            picture, image = io.BytesIO(), media.read_image(path)
+        if name in ids and path and not media.unreadable(path, column.modality):
+            is_clip, picture = column.modality == "video", io.BytesIO()
+            image = media.read_frames(path, 1)[0] if is_clip else media.read_image(path)
             ImageOps.contain(image, _THUMBNAIL, Image.Resampling.LANCZOS).save(picture, "JPEG")
             pictures[name] = np.frombuffer(picture.getvalue(), np.uint8)
     return array_bytes.to_npz(*pictures.values(), ids=np.array(list(pictures), str))

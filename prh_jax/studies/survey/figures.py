@@ -1,4 +1,4 @@
-"""The figures of a survey. Each is also saved as a PDF."""
+"""The figures of a survey."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from prh_jax.reporting import labels, shared, style
 from prh_jax.reporting.page import Plot
-from prh_jax.studies.survey import pairs
+from prh_jax.studies.model_features import pairs
 
 _MOST_PANELS, _MOST_DIFFERENCES = 12, 40
-_MARKERS, _LINES = "osD^vPX<", ("-", ":", "-.")  # dashes are kept for the baselines
+_MARKERS, _LINES = "osD^vPX<", ("-", "-.")  # dashes are kept for baselines, and dots for controls
 
 
 class Models:
@@ -104,10 +104,6 @@ def _from_zero(axes: Axes) -> None:
     axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
 
 
-def _plot(name: str, caption: str, figure: Figure) -> Plot:
-    return Plot(name, caption, figure, pdf=True)
-
-
 def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: str) -> Plot:
     """A heatmap of models against models for each of `states`, a part of `calibration.csv`."""
     count, shown = len(models.names), [models.label[each] for each in models.names]
@@ -133,7 +129,7 @@ def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: 
     caption = f"{title} for each pair, at its best pair of layers."
     if len(states) > 1 and models.baselines:
         caption += " Baselines have no untrained control."
-    return _plot(name, caption, figure)
+    return Plot(name, caption, figure)
 
 
 def against(
@@ -168,21 +164,40 @@ def against(
     caption = f"{title} with the model above each panel, against the other model's {column}, with "
     caption += "95% intervals." + " Hollow points are the strongest controls." * (len(states) > 1)
     caption += " Dashed lines are baselines with no network." * bool(models.baselines)
-    return _plot(name, caption, figure)
+    return Plot(name, caption, figure)
 
 
-def by_layer(models: Models, grids: pd.DataFrame, title: str) -> Plot:
+def by_layer(
+    models: Models,
+    grids: dict[str, pd.DataFrame],
+    best: pd.DataFrame,
+    ends: pd.DataFrame,
+    title: str,
+) -> Plot:
+    """Each reference's layers, with the other model's layer in `best`. `ends` has the intervals."""
     figure, panels = _panels(models, models.references())
     for axes, reference in panels:
+        axes.sharey(figure.axes[0])
         for other in (*models.partners(reference), *models.rivals(reference)):
-            best = seen_from(grids, reference, other).groupby("point_a", sort=False)["score"].max()
-            axes.plot(best.to_numpy(), markersize=3, linewidth=1, **models.look(other))
+            point, look = seen_from(best, reference, other)["point_b"].iloc[0], models.look(other)
+            curve, *controls, band = (
+                rows[rows["point_b"] == point].set_index("point_a")
+                for rows in (seen_from(x, reference, other) for x in (*grids.values(), ends))
+            )
+            axes.plot(curve["score"].to_numpy(), markersize=3, linewidth=1, **look)
+            low, high = (band[end].reindex(curve.index).to_numpy(float) for end in ("low", "high"))
+            axes.fill_between(range(len(curve)), low, high, color=look["color"], alpha=0.15, lw=0)
+            for control in controls:
+                strongest = control["score"].groupby("point_a").max().reindex(curve.index)
+                axes.plot(strongest.to_numpy(float), ":", color=look["color"], linewidth=1)
+        axes.axhline(0, color="black", linewidth=0.6)
         axes.set(xlabel="layer, in order", ylabel=title)
-        _from_zero(axes)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     models.legend(figure)
-    caption = "Each layer of the model above the panel, with the other model's best layer for it."
-    return _plot("by_layer", caption, figure)
+    caption = "Each layer of the model above the panel, with the other model's best layer. "
+    caption += "Bands are 95% intervals for each layer by itself. " * bool(len(ends))
+    caption += "Dotted lines are the strongest untrained control. " * (len(grids) > 1)
+    return Plot("by_layer", f"{caption}Chance is 0.", figure)
 
 
 def layer_grids(models: Models, grids: pd.DataFrame, best: pd.DataFrame, title: str) -> Plot:
@@ -191,7 +206,7 @@ def layer_grids(models: Models, grids: pd.DataFrame, best: pd.DataFrame, title: 
         rows = seen_from(grids, row.model_a, row.model_b)
         style.heatmap(axes, shared.matrix(rows, "point_a", "point_b", "score"), title)
         axes.set(xlabel=models.label[row.model_b], ylabel=models.label[row.model_a])
-    return _plot("layer_grid", "Every pair of layers, for the leading pairs of models.", figure)
+    return Plot("layer_grid", "Every pair of layers, for the leading pairs of models.", figure)
 
 
 def by_gallery(models: Models, sizes: pd.DataFrame) -> Plot:
@@ -206,7 +221,7 @@ def by_gallery(models: Models, sizes: pd.DataFrame) -> Plot:
         _from_zero(axes)
     models.legend(figure, baselines=False)
     caption = f"Mutual kNN with k = {sizes['k'].iloc[0]} at the best layers, on nested subsets."
-    return _plot("gallery_sizes", caption, figure)
+    return Plot("gallery_sizes", caption, figure)
 
 
 def differences(models: Models, rows: pd.DataFrame, alpha: float, title: str) -> Plot:
@@ -227,7 +242,7 @@ def differences(models: Models, rows: pd.DataFrame, alpha: float, title: str) ->
     axes.axvline(0, color=style.GREY, linewidth=0.8)
     axes.set_yticks(range(len(rows)), names, fontsize=7)
     axes.set(xlabel=f"difference in {title}", ylim=(len(rows) - 0.5, -0.5))
-    return _plot("differences", caption, figure)
+    return Plot("differences", caption, figure)
 
 
 def by_preprocessing(models: Models, trained: pd.DataFrame, title: str) -> Plot:
@@ -245,4 +260,4 @@ def by_preprocessing(models: Models, trained: pd.DataFrame, title: str) -> Plot:
         axes.set(ylabel=title)
         _from_zero(axes)
     models.legend(figure)
-    return _plot("preprocessing", f"{title} after each preprocessing, with 95% intervals.", figure)
+    return Plot("preprocessing", f"{title} after each preprocessing, with 95% intervals.", figure)

@@ -9,10 +9,10 @@ from prh_jax.analysis.alignment import Side
 from prh_jax.backend import memory
 from prh_jax.errors import UserError
 from prh_jax.metrics.inputs import is_constant
+from prh_jax.studies.model_features.features import Features
+from prh_jax.studies.model_features.inputs import Inputs
+from prh_jax.studies.model_features.sources import Layers
 from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.features import Features
-from prh_jax.studies.survey.inputs import Inputs
-from prh_jax.studies.survey.sources import Layers
 
 
 def _preprocessed(features: Features, kind: str, config: SurveyConfig, inputs: Inputs) -> Layers:

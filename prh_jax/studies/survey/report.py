@@ -6,7 +6,8 @@ import pandas as pd
 from prh_jax.reporting import maps, shared
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Card, Section, Strip, interval
-from prh_jax.studies.survey import figures, lead, pairs
+from prh_jax.studies.model_features import pairs
+from prh_jax.studies.survey import figures, lead
 from prh_jax.studies.survey.figures import Models
 from prh_jax.studies.survey.scores import OWN_COLUMNS
 from prh_jax.workdir import ownership
@@ -214,10 +215,14 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     rows, tested = (_only(found[x], metric, kind) for x in ("calibration", "differences"))
     title, states, trained = _title(metric), _states(rows), rows[pairs.is_trained(rows)]
     ranked = models.ranked(trained[~pairs.has_baseline(trained, models.baselines)])
-    grids = _states(_only(found["alignment"], metric, kind))["trained"]
+    cells = shared.above_chance(_only(found["alignment"], metric, kind))
+    grids = {"trained": cells[pairs.is_trained(cells)]}
+    grids |= {"controls": cells[~pairs.is_trained(cells)]} if len(states) > 1 else {}
+    # The tables of an earlier release have no intervals by layer.
+    ends = shared.above_chance(found.tables.get("layers", trained[:0]))
     layers = [
-        figures.by_layer(models, grids, title),
-        figures.layer_grids(models, grids, ranked.head(2), title),
+        figures.by_layer(models, grids, trained, ends, title),
+        figures.layer_grids(models, grids["trained"], ranked.head(2), title),
     ]
     sections = [
         *found.notes(),

@@ -8,8 +8,8 @@ import pandas as pd
 
 from prh_jax.errors import UserError, require
 from prh_jax.io.tables.delimited import MISSING, number_advice
-from prh_jax.io.tables.sample_table import read_columns
-from prh_jax.studies.survey.sources import Facts
+from prh_jax.io.tables.table_files import read_delimited
+from prh_jax.studies.model_features.sources import Facts
 
 # The columns of `models.csv` that the survey fills. Only `parameters` may be given too.
 OWN_COLUMNS = {"model", *Facts._fields} - {"parameters"}
@@ -19,7 +19,8 @@ def read(path: str, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """A row of numbers for each of `names`, and notes. A line for NAME serves NAME@column too."""
     if not path:
         return pd.DataFrame(index=list(names)), []
-    columns, lines = read_columns(Path(path), row_names="model")
+    given = read_delimited(Path(path), row_names="model")
+    columns, lines = given.columns, given.lines
     key = next((name for name in columns if name.lower() == "model"), None)
     require(key and len(columns) > 1, f"{path} needs a column `model`, and one or more of numbers.")
     models = pd.Index(columns.pop(key or ""))

@@ -1,6 +1,6 @@
 """The survey: extract each model once, then score every pair beside its untrained twins.
 
-`inputs.read` chooses the samples, `features.gather` extracts or opens each model's features,
+`read` chooses the samples, `features.gather` extracts or opens each model's features,
 `Cache.side` loads and preprocesses them, and `pairs.score` turns two of them into `pairs.Scores`.
 """
 
@@ -18,13 +18,15 @@ from prh_jax.analysis.alignment import Side
 from prh_jax.backend import memory, process
 from prh_jax.metrics import repeats, reuse
 from prh_jax.settings.known_metrics import is_directed
+from prh_jax.studies.model_features import baselines, features, inputs, pairs
+from prh_jax.studies.model_features.features import Features, Model
+from prh_jax.studies.model_features.pairs import Pair
+from prh_jax.studies.model_features.sources import Network, Source
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
-from prh_jax.studies.survey import baselines, examples, features, inputs, pairs, report, sizes
+from prh_jax.studies.survey import examples, report, scores, sizes
 from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.features import Features, Model
-from prh_jax.studies.survey.pairs import Pair
 from prh_jax.studies.survey.preprocessing import Cache
-from prh_jax.studies.survey.sources import Network
 from prh_jax.workdir import provenance, tables
 from prh_jax.workdir.tables import Tables
 
@@ -33,20 +35,36 @@ Replicates = list[tuple[Features, Features]]
 _PAIRS_WITH_EXAMPLES = 2
 
 
-def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
+def read(config: SurveyConfig, models: list[Source] | None = None) -> inputs.Inputs:
+    """Reads the table and opens `config.models`, unless `models` are given in their place."""
+    samples = inputs.read_table(config, config.models)
+    models = models or [
+        inputs.resolve(name, samples, config, config.untrained, name in config.batches)
+        for name in config.models
+    ]
+    confounds = config.confounds if "residualize" in config.preprocess else ()
+    return inputs.check(config, samples, models, confounds)
+
+
+def run(config: SurveyConfig, workdir: epath.PathLike) -> Result:
     process.leave_room_for_torch()
     # A mistake in the table or in a model's name is found before the workdir is touched.
-    given = inputs.read(config) if config.models else None
+    given = read(config) if config.models else None
+    user_scores, score_notes = scores.read(config.scores * bool(given), config.models)
     with open_run(config, workdir) as run:
         if given is None:
             from prh_jax.studies.survey import toy  # scikit-learn takes a second to import
 
-            given = inputs.read(*toy.write(config, run.path))
+            example, files = toy.write(config, run.path)
+            given = read(example, files)
+            user_scores, score_notes = scores.read(example.scores, [x.name for x in files])
         plain, notes = baselines.compute(given.samples, given.models if config.baselines else [])
-        run.note(*given.notes, *notes)
+        run.note(*given.notes, *score_notes, *notes)
         widths = {x.name: x.widths for x in given.models} | {x.name: x.widths for x in plain}
         sizes.check(config, len(given.samples), widths)
-        models = features.gather(run, config, given, plain)
+        models = features.gather(
+            run, config, given, given.models, plain, config.twins * config.untrained
+        )
         if any(isinstance(model, Network) for model in given.models):
             run.versions |= provenance.extraction_versions()
 
@@ -56,7 +74,7 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
         )
         given = given._replace(null=null)
         run.note(*notes)
-        facts = _describe(models, given.scores)
+        facts = _describe(models, user_scores)
         digests = [x.digest for model in models.values() for x in (model.trained, *model.twins)]
         run.use_data(array_bytes.digest(digests, given.digest(confounds=True), facts.to_csv()))
 
@@ -65,15 +83,15 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> None:
         )
         made["models"] = facts.rename_axis("model").reset_index()
         made["summary"] = _summary(made["calibration"], config.seed)
-        run.finish([made, {"left_out": given.left_out}], report.build)
+        return run.finish([made, {"left_out": given.left_out}], report.build)
 
 
-def _describe(models: dict[str, Model], scores: pd.DataFrame) -> pd.DataFrame:
-    """`models.csv`, indexed by model. The user's `scores` may override a count of parameters."""
+def _describe(models: dict[str, Model], given: pd.DataFrame) -> pd.DataFrame:
+    """`models.csv`, indexed by model. The `given` scores may override a count of parameters."""
     table = pd.DataFrame([model.trained.facts for model in models.values()], list(models))
-    if "parameters" in scores:
-        table["parameters"] = scores["parameters"].reindex(table.index).fillna(table["parameters"])
-    return table.join(scores.drop(columns="parameters", errors="ignore"))
+    if "parameters" in given:
+        table["parameters"] = given["parameters"].reindex(table.index).fillna(table["parameters"])
+    return table.join(given.drop(columns="parameters", errors="ignore"))
 
 
 def _summary(calibration: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -179,7 +197,21 @@ class Survey:
             key=self._key([x for pair in every for x in self._trained(pair)], self.baselines),
             metrics=[metric],
         )
-        return pairs.tabulate(trained, controls, self.baselines, seed) | tested
+        made = pairs.tabulate(trained, controls, self.baselines, seed) | tested
+        if (metric, self.kind) == (self.config.metrics[0], self.config.preprocess[0]):
+            made |= tables.concat([self._layers(pair, trained[pair], metric) for pair in every])
+        return made
+
+    def _layers(self, pair: Pair, scored: pairs.Scores, metric: str) -> Tables:
+        """The intervals of the report's curves by layer."""
+        ((a, b),) = self._trained(pair)
+
+        def compute() -> Tables:
+            sides = self.cache.side(a), self.cache.side(b)
+            return pairs.along_layers(*sides, scored, self.given.null, self.config)
+
+        title, key = self._title(f"layers, {metric}", a, b), self._key([(a, b)])
+        return self.run.stage(title, compute, key=key, metrics=[metric])
 
     def _maps(self) -> Iterator[Tables]:
         """Linear maps between each pair of models, and between the sides of its first control."""

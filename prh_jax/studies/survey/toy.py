@@ -8,7 +8,7 @@ from etils import epath
 from sklearn.datasets import load_digits
 
 from prh_jax import array_bytes
-from prh_jax.studies.survey import sources
+from prh_jax.studies.model_features import sources
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.workdir import ownership
 
@@ -24,7 +24,7 @@ def _saved(hidden: np.ndarray, readout: np.ndarray) -> bytes:
 
 
 def write(config: SurveyConfig, workdir: epath.Path) -> tuple[SurveyConfig, list[sources.Source]]:
-    """Writes a table and feature files under `example/`. Returns `inputs.read`'s arguments."""
+    """Writes a table and feature files under `example/`. Returns `study.read`'s arguments."""
     pixels, digits = load_digits(return_X_y=True)
     rng, contents, sizes = np.random.default_rng(0), {}, []
     targets = np.eye(10)[digits[_SAMPLES:]] - 0.1

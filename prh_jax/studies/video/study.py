@@ -16,6 +16,7 @@ from prh_jax.analysis.limits import Need
 from prh_jax.backend import cluster
 from prh_jax.metrics import reuse
 from prh_jax.metrics.registry import find as find_metric
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import open_run
 from prh_jax.studies.video import report, retrieval
 from prh_jax.studies.video.config import TemporalConfig
@@ -33,7 +34,7 @@ _SOURCES = {"moving_mnist": moving_mnist, "hmdb51": hmdb51, "video": video_folde
 _REUSED_BYTES = 2**26
 
 
-def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
+def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
     names = config.reference, config.objective
     # These come first, so that a refused run leaves no workdir behind.
     objectives = [registry.from_config(name, dataclasses.asdict(config)) for name in names]
@@ -79,7 +80,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> None:
         counts = {"train": (~clips.held_out).sum(), "held_out": clips.held_out.sum()}
         counts |= {"skipped": len(clips.skipped), "gallery": len(gallery.indices)}
         summary = _summarise(made, config)
-        run.finish(
+        return run.finish(
             [made, summary], report.build, clips={name: int(n) for name, n in counts.items()}
         )
 

@@ -1,20 +1,24 @@
 """Decodes a video to 64 x 64 colour frames, as a player shows them, evenly spaced in time."""
 
-import contextlib
 import itertools
 import re
-from collections.abc import Iterator
 
-import av
 import numpy as np
-from av.container import Container, InputContainer
+from av.container import InputContainer
 from av.format import Flags
-from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from etils import epath
 from jaxtyping import UInt8
 
-from prh_jax.io.media import LENIENT_METADATA
+from prh_jax.io.video_streams import (
+    Unusable,
+    as_displayed,
+    display_matrix,
+    frame_rate,
+    frames_of,
+    has,
+    opened,
+)
 from prh_jax.studies.video_clips.clips import SIZE
 
 Frames = UInt8[np.ndarray, "time 64 64 3"]
@@ -28,24 +32,20 @@ _NOT_VIDEO_FORMATS = re.compile(r"image2|.*_pipe|ico|fits|tty|bin|xbin|adf|idf")
 _JOIN_SECONDS = 10
 
 
-class Unusable(Exception):
-    """Says why a video is skipped."""
-
-
 def decode(path: epath.Path) -> tuple[Frames, float]:
     """Returns the frames and their rate, or raises `Unusable`."""
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         reformatter, pixels, times = VideoReformatter(), bytearray(), []
-        for frame in _frames(container, stream):
+        for frame in frames_of(container, stream):
             small = reformatter.reformat(
                 frame, SIZE, SIZE, "rgb24", interpolation="AREA", threads=1
             )
-            pixels += _as_displayed(small.to_ndarray(), _display_matrix(frame)).tobytes()
+            pixels += as_displayed(small.to_ndarray(), display_matrix(frame)).tobytes()
             times.append(frame.time)
         if len(times) < 2:
             raise Unusable(f"it has {'one frame' if times else 'no frames'}, so no positive pair")
         frames = np.frombuffer(pixels, np.uint8).reshape(-1, SIZE, SIZE, 3)
-        rate, seconds = _rate(stream), np.array(times, float)
+        rate, seconds = frame_rate(stream), np.array(times, float)
         if rate and _is_joined(container, seconds):
             return frames, rate
         return _evenly_spaced(frames, seconds, rate)
@@ -54,10 +54,10 @@ def decode(path: epath.Path) -> tuple[Frames, float]:
 def holds_video(path: epath.Path) -> bool:
     """Whether a file starts with moving pictures. A still, or a song's cover, has one frame."""
     try:
-        with _opened(path) as (container, stream):
+        with opened(path) as (container, stream):
             if _NOT_VIDEO_FORMATS.fullmatch(container.format.name):
                 return False
-            return len(list(itertools.islice(_frames(container, stream), 2))) == 2
+            return len(list(itertools.islice(frames_of(container, stream), 2))) == 2
     except Unusable:
         return False
 
@@ -67,118 +67,17 @@ def is_revised(path: epath.Path) -> bool:
 
     It took mirrors for rotations, and trusted the timing of raw streams and joined recordings.
     """
-    with _opened(path) as (container, stream):
-        if _has(container, Flags.no_timestamps | Flags.ts_discont):
+    with opened(path) as (container, stream):
+        if has(container, Flags.no_timestamps | Flags.ts_discont):
             return True
-        first = itertools.islice(_frames(container, stream), 1)
-        return any(a * d < b * c for (a, b), (c, d) in map(_display_matrix, first))
-
-
-@contextlib.contextmanager
-def _opened(path: epath.Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    # With no protocol allowed, FFmpeg cannot open the files or URLs that a playlist names.
-    closed = {"protocol_whitelist": "none"}
-    try:
-        if not path.stat().length:
-            raise Unusable("the file is empty")
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", container_options=closed, **LENIENT_METADATA) as container,
-        ):
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream):
-                raise Unusable("it has no video stream")
-            if stream.codec_context is None:
-                raise Unusable("PyAV has no decoder for its video")
-            yield container, stream
-    except (av.FFmpegError, OSError) as error:
-        raise Unusable(f"cannot be read: {error.strerror or error}") from error
-
-
-def _has(container: Container, flags: Flags) -> bool:
-    return bool(container.format.flags & flags.value)  # type: ignore[operator]
-
-
-def _rate(stream: av.VideoStream) -> float:
-    if _has(stream.container, Flags.no_timestamps):
-        # A raw stream such as .h264 has FFmpeg's default average of 25, so ask its codec first.
-        return float(stream.codec_context.framerate or stream.average_rate or 0)
-    return float(stream.average_rate or stream.guessed_rate or 0)
-
-
-def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    """Every frame. Raises `Unusable` at damage within the video, or if its end is missing."""
-    reached: dict[str, float] = {}  # the latest time, in seconds, of each type of stream
-    started, damage = False, None
-    for packet in container.demux():
-        tick, kind = packet.dts if packet.pts is None else packet.pts, packet.stream.type
-        if tick is not None:
-            end = float((tick + (packet.duration or 0)) * packet.time_base)
-            reached[kind] = max(reached.get(kind, 0.0), end)
-        if packet.stream.index != stream.index:
-            continue
-        if damage and packet.size:
-            raise Unusable(f"cannot be read: {damage}, at {reached.get(kind, 0.0):.1f} s")
-        started |= packet.is_keyframe
-        try:
-            yield from stream.decode(packet)
-        except av.FFmpegError as error:
-            # A recording may start before a keyframe, and stop part of the way through a packet.
-            # Losing those frames leaves no gap, so damage counts only if more video follows it.
-            damage = error.strerror if started else None
-    _check_length(container, stream, reached)
-
-
-def _check_length(
-    container: InputContainer, stream: av.VideoStream, reached: dict[str, float]
-) -> None:
-    """Raises `Unusable` if the packets end before 90% of the duration in the file's header."""
-    if promised := _stream_seconds(container, stream):
-        # Some formats give every stream the length of the longest. A timecode track is left out:
-        # its one packet spans the whole clip, however little of the clip is there.
-        end = max(reached.get("video", 0.0), reached.get("audio", 0.0))
-    else:
-        promised = (container.duration or 0) / av.time_base
-        end = max(reached.values(), default=0.0)
-    rate = _rate(stream)
-    if rate and end + 1 / rate < 0.9 * promised:
-        raise Unusable(f"truncated: it ends at {end:.1f} s of {promised:.1f} s")
-
-
-def _stream_seconds(container: InputContainer, stream: av.VideoStream) -> float | None:
-    """The length of the video stream by the file's header, if that gives one."""
-    # FFmpeg shortens the duration of a truncated AVI to fit the file, but not its frame count.
-    ticks = stream.frames if container.format.name == "avi" else stream.duration
-    if ticks and stream.time_base:
-        return float(ticks * stream.time_base)
-    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
-        # Matroska's tag, which an editor may have copied from the longer video that it cut.
-        seconds = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
-        return min(seconds, (container.duration or 0) / av.time_base)
-    return None
-
-
-def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
-    """The 2 x 2 matrix M by which a player shows the pixel at (x, y) at (x, y) @ M."""
-    # `frame.side_data` makes a reference cycle, which would keep full-size frames in memory.
-    stored = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
-    if stored is None:
-        return np.eye(2)
-    return np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].astype(float)
-
-
-def _as_displayed(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """The frame turned and mirrored as its display matrix says, to the nearest right angle."""
-    (a, b), (c, d) = matrix
-    if abs(b) + abs(c) > abs(a) + abs(d):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+        first = itertools.islice(frames_of(container, stream), 1)
+        return any(a * d < b * c for (a, b), (c, d) in map(display_matrix, first))
 
 
 def _is_joined(container: InputContainer, times: np.ndarray) -> bool:
     """Whether the timestamps jump, as they do where MPEG recordings were concatenated."""
     steps = np.diff(times)
-    may_jump = _has(container, Flags.ts_discont)
+    may_jump = has(container, Flags.ts_discont)
     return bool(may_jump and ((steps < 0) | (steps > _JOIN_SECONDS)).any())
 
 

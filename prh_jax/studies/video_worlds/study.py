@@ -9,6 +9,7 @@ from etils import epath
 from prh_jax import array_bytes
 from prh_jax.analysis import alignment
 from prh_jax.analysis.limits import Need
+from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_models import sizes
@@ -22,7 +23,7 @@ from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
 
 
-def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
+def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> Result:
     """Trains an autoencoder, and a contrastive encoder for each Δt, in each world and seed."""
     at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     images, classes = filming.read_digits(config.data)
@@ -45,7 +46,7 @@ def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> None:
         file = io.BytesIO()
         np.savez_compressed(file, allow_pickle=False, **examples)
         run.attach("examples.npz", file.getvalue())
-        run.finish([made, _summarise(made["slopes"])], report.build)
+        return run.finish([made, _summarise(made["slopes"])], report.build)
 
 
 def check_memory(config: VideoWorldsConfig) -> int:

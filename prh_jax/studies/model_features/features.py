@@ -9,16 +9,16 @@ from prh_jax import array_bytes
 from prh_jax.analysis.alignment import Rows
 from prh_jax.backend import cluster
 from prh_jax.io.features import feature_files
+from prh_jax.studies.model_features import store
+from prh_jax.studies.model_features.baselines import Baseline
+from prh_jax.studies.model_features.config import FeaturesConfig
+from prh_jax.studies.model_features.inputs import Inputs
+from prh_jax.studies.model_features.sources import Facts, FeatureFile, JaxModel, Layers, Source
 from prh_jax.studies.runs import Run
-from prh_jax.studies.survey import store
-from prh_jax.studies.survey.baselines import Baseline
-from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.inputs import Inputs
-from prh_jax.studies.survey.sources import Facts, FeatureFile, Layers
 
 
 class Features(NamedTuple):
-    """One model's layers on the survey's samples, trained or untrained.
+    """One model's layers on the samples, trained or untrained.
 
     Attributes:
         digest: Changes whenever the layers do, so stored scores can be reused without a `load`.
@@ -56,13 +56,27 @@ def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[st
     )
 
 
-def _of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
+def of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
     def load() -> Layers:
         layers = feature_files.read_features(file.path, file.batches).layers
         return {name: x[rows] for name, x in layers.items()}
 
     facts = _facts("features", "", file.widths)._replace(features=str(file.path))
     return Features(file.name, state, array_bytes.digest(file.digest(), rows), load, facts)
+
+
+def _of_jax_model(
+    run: Run, config: FeaturesConfig, inputs: Inputs, model: JaxModel, twin: int
+) -> Features:
+    """Extracted on every run, as the user's code may have changed. Equal features reuse scores."""
+    with run.timed(f"extract {model.name}, {f'twin {twin}' if twin else 'trained'}"):
+        seed = store.twin_seed(config, model.name, twin)
+        layers, size, pooling, notes = store.extract(config, inputs.samples, model, seed)
+    run.note(*(f"{model.name}: {note}" for note in notes))
+    widths = [x.shape[1] for x in layers.values()]
+    facts = _facts(model.modality, model.column, widths, size or math.nan)._replace(pooling=pooling)
+    digest = array_bytes.digest(*layers, *layers.values())
+    return Features(model.name, "untrained" if twin else "trained", digest, layers.copy, facts)
 
 
 def _of_baseline(baseline: Baseline) -> Features:
@@ -74,19 +88,26 @@ def _of_baseline(baseline: Baseline) -> Features:
 
 
 def gather(
-    run: Run, config: SurveyConfig, inputs: Inputs, baselines: list[Baseline]
+    run: Run,
+    config: FeaturesConfig,
+    inputs: Inputs,
+    given: Sequence[Source],
+    baselines: list[Baseline],
+    twins: int = 0,
 ) -> dict[str, Model]:
     """Every model by name, the baselines last. What the workdir lacks is extracted now."""
-    # This reads every image or sound, so the models of one column share the result.
+    # This reads every file, so the models of one column share the result.
     digest_inputs = functools.cache(functools.partial(store.digest_inputs, inputs.samples))
     models = {}
-    for source in inputs.models:
+    for source in given:
         if isinstance(source, FeatureFile):
             files = [(source, "trained"), *((twin, "untrained") for twin in source.twins)]
-            found = [_of_file(file, state, inputs.rows[str(file.path)]) for file, state in files]
+            found = [of_file(file, state, inputs.rows[str(file.path)]) for file, state in files]
+        elif isinstance(source, JaxModel):
+            count = int(min(twins, source.most_twins))
+            found = [_of_jax_model(run, config, inputs, source, x) for x in range(1 + count)]
         else:
-            twins = range(1 + config.twins * config.untrained)
-            stores = (store.Store(run, config, inputs.samples, source, twin) for twin in twins)
+            stores = (store.Store(run, config, inputs.samples, source, x) for x in range(1 + twins))
             found = [_of_network(stored, digest_inputs) for stored in stores]
         models[source.name] = Model(found[0], found[1:])
     return models | {each.name: Model(_of_baseline(each), []) for each in baselines}

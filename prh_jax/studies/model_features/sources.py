@@ -1,4 +1,4 @@
-"""Finds what each of a survey's `models` is, from configs and headers: no weights are loaded."""
+"""Finds what a model's name stands for. Of a pretrained model, no weights are loaded."""
 
 import contextlib
 import dataclasses
@@ -6,29 +6,32 @@ import hashlib
 import os
 import re
 import shlex
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from prh_jax import extraction
 from prh_jax.errors import UserError, require
+from prh_jax.extraction import inputs as kinds
 from prh_jax.io.arrays.formats import FORMATS
 from prh_jax.io.features.contents import open_contents
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.settings.loading import suggest
-from prh_jax.studies.survey.config import SurveyConfig
+from prh_jax.studies.model_features.config import FeaturesConfig
 
 Layers = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """A pretrained model, whose features the survey extracts.
+    """A pretrained model, whose features are extracted by PyTorch.
 
     Attributes:
         name: As the user gave it, perhaps with @column.
-        location: The name on the Hub, or the folder.
+        location: The name on the Hub, perhaps with #revision, or the folder.
+        layers: The width of each layer to extract.
     """
 
     name: str
@@ -36,7 +39,28 @@ class Network:
     column: str
     modality: str
     revision: str
-    widths: tuple[int, ...]
+    layers: Mapping[str, int]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(self.layers.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class JaxModel:
+    """A registered model, or one that a study trained. Its widths are not known until it has run.
+
+    Attributes:
+        extract: From inputs, and a twin's seed or None for the model itself, to features.
+        most_twins: How many different untrained twins it can have.
+    """
+
+    name: str
+    column: str
+    modality: str
+    extract: Callable[[list[Any], int | None], extraction.Extracted]
+    most_twins: float
+    widths: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +94,9 @@ class FeatureFile:
         return digest.hexdigest()
 
 
-Source = Network | FeatureFile
+# A model that reads a column of the table.
+Reader = Network | JaxModel
+Source = Reader | FeatureFile
 
 
 class Facts(NamedTuple):
@@ -107,58 +133,90 @@ def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) ->
     return FeatureFile(name, path, batches, twins, *header)
 
 
-def _holds_features(path: Path) -> bool:
+def split_column(name: str) -> tuple[str, str]:
+    """The two parts of NAME@column."""
+    if "@" not in name or os.path.exists(name):
+        return name, ""
+    location, _, column = name.rpartition("@")
+    # The revision may come last too, as in NAME@column#revision.
+    if "#" in column and "#" not in location and not os.path.exists(location):
+        column, _, revision = column.rpartition("#")
+        return f"{location}#{revision}", column
+    return location, column
+
+
+def is_stored_model(location: str) -> bool:
+    """Whether it is `WORKDIR/checkpoints/NAME`, perhaps with #step."""
+    return os.path.isfile(os.path.join(re.sub(r"#\d+$", "", location), "model.json"))
+
+
+def holds_features(path: Path) -> bool:
     """Whether a name stands for feature files, and not for a saved model or one on the Hub."""
     if path.is_dir():
-        return not (path / "config.json").exists()
+        return not ((path / "config.json").exists() or is_stored_model(str(path)))
     return path.exists() or path.suffix.lower() in FORMATS
 
 
 def require_column(name: str, samples: Samples, table: str, use: str) -> None:
     """Raises unless the table has the column. `use` is the setting or the model that names it."""
-    require(table, f"{use} names the column {name!r}, but there is no table; pass --config.table.")
+    require(
+        samples.columns,
+        f"{use} names the column {name!r}, but there is no table; pass --config.table.",
+    )
     if name not in samples.columns:
         remedy = suggest(name, samples.columns) or f"it has {', '.join(samples.columns)}."
         raise UserError(f"{use} names the column {name!r}, which {table} lacks; {remedy}")
 
 
-def _column(
-    name: str, asked: str, reads: tuple[str, ...], samples: Samples, table: str
+def choose_column(
+    name: str, asked: str, reads: Collection[str], samples: Samples, table: str
 ) -> tuple[str, str]:
     """A model's column and its modality: the one `asked` for, or the only one that it can read."""
-    kinds = {column: each.modality for column, each in samples.columns.items()}
+    require(samples.columns, f"{name} needs inputs to read; pass --config.table=FILE.")
+    held = {column: each.modality for column, each in samples.columns.items()}
     wants = " or ".join(reads)
     if asked:
         require_column(asked, samples, table, name)
-        modality = "text" if kinds[asked] == "other" else kinds[asked]
+        modality = "text" if held[asked] == "other" else held[asked]
         require(
             modality in reads,
             f"{name} reads {wants}, but the column {asked!r} of {table} holds {modality}.",
         )
         return asked, modality
-    suitable = [column for column, kind in kinds.items() if kind in reads]
-    held = ", ".join(f"{column} ({kind})" for column, kind in kinds.items())
-    require(suitable, f"{name} reads {wants}, and {table} has no such column; it has {held}.")
+    suitable = [column for column, kind in held.items() if kind in reads]
+    if "image" in map(held.get, suitable):  # then a clip is only where a frame comes from
+        suitable = [column for column in suitable if held[column] != "video"]
+    listed = ", ".join(f"{column} ({kind})" for column, kind in held.items())
+    require(suitable, f"{name} reads {wants}, and {table} has no such column; it has {listed}.")
     require(
         len(suitable) == 1,
         f"{name} could read the columns {' and '.join(suitable)} of {table}; choose one, as in "
         f"{name}@{suitable[0]}.",
     )
-    return suitable[0], kinds[suitable[0]]
+    return suitable[0], held[suitable[0]]
 
 
-def resolve(name: str, samples: Samples, config: SurveyConfig) -> Source:
-    """Finds out what a name stands for, or says in one line why it cannot be used."""
-    table, batches = config.table, name in config.batches
-    location, column = name, ""
-    if "@" in name and not os.path.exists(name):
-        location, _, column = name.rpartition("@")
-    if _holds_features(Path(location)):
-        require(not column, f"{location} holds features, and so reads no column; drop @{column}.")
-        return open_file(name, Path(location), config.untrained, batches)
-    require(not batches, f"batches names {name}, which is no feature file; leave it out.")
-    require(table, f"{name} needs inputs to read; pass --config.table=FILE.")
+def network(
+    name: str, location: str, column: str, samples: Samples, config: FeaturesConfig
+) -> Network:
+    require(samples.columns, f"{name} needs inputs to read; pass --config.table=FILE.")
     info = extraction.inspect_model(location, config.trust_remote_code)
-    column, modality = _column(name, column, (*info.modalities, *info.refusals), samples, table)
-    require(modality not in info.refusals, info.refusals.get(modality, ""))
-    return Network(name, location, column, modality, info.revision, info.widths)
+    towers = (*info.modalities, *info.refusals)
+    has_clips = any(each.modality == "video" for each in samples.columns.values())
+    reads = kinds.with_video(towers) if has_clips else towers
+    column, modality = choose_column(name, column, reads, samples, config.table)
+    tower = kinds.tower_for(modality, towers)
+    require(tower not in info.refusals, info.refusals.get(tower, ""))
+    layers = chosen_layers(name, info.layers[tower], config)
+    return Network(name, location, column, modality, info.revision, layers)
+
+
+def chosen_layers(name: str, layers: Mapping[str, Any], config: FeaturesConfig) -> dict[str, Any]:
+    """Those of a network's layers that the config asks for."""
+    kept = {key: x for key, x in layers.items() if key in config.layers or not config.layers}
+    require(
+        kept,
+        f"{name} has none of layers={','.join(config.layers)}; its own run from "
+        f"{next(iter(layers))} to {list(layers)[-1]}.",
+    )
+    return kept

@@ -12,9 +12,9 @@ from etils import epath
 
 from prh_jax import array_bytes, extraction
 from prh_jax.io.tables.sample_table import Samples
+from prh_jax.studies.model_features.config import FeaturesConfig
+from prh_jax.studies.model_features.sources import Layers, Network, Reader, chosen_layers
 from prh_jax.studies.runs import Run
-from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.sources import Layers, Network
 from prh_jax.workdir import files, ownership, provenance
 
 # Raise it when this package would extract other features from the same model and input.
@@ -43,21 +43,71 @@ class Record(NamedTuple):
     inputs: list[str]
 
 
-def _inputs(samples: Samples, column: str, modality: str) -> Sequence[tuple[Any, ...]]:
-    """Each sample's texts, or the path of its image or sound."""
+def of_samples(samples: Samples, column: str, modality: str) -> Sequence[tuple[Any, ...]]:
+    """Each sample's texts, or the path of its file."""
     if modality == "text":
         return samples.texts(column)
     return [(path,) for path in samples.columns[column].values]
 
 
+def _digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def digest_inputs(samples: Samples, column: str, modality: str) -> list[str]:
     """`Record.inputs` for these samples. A file counts by its content, and not by its path."""
     return [
-        files.json_digest(
-            [x if isinstance(x, str) else files.digest(x.read_bytes()) for x in items]
-        )
-        for items in _inputs(samples, column, modality)
+        files.json_digest([x if isinstance(x, str) else _digest_file(x) for x in items])
+        for items in of_samples(samples, column, modality)
     ]
+
+
+def twin_seed(config: FeaturesConfig, name: str, twin: int) -> int | None:
+    """Depends on the name too: with one seed, twins of similar models would share weights."""
+    return int(files.json_digest([config.seed, name, twin])[:7], 16) if twin else None
+
+
+def recipe(config: FeaturesConfig, model: Reader) -> list[Any]:
+    """All that a model's features depend on, besides its weights and its inputs."""
+    own = {"text": [config.texts_per_sample, config.max_tokens], "video": [config.frames]}
+    settings = [model.column, config.pooling(model.modality), config.dtype, config.layers]
+    # Another version may preprocess or initialise differently, and rows of both must not mix.
+    return [REVISION, settings, own.get(model.modality), provenance.extraction_versions()]
+
+
+def items(samples: Samples, model: Reader) -> list[Any]:
+    """What a model is run on: every text or file of its column."""
+    return [item for each in of_samples(samples, model.column, model.modality) for item in each]
+
+
+def extract(
+    config: FeaturesConfig, samples: Samples, model: Reader, seed: int | None = None
+) -> extraction.Extracted:
+    """A model's features, or with a `seed` a twin's. A sample's several texts are averaged."""
+    if isinstance(model, Network):
+        found = extraction.run(
+            model.location,
+            items(samples, model),
+            modality=model.modality,
+            pooling=config.pooling(model.modality),
+            layers=list(model.layers) if config.layers else None,
+            untrained=seed is not None,
+            seed=seed or 0,
+            batch_size=config.batch_size or None,
+            dtype=config.dtype,
+            trust_remote_code=config.trust_remote_code,
+            max_tokens=config.max_tokens,
+            frames=config.frames,
+        )
+    else:
+        found = model.extract(items(samples, model), seed)
+    counts = np.array([*map(len, of_samples(samples, model.column, model.modality))])
+    starts, shares = counts.cumsum() - counts, (1 / counts[:, None]).astype(np.float32)
+    layers = chosen_layers(model.name, found.layers, config)
+    return found._replace(
+        layers={name: np.add.reduceat(x, starts) * shares for name, x in layers.items()}
+    )
 
 
 def load(file: epath.Path, rows: list[int] | slice) -> Layers:
@@ -70,7 +120,7 @@ class Store:
     """The stored features of a network if `twin` is 0, or else of its untrained twin 1, 2..."""
 
     run: Run
-    config: SurveyConfig
+    config: FeaturesConfig
     samples: Samples
     network: Network
     twin: int
@@ -80,31 +130,16 @@ class Store:
         return "untrained" if self.twin else "trained"
 
     @property
-    def _pooling(self) -> str:
-        return getattr(self.config, f"{self.network.modality}_pooling")
-
-    @property
-    def _seed(self) -> int:
-        """Depends on the name too: with one seed, twins of similar models would share weights."""
-        return int(files.json_digest([self.config.seed, self.network.location, self.twin])[:7], 16)
+    def _seed(self) -> int | None:
+        return twin_seed(self.config, self.network.location, self.twin)
 
     @property
     def stem(self) -> str:
         """The files' name without a suffix. It ends in a digest of how the features are made."""
-        network, seed = self.network, self._seed if self.twin else None
-        recipe = [
-            REVISION,
-            network.revision,
-            network.column,
-            self._pooling,
-            self.config.dtype,
-            seed,
-        ]
-        recipe += [self.config.texts_per_sample] if network.modality == "text" else []
-        # Another version may preprocess or initialise differently, and rows of both must not mix.
-        recipe += [provenance.extraction_versions()]
+        network = self.network
+        made_by = [network.revision, recipe(self.config, network), self._seed]
         short = re.sub(r"[^\w.-]+", "_", Path(network.location).name, flags=re.ASCII)[:60]
-        return f"features/{short.lstrip('.')}-{self.state}-{files.json_digest(recipe)[:8]}"
+        return f"features/{short.lstrip('.')}-{self.state}-{files.json_digest(made_by)[:8]}"
 
     def update(self, inputs: list[str]) -> Record:
         """Makes the file hold every sample, extracting only the `inputs` that it lacks."""
@@ -132,25 +167,9 @@ class Store:
         return Record(*(found[field] for field in Record._fields))
 
     def _extract(self, rows: list[int]) -> extraction.Extracted:
-        """The features of some samples. Those of a sample with several texts are their mean."""
-        network, twin = self.network, self.twin
-        inputs = _inputs(self.samples, network.column, network.modality)
-        with self.run.timed(f"extract {network.name}, {f'twin {twin}' if twin else 'trained'}"):
-            found = extraction.run(
-                network.location,
-                [item for row in rows for item in inputs[row]],
-                modality=network.modality,
-                pooling=None if self._pooling == "auto" else self._pooling,
-                untrained=twin > 0,
-                seed=self._seed,
-                batch_size=self.config.batch_size or None,
-                dtype=self.config.dtype,
-                trust_remote_code=self.config.trust_remote_code,
-            )
-        counts = np.array([len(inputs[row]) for row in rows])
-        starts, shares = counts.cumsum() - counts, (1 / counts[:, None]).astype(np.float32)
-        means = {name: np.add.reduceat(x, starts) * shares for name, x in found.layers.items()}
-        return found._replace(layers=means)
+        name, twin = self.network.name, self.twin
+        with self.run.timed(f"extract {name}, {f'twin {twin}' if twin else 'trained'}"):
+            return extract(self.config, self.samples.take(rows), self.network, self._seed)
 
     def _write(
         self, parts: list[extraction.Extracted], rows: list[int], inputs: list[str]

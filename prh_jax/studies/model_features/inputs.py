@@ -1,5 +1,7 @@
-"""A survey's samples and models, checked against each other before any work is done."""
+"""The samples and the models, checked against each other before any work is done."""
 
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,25 +10,25 @@ import pandas as pd
 from prh_jax import array_bytes
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows
 from prh_jax.errors import require
+from prh_jax.extraction import registry
 from prh_jax.io import media, row_ids
 from prh_jax.io.tables.delimited import MISSING
 from prh_jax.io.tables.sample_table import Samples, read_samples
 from prh_jax.metrics import intervals, permutations
-from prh_jax.studies.survey import scores, sources
-from prh_jax.studies.survey.config import SurveyConfig
-from prh_jax.studies.survey.sources import FeatureFile, Network, Source
+from prh_jax.studies.model_features import sources
+from prh_jax.studies.model_features.config import FeaturesConfig
+from prh_jax.studies.model_features.sources import FeatureFile, Network, Reader, Source
 
 _MOST_NAMED = 10
 
 
 class Inputs(NamedTuple):
-    """What the survey works on.
+    """What a survey or a trajectory works on.
 
     Attributes:
         samples: The samples that every model can use.
         rows: For each feature file's path, its row for each of those samples.
         left_out: The `id` of each other sample, and the `reason`.
-        scores: The user's own numbers, indexed by model.
     """
 
     samples: Samples
@@ -35,7 +37,6 @@ class Inputs(NamedTuple):
     null: Null
     confounds: dict[str, np.ndarray]
     left_out: pd.DataFrame
-    scores: pd.DataFrame
     notes: list[str]
 
     def digest(self, confounds: bool) -> str:
@@ -58,7 +59,7 @@ def _samples_of(files: list[FeatureFile]) -> Samples:
     return Samples(tuple(map(str, ids or range(files[0].count))), {})
 
 
-def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Rows:
+def rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Rows:
     """The file's row for each sample, or -1 where it has none. `advice` ends an error message."""
     if file.ids is None:
         require(
@@ -77,17 +78,18 @@ def _rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Ro
     return rows
 
 
-def _label_columns(config: SurveyConfig, samples: Samples) -> dict[str, str]:
+def _label_columns(
+    config: FeaturesConfig, samples: Samples, confounds: Sequence[str]
+) -> dict[str, str]:
     """Maps each column of groups, blocks or confounds to the config field that names it."""
     named = {getattr(config, field): field for field in NULL_FIELDS}
-    if "residualize" in config.preprocess:
-        own = (name for name in config.confounds if name != "length" or name in samples.columns)
-        named |= dict.fromkeys(own, "confounds")
+    own = (name for name in confounds if name != "length" or name in samples.columns)
+    named |= dict.fromkeys(own, "confounds")
     return {column: field for column, field in named.items() if column}
 
 
 def _faults(
-    samples: Samples, networks: list[Network], labels: dict[str, str], rows: dict[str, Rows]
+    samples: Samples, networks: list[Reader], labels: dict[str, str], rows: dict[str, Rows]
 ) -> dict[int, str]:
     """The reason to leave out each unusable sample, by its row."""
     faults: dict[int, str] = {}
@@ -96,7 +98,7 @@ def _faults(
         for row, cells in enumerate(samples.texts(column)):
             if not cells or (modality == "label" and cells[0] in MISSING):
                 faults.setdefault(row, f"its {column} is empty")
-            elif modality in ("image", "audio"):
+            elif modality in media.KINDS:
                 path = samples.columns[column].values[row]
                 if reason := media.unreadable(path, modality):
                     faults.setdefault(row, f"{cells[0]}: {reason}")
@@ -110,7 +112,7 @@ def _labels(samples: Samples, column: str) -> np.ndarray:
     return np.array([row_ids.normalise(cells[0]) for cells in samples.texts(column)])
 
 
-def _null(samples: Samples, config: SurveyConfig) -> Null:
+def _null(samples: Samples, config: FeaturesConfig) -> Null:
     columns = {field: getattr(config, field) for field in NULL_FIELDS}
     given: dict[str, Any] = {
         field: permutations.codes(_labels(samples, column), field, len(samples))
@@ -121,11 +123,11 @@ def _null(samples: Samples, config: SurveyConfig) -> Null:
 
 
 def _confounds(
-    samples: Samples, networks: list[Network], config: SurveyConfig
+    samples: Samples, networks: list[Reader], confounds: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """What "residualize" regresses out, by name: a number or a class for each sample."""
     found = {}
-    for name in config.confounds if "residualize" in config.preprocess else ():
+    for name in confounds:
         if name in samples.columns:
             labels = _labels(samples, name)
             numbers = pd.to_numeric(labels, errors="coerce")
@@ -149,41 +151,74 @@ def _left_out_note(left_out: pd.DataFrame, total: int) -> list[str]:
     return [f"{start}: {'; '.join(named)}{more}."] if named else []
 
 
-def read(config: SurveyConfig, models: list[Source] | None = None) -> Inputs:
-    """Reads the table and opens `config.models`, unless `models` are given in their place."""
-    samples = (
-        read_samples(config.table, config.texts_per_sample) if config.table else Samples((), {})
-    )
-    models = models or [sources.resolve(name, samples, config) for name in config.models]
-    labels = _label_columns(config, samples)
+def _needs_flax(location: str) -> bool:
+    return location in registry.MODELS or sources.is_stored_model(location)
+
+
+def resolve(
+    name: str, samples: Samples, config: FeaturesConfig, twins: bool = False, batches: bool = False
+) -> Source:
+    """Finds out what a name stands for, or says in one line why it cannot be used."""
+    location, column = sources.split_column(name)
+    if not _needs_flax(location) and sources.holds_features(Path(location)):
+        require(not column, f"{location} holds features, and so reads no column; drop @{column}.")
+        return sources.open_file(name, Path(location), twins, batches)
+    require(not batches, f"batches names {name}, which is no feature file; leave it out.")
+    if not _needs_flax(location):
+        return sources.network(name, location, column, samples, config)
+    from prh_jax.studies.model_features import jax_models  # Flax and Orbax take seconds to import
+
+    return jax_models.resolve(name, location, column, samples, config)
+
+
+def read_table(config: FeaturesConfig, names: Collection[str]) -> Samples:
+    """The table's samples. With no table, models of games get some games, and others nothing."""
+    if config.table:
+        return read_samples(config.table, config.texts_per_sample, config.media, config.max_samples)
+    if names and all(map(sources.is_stored_model, names)):
+        from prh_jax.studies.model_features import jax_models
+
+        return jax_models.games_for(next(iter(names)), config)
+    return Samples((), {})
+
+
+def check(
+    config: FeaturesConfig, samples: Samples, models: list[Source], confounding: Sequence[str] = ()
+) -> Inputs:
+    """Keeps the samples that all the models can use. `confounding` names the confounds."""
+    labels = _label_columns(config, samples, confounding)
     for column, field in labels.items():
         sources.require_column(column, samples, config.table, field)
-    files, networks = _files(models), [model for model in models if isinstance(model, Network)]
-    samples = samples if config.table else _samples_of(files)
+    files, networks = _files(models), [model for model in models if isinstance(model, Reader)]
+    if all(isinstance(model, Network) for model in networks):  # the others have to run first
+        known = {name for model in networks for name in getattr(model, "layers", ())}
+        for name in config.layers:
+            require(name in known, f"layers names {name}, which none of the networks has.")
+    samples = samples if samples.columns else _samples_of(files)
     where = config.table or "the other feature files"
     advice = " ".join(file.advice for file in files if file.advice)
-    rows = {str(file.path): _rows_in(file, samples, where, advice) for file in files}
+    rows = {str(file.path): rows_in(file, samples, where, advice) for file in files}
 
     samples = samples.take(range(min(config.max_samples or len(samples), len(samples))))
     faults = _faults(samples, networks, labels, rows)
     left_out = pd.DataFrame(
         [(samples.ids[row], reason) for row, reason in faults.items()], columns=["id", "reason"]
     )
-    user_scores, score_notes = scores.read(config.scores, [model.name for model in models])
     notes = [*samples.notes, *_left_out_note(left_out, len(samples))]
     kept = [row for row in range(len(samples)) if row not in faults]
     least = max(config.analysis.k + 2, intervals.FEWEST_UNITS)
     first = f" The first left out: {next(iter(faults.values()))}." if faults else ""
+    if first.endswith("does not exist.") and not config.media:
+        first += " If the files are in another folder, name it with --config.media."
     require(
         len(kept) >= least,
-        f"Only {len(kept):,} of {len(samples):,} samples can be used, and a survey with "
+        f"Only {len(kept):,} of {len(samples):,} samples can be used, and "
         f"analysis.k={config.analysis.k} needs {least}.{first}",
     )
     samples, rows = samples.take(kept), {path: places[kept] for path, places in rows.items()}
-    confounds = _confounds(samples, networks, config)
+    confounds = _confounds(samples, networks, confounding)
     notes += [note for file in files for note in file.notes]
     if confounds:
         kinds = (f"{k} (as classes)" if x.dtype.kind == "U" else k for k, x in confounds.items())
         notes.append(f"residualize takes out {' and '.join(kinds)}.")
-    null, notes = _null(samples, config), notes + score_notes
-    return Inputs(samples, models, rows, null, confounds, left_out, user_scores, notes)
+    return Inputs(samples, models, rows, _null(samples, config), confounds, left_out, notes)

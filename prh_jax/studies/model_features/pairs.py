@@ -12,6 +12,7 @@ from prh_jax.analysis import alignment, gains
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.corrections import holm, westfall_young
 from prh_jax.errors import UserError
+from prh_jax.metrics import intervals
 from prh_jax.metrics.intervals.best_pair import NO_NOISE, Contest, contrast
 from prh_jax.metrics.intervals.spread import Variance
 from prh_jax.settings.common import Config
@@ -74,6 +75,27 @@ def score(
     made = alignment.as_tables(a, b, found, config)
     made["calibration"]["twins"] = len(replicates) * is_control
     return Scores(**made, noise=noise, contest=found.scored.of_excess)
+
+
+def along_layers(a: Side, b: Side, scores: Scores, null: Null, config: Config) -> Tables:
+    """Rows of `layers.csv`: each layer with the other model's best one, and its own interval."""
+    best, grid = scores.calibration.iloc[0], scores.alignment
+    rows = grid[(grid["point_a"] == best["point_a"]) | (grid["point_b"] == best["point_b"])]
+    metric, analysis = best["metric"], config.analysis
+    options = alignment.options(metric, analysis, null.exclude)
+    options |= {"groups": null.groups, "blocks": null.blocks, "seed": config.seed, "shared": {}}
+
+    def bounds(point_a: str, point_b: str, score: float) -> tuple[float, float]:
+        if np.isnan(score):
+            return np.nan, np.nan
+        x, y = a.layers[point_a], b.layers[point_b]
+        (spread,) = intervals.spreads(x, y, metric, subsamples=analysis.subsamples, **options)
+        low, high = spread.interval(score) if spread else (np.nan, np.nan)
+        return low, intervals.capped(high, score, metric)
+
+    with warnings.catch_warnings(action="ignore"):  # scoring these layers has given them all
+        low, high = zip(*map(bounds, rows["point_a"], rows["point_b"], rows["score"]), strict=True)
+    return {"layers": rows.assign(low=low, high=high)}
 
 
 def gain(trained: Scores, controls: Sequence[Scores], seed: int) -> dict[str, float]:

@@ -1,15 +1,16 @@
 """Features that no network computed, to show how much alignment the inputs hold by themselves."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 from PIL import Image
 
+from prh_jax.extraction.records import FRAMES
 from prh_jax.io import media
 from prh_jax.io.tables.sample_table import Samples
-from prh_jax.studies.survey.sources import FeatureFile, Layers, Network, Source
+from prh_jax.studies.model_features.sources import FeatureFile, Layers, Reader, Source
 
 # The vocabulary's size is limited, and limited further where the counts would fill over 1 GiB.
 _MOST_WORDS, _MOST_COUNTS = 4096, 2**28
@@ -60,6 +61,15 @@ def _pixels(samples: Samples, column: str) -> Layers:
     return _stacked([_of_image(media.read_image(x or "")) for x in samples.columns[column].values])
 
 
+def _of_clip(path: Any) -> Layers:
+    frames = list(map(_of_image, media.read_frames(path or "", FRAMES)))
+    return {name: np.mean([frame[name] for frame in frames], axis=0) for name in frames[0]}
+
+
+def _pixels_over_time(samples: Samples, column: str) -> Layers:
+    return _stacked(list(map(_of_clip, samples.columns[column].values)))
+
+
 def _of_sound(wave: np.ndarray) -> Layers:
     hertz, _, power = scipy.signal.spectrogram(wave, _RATE, "hann", _WINDOW, _WINDOW - _HOP)
     mels = np.log1p(hertz / 700)
@@ -81,19 +91,21 @@ _BY_MODALITY: dict[str, tuple[str, Callable[[Samples, str], Layers]]] = {
     "text": ("words", _words),
     "image": ("pixels", _pixels),
     "audio": ("spectrum", _spectrum),
+    "video": ("pixels", _pixels_over_time),
 }
 
 
 def compute(samples: Samples, models: Sequence[Source]) -> tuple[list[Baseline], list[str]]:
     """A baseline for each column that a model reads, and notes. A feature file counts for all."""
-    columns = {x.column: x.modality for x in models if isinstance(x, Network)}
+    columns = {x.column: x.modality for x in models if isinstance(x, Reader)}
     if any(isinstance(model, FeatureFile) for model in models):
         held = {name: column.modality for name, column in samples.columns.items()}
         columns = {name: kind for name, kind in held.items() if kind in _BY_MODALITY} | columns
+    names = [*(_BY_MODALITY[kind][0] for kind in columns.values()), *(x.name for x in models)]
     baselines, notes = [], []
     for column, modality in columns.items():
         name, features = _BY_MODALITY[modality]
-        if [*columns.values()].count(modality) > 1 or name in (model.name for model in models):
+        if names.count(name) > 1:
             name = f"{name}@{column}"
         try:
             baselines.append(Baseline(name, column, modality, features(samples, column)))

@@ -1,0 +1,1 @@
+"""What a survey and a trajectory share: samples, models of any origin, features and scores."""

@@ -1,0 +1,1 @@
+"""One reference against the steps of a training run."""
