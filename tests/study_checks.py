@@ -33,7 +33,9 @@ def check_contract(workdir, names, more_keys=()):
     assert results["headline"] and results["seconds"] and results["devices"]
     page = (workdir / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(.{10})', page)
-    assert sources == ["data:image"] * len(list((workdir / "figures").iterdir()))
+    assert sources == ["data:image"] * len(list((workdir / "figures").glob("*.png")))
+    saved = {path.name for path in (workdir / "figures").iterdir()}
+    assert saved == {name[:-3] + suffix for name in saved for suffix in ("png", "pdf")}
     return page
 
 

@@ -511,7 +511,8 @@ def test_inspection_tells_the_widths_and_notices_new_weights(saved, tmp_path):
     assert extraction.inspect_model(folder) == info
     transformers.ResNetModel(saved("resnet")[1].config).save_pretrained(folder)
     assert extraction.inspect_model(folder).revision != info.revision
-    assert extraction.inspect_model(saved("whisper")[0])[:3:2] == (("audio",), (16,) * 4)
+    speech = extraction.inspect_model(saved("whisper")[0])
+    assert speech.modalities == ("audio",) and list(speech.layers["audio"].values()) == [16] * 4
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json"])

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.io.tables import sample_table
+from prh_jax.io.tables import sample_table, table_files
 from prh_jax.io.tables.sample_table import read_samples
 
 ROWS = [
@@ -137,7 +137,7 @@ def test_an_ambiguous_table_gets_one_line(read, text, message):
 
 
 def test_the_limit_on_rows(read, monkeypatch):
-    monkeypatch.setattr(sample_table, "MAX_ROWS", 5)
+    monkeypatch.setattr(table_files, "MAX_ROWS", 5)
     assert len(read(written())) == 4
     with pytest.raises(UserError, match="more than 5 rows"):
         read(written(ROWS + ROWS[1:2]))

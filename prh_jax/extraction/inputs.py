@@ -82,7 +82,7 @@ def transformed(item: Any, options: Options) -> Any:
     if kind == "image":
         item = media.read_image(item)
     elif kind == "video" == options.modality:
-        item = np.stack(media.read_frames(item, options.frames))
+        item = np.stack([np.asarray(frame) for frame in media.read_frames(item, options.frames)])
     elif kind == "audio" and options.sampling_rate:
         item = media.read_sound(item, options.sampling_rate)
     return options.transform(item)

@@ -91,7 +91,8 @@ class Linen(Network):
             module, bound = module.unbind()
             variables = bound if variables is None else variables
         fields = {field.name for field in dataclasses.fields(module)}
-        self._module = module.clone(**{k: v for k, v in _EVALUATION.items() if k in fields})
+        settings: dict[str, Any] = {k: v for k, v in _EVALUATION.items() if k in fields}
+        self._module = module.clone(**settings)
         self._variables, self.name = variables, type(module).__name__
 
     def weights(self) -> PyTree:

@@ -34,7 +34,8 @@ def _flat(tree: PyTree) -> dict[Keys, Any]:
 
 def _read(folder: pathlib.Path) -> dict[Keys, Any]:
     """Every array, on the host, so that it does not matter which devices saved it."""
-    stored, to_numpy = {}, ocp.RestoreArgs(restore_type=np.ndarray)
+    stored: dict[Keys, Any] = {}
+    to_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
     try:
         with jax.set_mesh(None), ocp.PyTreeCheckpointer() as reader:
             for prefix, item in _items(folder).items():

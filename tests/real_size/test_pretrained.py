@@ -127,7 +127,7 @@ def test_the_docstring_and_the_manual_show_real_output(real_data, monkeypatch):
 
 def test_the_trajectory_example_trains_and_is_then_followed(tmp_path, monkeypatch):
     reach("timm/resnet18.a1_in1k")
-    example = programs.TESTS.parent / "examples" / "trajectory.py"
+    example = programs.TESTS.parent / "examples" / "digits.py"
     assert len(example.read_text().splitlines()) < 60
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")

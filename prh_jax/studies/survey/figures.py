@@ -17,7 +17,8 @@ from prh_jax.reporting.page import Plot
 from prh_jax.studies.model_features import pairs
 
 _MOST_PANELS, _MOST_DIFFERENCES = 12, 40
-_MARKERS, _LINES = "osD^vPX<", ("-", "-.")  # dashes are kept for baselines, and dots for controls
+# Dashes are kept for the baselines, and dots for the controls.
+_MARKERS, _LINES = "osD^vPX<", ("-", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 
 
 class Models:

@@ -82,6 +82,13 @@ def _step_axis(axes: Axes, steps: pd.Series) -> None:
     axes.set_xlabel("training step")
 
 
+def _baseline(axes: Axes, place: int, name: str, score: float) -> str:
+    """Draws a baseline's level, and returns its colour."""
+    colour, label = style.COLOURS[2 + place % 5], labels.legible([name])[0]
+    axes.axhline(score, color=colour, linewidth=1, linestyle="--", label=label)
+    return colour
+
+
 def _by_step(table: pd.DataFrame, plain: pd.DataFrame, alpha: float, title: str) -> Plot:
     figure, panels = style.wrapped(table["metric"].nunique(), (5.6, 3.8))
     for axes, (metric, curve) in zip(panels, table.groupby("metric", sort=False), strict=True):
@@ -92,13 +99,12 @@ def _by_step(table: pd.DataFrame, plain: pd.DataFrame, alpha: float, title: str)
         start = curve["chance"] + curve["score"].iloc[0] - curve["chance"].iloc[0]
         axes.plot(steps, start, ":", color=colour, label=f"step {steps.iloc[0]:,}")
         for place, row in enumerate(plain[plain["metric"] == metric].itertuples()):
-            look = {"color": style.COLOURS[2 + place % 5], "linewidth": 1}
-            axes.axhline(row.score, linestyle="--", label=labels.legible([row.model])[0], **look)
-            axes.axhspan(*np.nan_to_num([row.low, row.high]), color=look["color"], alpha=0.1, lw=0)
+            shade = _baseline(axes, place, row.model, row.score)
+            axes.axhspan(*np.nan_to_num([row.low, row.high]), color=shade, alpha=0.1, lw=0)
         rise = _first_rise(curve, alpha)
         if len(rise):
-            ring = {"markersize": 11, "markerfacecolor": "none", "color": style.COLOURS[1]}
-            axes.plot(rise["step"], rise["score"], "o", label="first clear rise", **ring)
+            (ring,) = axes.plot(rise["step"], rise["score"], "o", label="first clear rise")
+            ring.set(markersize=11, markerfacecolor="none", color=style.COLOURS[1])
         _step_axis(axes, steps)
         axes.set(ylabel=shared.METRIC_NAMES[metric], title=title)
         axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
@@ -119,8 +125,7 @@ def _by_layer(layers: pd.DataFrame, curve: pd.DataFrame, plain: pd.DataFrame, ti
         axes.plot(x, rows["score"], line, color=colour, label=f"step {best.step:,}")
         axes.fill_between(x, rows["low"], rows["high"], color=colour, alpha=0.15, linewidth=0)
     for place, row in enumerate(shared.above_chance(plain).itertuples()):
-        look = {"color": style.COLOURS[2 + place % 5], "linewidth": 1, "linestyle": "--"}
-        axes.axhline(row.score, label=labels.legible([row.model])[0], **look)
+        _baseline(axes, place, row.model, row.score)
     axes.axhline(0, color="black", linewidth=0.8, label="chance")
     style.name_ticks(axes.xaxis, points, rotation=90)
     axes.set_ylabel(title)

@@ -105,8 +105,8 @@ class Trajectory:
             found = store.extract(self._config, samples, source)
             self._run.note(*(x.replace(source.name, self._training.name) for x in found.notes))
             layers = found.layers
-        widths = ([x.shape[1] for x in side.values()] for side in (self._reference.layers, layers))
-        job = Job(len(samples), *map(tuple, widths), self._config.analysis.permutations + 1)
+        a, b = ([x.shape[1] for x in side.values()] for side in (self._reference.layers, layers))
+        job = Job(len(samples), tuple(a), tuple(b), self._config.analysis.permutations + 1)
         what = f"{len(samples):,} samples"
         limits.require_room([limits.comparison(self._config, [job], what, "lower max_samples")])
         return layers

@@ -1,7 +1,7 @@
 """Trains a convnet on handwritten digits, and follows it against a pretrained ResNet.
 
-python examples/trajectory.py
-python -m prh_jax.main --config=examples/trajectory.py
+python examples/digits.py
+python -m prh_jax.main --config=examples/digits.py
 """
 
 from pathlib import Path
@@ -17,6 +17,8 @@ from sklearn.datasets import load_digits
 
 from prh_jax import config, register_model
 
+IMAGES, RUN = "runs/convnet/images", "runs/convnet/steps"
+
 
 class Convnet(nn.Module):
     @nn.compact
@@ -28,8 +30,8 @@ class Convnet(nn.Module):
 
 def get_config() -> config.TrajectoryConfig:
     register_model("net", Convnet(), reads="image", transform=lambda x: np.array(x)[..., :1] / 255)
-    places = {"table": "digits/images", "checkpoints": ("digits/steps",)}
-    return config.TrajectoryConfig(reference="timm/resnet18.a1_in1k", model="net", **places)
+    resnet = "timm/resnet18.a1_in1k"
+    return config.TrajectoryConfig(reference=resnet, table=IMAGES, checkpoints=(RUN,), model="net")
 
 
 @jax.jit
@@ -43,14 +45,14 @@ def update(state: TrainState, images: jax.Array, labels: jax.Array) -> TrainStat
 
 if __name__ == "__main__":
     pixels, labels = load_digits(return_X_y=True)
-    pixels = np.uint8(15 * pixels.reshape(-1, 8, 8, 1))
-    Path("digits/images").mkdir(parents=True, exist_ok=True)
+    pixels = (15 * pixels).reshape(-1, 8, 8, 1).astype(np.uint8)
+    Path(IMAGES).mkdir(parents=True, exist_ok=True)
     for row in range(500):  # held out
-        Image.fromarray(pixels[row, ..., 0]).save(f"digits/images/{row}.png")
+        Image.fromarray(pixels[row, ..., 0]).save(f"{IMAGES}/{row}.png")
     params = Convnet().init(jax.random.key(0), pixels[:1] / 255)["params"]
     state = TrainState.create(apply_fn=Convnet().apply, params=params, tx=optax.adam(3e-3))
     batches = np.random.default_rng(0).integers(500, len(pixels), (1001, 32))
-    with ocp.CheckpointManager(Path("digits/steps").absolute()) as manager:
+    with ocp.CheckpointManager(Path(RUN).absolute()) as manager:
         for step, rows in enumerate(batches):
             if step in (0, 3, 10, 30, 100, 300, 1000):
                 manager.save(step, args=ocp.args.StandardSave(state))
