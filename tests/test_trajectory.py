@@ -22,6 +22,7 @@ from prh_jax import config, load_model, metrics, register_model, report, studies
 from prh_jax.errors import UserError
 from prh_jax.extraction import orbax_steps, registry
 from prh_jax.io.features import feature_files
+from prh_jax.reporting import style
 from prh_jax.studies.model_features import pairs
 
 ROWS = 200
@@ -82,6 +83,14 @@ def test_the_curve_is_what_the_toolkit_gives():
     early = found.tables["layers"].query("step == 100 and point_b == 'early'").iloc[0]
     alone = metrics.interval(WORLD, layers[100]["early"])
     assert (early["low"], early["high"]) == pytest.approx((alone.low, alone.high))
+
+
+def test_layers_are_drawn_in_the_networks_order(drawing, monkeypatch):
+    np.savez("teacher", bottom=WORLD[::-1], top=WORLD)
+    save_step(0, 2)
+    named = counted(monkeypatch, style, "name_ticks")
+    follow()
+    assert [list(x[1]) for x in named if len(x[1]) == 2] == [["early", "late"]] * 2
 
 
 def test_a_run_that_learns_nothing_does_not_rise():

@@ -114,13 +114,14 @@ def _by_step(table: pd.DataFrame, plain: pd.DataFrame, alpha: float, title: str)
 
 
 def _by_layer(layers: pd.DataFrame, curve: pd.DataFrame, plain: pd.DataFrame, title: str) -> Plot:
+    layers = layers.merge(curve[["step", "point_a"]])
     points = list(layers["point_b"].unique())
     along, below = style.tick_room(points)
     figure, panels = style.panels(1, 1, (max(along + 1.5, 5.6), 3.6 + below))
     axes = panels[0, 0]
     shown = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _MOST_CURVES).round().astype(int))]
     for colour, best in zip(style.ramp(len(shown)), shown.itertuples(), strict=True):
-        rows = layers[(layers["step"] == best.step) & (layers["point_a"] == best.point_a)]
+        rows = layers[layers["step"] == best.step]
         x, line = rows["point_b"].map(points.index), "o:" if best.step == 0 else "o-"
         axes.plot(x, rows["score"], line, color=colour, label=f"step {best.step:,}")
         axes.fill_between(x, rows["low"], rows["high"], color=colour, alpha=0.15, linewidth=0)
