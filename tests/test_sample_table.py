@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from prh_jax.errors import UserError
-from prh_jax.io.tables import sample_table, table_files
+from prh_jax.io.tables import table_files
 from prh_jax.io.tables.sample_table import read_samples
 
 ROWS = [
