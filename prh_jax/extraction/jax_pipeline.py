@@ -179,7 +179,7 @@ class Extractor:
     def _batches(self, weights: PyTree, inputs: _Inputs) -> Iterator[gathering.Pooled]:
         started = (self._program(weights, devices.put(x, P(devices.AXIS))) for x in inputs)
         # Each batch is started before the last one is fetched, so the device never waits.
-        ahead = itertools.pairwise(itertools.chain(started, [[]]))
+        ahead = itertools.pairwise(itertools.chain(started, [()]))
         for number, (slots, (result, _)) in enumerate(zip(inputs.slots, ahead, strict=True)):
             pooled = dict(zip(self._names, map(np.asarray, result), strict=True))
             if number == 0:
