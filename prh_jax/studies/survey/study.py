@@ -186,8 +186,10 @@ class Survey:
         """One metric's rows of `alignment.csv`, `calibration.csv` and `differences.csv`."""
         pairs_of = itertools.permutations if is_directed(metric) else itertools.combinations
         every, seed = list(pairs_of(self.models, 2)), self.config.seed
+        is_drawn = (metric, self.kind) == (self.config.metrics[0], self.config.preprocess[0])
         with reuse.layers_remembered(memory.available().free / 8):
             trained = {pair: self._score(self._trained(pair), metric) for pair in every}
+            curves = [self._layers(pair, trained[pair], metric) for pair in every if is_drawn]
             controls = {
                 pair: [self._score(x, metric) for x in self._controls(pair)] for pair in every
             }
@@ -197,10 +199,8 @@ class Survey:
             key=self._key([x for pair in every for x in self._trained(pair)], self.baselines),
             metrics=[metric],
         )
-        made = pairs.tabulate(trained, controls, self.baselines, seed) | tested
-        if (metric, self.kind) == (self.config.metrics[0], self.config.preprocess[0]):
-            made |= tables.concat([self._layers(pair, trained[pair], metric) for pair in every])
-        return made
+        made = pairs.tabulate(trained, controls, self.baselines, seed)
+        return made | tested | tables.concat(curves)
 
     def _layers(self, pair: Pair, scored: pairs.Scores, metric: str) -> Tables:
         """The intervals of the report's curves by layer."""
