@@ -36,8 +36,17 @@ def chosen_layers(metric):
     return [[each.low, each.high] for each in found]
 
 
+def exact_repeats(rng):
+    a, b = (discoveries.clustered(rng, discoveries.SPEAKERS, noise) for noise in (0.7, 0))
+    return a, b, {}
+
+
 def nulls(metric):
-    cases = (draw(np.random.default_rng(0)) for draw in discoveries.UNRELATED.values())
+    draws = dict(discoveries.UNRELATED)
+    if metric == "mutual_knn":
+        # Which near-copy is nearest depends on the processor's rounding, so it cannot be pinned.
+        draws["unequal repeats"] = exact_repeats
+    cases = (draw(np.random.default_rng(0)) for draw in draws.values())
     found = [
         metrics.calibrate(a, b, metric=metric, permutations=39, **labels) for a, b, labels in cases
     ]
