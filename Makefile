@@ -27,7 +27,7 @@ test-ways: .venv/.test
 	set -e; for way in $(WAYS); do $(PYTEST) tests -m oracle --way=$$way --ignore tests/real_size $(ARGS); done
 
 check-gpu: .venv/.h100
-	PYTHONPATH=.venv/h100 $(BIN)/python -m benchmarks.h100
+	PYTHONPATH=.venv/h100 $(BIN)/python -m benchmarks.h100 $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -1,11 +1,12 @@
 """Compiles the kernels and the `paper` training steps for one H100 and for eight, with no GPU.
 
-make check-gpu
+make check-gpu [ARGS=--untimed]
 
 It prints each program's compile time and its memory on one card, and exits with 1 if a program
 calls back to the host, overflows a card, or breaks one of the search's bounds. Nothing is run.
 """
 
+import argparse
 import dataclasses
 import functools
 import itertools
@@ -93,7 +94,7 @@ def share_of_products(rows: int, cards: int) -> float:
     return cards * met.sum() * side**2 / rows**2
 
 
-def search_faults(program: Program, rows: int, cards: int) -> Faults:
+def search_faults(program: Program, rows: int, cards: int, is_timed: bool) -> Faults:
     size, side = 4 * rows * WIDTH, choices.search_tile_side()
     products = re.findall(r"= (\w+\[[\d,]*\])\S* dot\(", program.text)
     faults = {
@@ -102,18 +103,18 @@ def search_faults(program: Program, rows: int, cards: int) -> Faults:
         "is not in 16 bits on tensor cores": not re.search(r"wgmma\S*\.f16\.f16", program.ptx),
         "takes over 60% of the products": share_of_products(rows, cards) > 0.6,
         "needs over 4 GB beside two copies": cards == 1 and program.memory > 2 * size + 4e9,
-        "takes over 20 s to compile": cards == 1 and program.seconds > 20,
+        "takes over 20 s to compile": is_timed and cards == 1 and program.seconds > 20,
         "puts over a third of the rows' size on a card": cards > 1 and program.memory > size / 3,
     }
     return [fault for fault, is_found in faults.items() if is_found]
 
 
-def searches(mesh: Mesh) -> Iterator[tuple[str, Program, Faults]]:
+def searches(mesh: Mesh, is_timed: bool) -> Iterator[tuple[str, Program, Faults]]:
     rows = 2**20 if mesh.size == 1 else 2**24
     for k in (10, 100) if mesh.size == 1 else (10,):
         search = functools.partial(metrics.nearest_neighbors, k=k)
         program = compile_for(mesh, search, shaped(mesh, (rows, WIDTH)))
-        yield f"{k}-NN, {rows:,} rows", program, search_faults(program, rows, mesh.size)
+        yield f"{k}-NN, {rows:,} rows", program, search_faults(program, rows, mesh.size, is_timed)
 
 
 def _sharded_cka(a: Any, b: Any, order: Any) -> Any:
@@ -186,6 +187,9 @@ def _state_of(recipe: step.Recipe) -> step.State:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--untimed", action="store_true", help="do not judge the compile times")
+    is_timed = not parser.parse_args().untimed
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)
     topology = topologies.get_topology_desc(platform="cuda", topology="1x1x8", target_config=_CARD)
@@ -195,7 +199,7 @@ def main() -> int:
     for cards in (1, 8):
         mesh = Mesh(np.array(topology.devices[:cards]), (devices.AXIS,))
         others = ((*each, Faults()) for make in (kernels, training) for each in make(mesh))
-        for name, program, faults in itertools.chain(searches(mesh), others):
+        for name, program, faults in itertools.chain(searches(mesh, is_timed), others):
             faults += common_faults(program)
             figures = f"{cards:5} {program.seconds:10.1f} {program.memory / 1e9:10.2f}"
             print(f"{name:36} {figures}  {'; '.join(faults)}", flush=True)
