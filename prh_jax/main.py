@@ -9,6 +9,7 @@ from absl import flags, logging
 
 from prh_jax import cli
 from prh_jax.backend import interrupt, process
+from prh_jax.studies.model_features.config import FeaturesConfig
 
 _ADDRESS = flags.DEFINE_string("coordinator_address", None, "HOST:PORT of process 0 in a cluster.")
 _SIZE = flags.DEFINE_integer("num_processes", None, "How many processes the cluster has.")
@@ -21,7 +22,7 @@ def main(request: cli.Request) -> None:
     config = request.config
     process.tune()
     # This comes before `runtime.start`, at which JAX takes its memory.
-    if config.study in ("survey", "trajectory"):
+    if isinstance(config, FeaturesConfig):
         process.leave_room_for_torch()
     # JAX takes seconds to import, which --help and a mistyped flag should not wait for.
     from prh_jax import studies

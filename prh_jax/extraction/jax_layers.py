@@ -85,16 +85,15 @@ def pool(
         f"{name} is a map of shape {list(state.shape[1:])}, which has no {pooling!r} token; "
         "choose the pooling mean, max or flatten.",
     )
+    tokens = state.reshape(len(state), -1, state.shape[-1])
     if mask is not None:
         require(
             state.shape[1] == mask.shape[1],
             f"{name} has shape {list(state.shape[1:])} for {mask.shape[1]} tokens, so its padding "
             "cannot be left out; name other layers in layers=[...].",
         )
-    tokens = state.reshape(len(state), -1, state.shape[-1])
-    if mask is not None:
         mask = mask.repeat(tokens.shape[1] // mask.shape[1], axis=1)  # for each of a token's heads
-    if mask is None and pooling in ("mean", "max"):
+    elif pooling in ("mean", "max"):
         return tokens.mean(axis=1) if pooling == "mean" else tokens.max(axis=1)
     real = jnp.ones(tokens.shape[:2], bool) if mask is None else mask
     rank, count = real.cumsum(axis=1), real.sum(axis=1, keepdims=True)

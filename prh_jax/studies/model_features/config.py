@@ -1,9 +1,9 @@
 """The settings by which a survey and a trajectory read their samples and models."""
 
+from prh_jax.extraction import records
 from prh_jax.settings.common import Config
 
-POOLINGS = ("auto", "mean", "mean_after_first", "cls", "last", "max", "flatten")
-DTYPES = ("float32", "bfloat16", "float16")
+POOLINGS = ("auto", *records.POOLINGS)
 MOST_TOKENS, MOST_FRAMES = 2**20, 1024
 
 

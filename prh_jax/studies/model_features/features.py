@@ -13,8 +13,16 @@ from prh_jax.studies.model_features import store
 from prh_jax.studies.model_features.baselines import Baseline
 from prh_jax.studies.model_features.config import FeaturesConfig
 from prh_jax.studies.model_features.inputs import Inputs
-from prh_jax.studies.model_features.sources import Facts, FeatureFile, JaxModel, Layers, Source
+from prh_jax.studies.model_features.sources import (
+    Facts,
+    FeatureFile,
+    JaxModel,
+    Layers,
+    Network,
+    Source,
+)
 from prh_jax.studies.runs import Run
+from prh_jax.workdir import provenance
 
 
 class Features(NamedTuple):
@@ -69,7 +77,7 @@ def _of_jax_model(
     run: Run, config: FeaturesConfig, inputs: Inputs, model: JaxModel, twin: int
 ) -> Features:
     """Extracted on every run, as the user's code may have changed. Equal features reuse scores."""
-    with run.timed(f"extract {model.name}, {f'twin {twin}' if twin else 'trained'}"):
+    with run.timed(store.timing_name(model.name, twin)):
         seed = store.twin_seed(config, model.name, twin)
         layers, size, pooling, notes = store.extract(config, inputs.samples, model, seed)
     run.note(*(f"{model.name}: {note}" for note in notes))
@@ -110,4 +118,6 @@ def gather(
             stores = (store.Store(run, config, inputs.samples, source, x) for x in range(1 + twins))
             found = [_of_network(stored, digest_inputs) for stored in stores]
         models[source.name] = Model(found[0], found[1:])
+    if any(isinstance(model, Network) for model in inputs.models):
+        run.versions |= provenance.extraction_versions()
     return models | {each.name: Model(_of_baseline(each), []) for each in baselines}

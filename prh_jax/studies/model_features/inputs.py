@@ -151,20 +151,17 @@ def _left_out_note(left_out: pd.DataFrame, total: int) -> list[str]:
     return [f"{start}: {'; '.join(named)}{more}."] if named else []
 
 
-def _needs_flax(location: str) -> bool:
-    return location in registry.MODELS or sources.is_stored_model(location)
-
-
 def resolve(
     name: str, samples: Samples, config: FeaturesConfig, twins: bool = False, batches: bool = False
 ) -> Source:
     """Finds out what a name stands for, or says in one line why it cannot be used."""
     location, column = sources.split_column(name)
-    if not _needs_flax(location) and sources.holds_features(Path(location)):
+    is_jax = location in registry.MODELS or sources.is_stored_model(location)
+    if not is_jax and sources.holds_features(Path(location)):
         require(not column, f"{location} holds features, and so reads no column; drop @{column}.")
         return sources.open_file(name, Path(location), twins, batches)
     require(not batches, f"batches names {name}, which is no feature file; leave it out.")
-    if not _needs_flax(location):
+    if not is_jax:
         return sources.network(name, location, column, samples, config)
     from prh_jax.studies.model_features import jax_models  # Flax and Orbax take seconds to import
 

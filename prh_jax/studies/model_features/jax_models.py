@@ -39,6 +39,14 @@ def extractor_of(location: str, config: FeaturesConfig) -> Extractor:
     return Extractor(jax_networks.network(entry.model, entry.variables, entry.build), options)
 
 
+def column_of(
+    name: str, location: str, asked: str, samples: Samples, table: str
+) -> tuple[str, str]:
+    """The column that a registered model reads, and its modality."""
+    reads = [str(registry.MODELS[location].options.modality)]
+    return sources.choose_column(name, asked, reads, samples, table)
+
+
 def with_weights(
     name: str, column: str, modality: str, extractor: Extractor, weights: Callable[[], PyTree]
 ) -> JaxModel:
@@ -90,8 +98,7 @@ def resolve(
 ) -> JaxModel:
     if location not in registry.MODELS:
         return _of_stored(name, location, column, samples, config)
-    reads = [str(registry.MODELS[location].options.modality)]
-    column, modality = sources.choose_column(name, column, reads, samples, config.table)
+    column, modality = column_of(name, location, column, samples, config.table)
     extractor = extractor_of(location, config)
     return with_weights(name, column, modality, extractor, extractor.network.weights)
 

@@ -153,7 +153,7 @@ def is_stored_model(location: str) -> bool:
 def holds_features(path: Path) -> bool:
     """Whether a name stands for feature files, and not for a saved model or one on the Hub."""
     if path.is_dir():
-        return not ((path / "config.json").exists() or is_stored_model(str(path)))
+        return not (path / "config.json").exists()
     return path.exists() or path.suffix.lower() in FORMATS
 
 

@@ -68,6 +68,10 @@ def twin_seed(config: FeaturesConfig, name: str, twin: int) -> int | None:
     return int(files.json_digest([config.seed, name, twin])[:7], 16) if twin else None
 
 
+def timing_name(name: str, twin: int) -> str:
+    return f"extract {name}, {f'twin {twin}' if twin else 'trained'}"
+
+
 def recipe(config: FeaturesConfig, model: Reader) -> list[Any]:
     """All that a model's features depend on, besides its weights and its inputs."""
     own = {"text": [config.texts_per_sample, config.max_tokens], "video": [config.frames]}
@@ -167,8 +171,7 @@ class Store:
         return Record(*(found[field] for field in Record._fields))
 
     def _extract(self, rows: list[int]) -> extraction.Extracted:
-        name, twin = self.network.name, self.twin
-        with self.run.timed(f"extract {name}, {f'twin {twin}' if twin else 'trained'}"):
+        with self.run.timed(timing_name(self.network.name, self.twin)):
             return extract(self.config, self.samples.take(rows), self.network, self._seed)
 
     def _write(

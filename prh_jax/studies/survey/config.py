@@ -4,15 +4,10 @@ import dataclasses
 from typing import ClassVar
 
 from prh_jax.errors import require
+from prh_jax.extraction.records import DTYPES, FRAMES, MAX_TOKENS
 from prh_jax.settings.common import ANY_COUNT, MAX_FOLDS, Analysis, setting
 from prh_jax.settings.known_metrics import METRICS, PREPROCESSING
-from prh_jax.studies.model_features.config import (
-    DTYPES,
-    MOST_FRAMES,
-    MOST_TOKENS,
-    POOLINGS,
-    FeaturesConfig,
-)
+from prh_jax.studies.model_features.config import MOST_FRAMES, MOST_TOKENS, POOLINGS, FeaturesConfig
 
 # The differences to test grow with the cube of the models: 58,800 at this limit.
 MAX_MODELS = 50
@@ -103,8 +98,8 @@ class SurveyConfig(FeaturesConfig):
     dtype: str = setting("float32", among=DTYPES)
     media: str = ""
     layers: tuple[str, ...] = setting((), optional=True)
-    max_tokens: int = setting(2048, least=1, most=MOST_TOKENS)
-    frames: int = setting(8, least=1, most=MOST_FRAMES)
+    max_tokens: int = setting(MAX_TOKENS, least=1, most=MOST_TOKENS)
+    frames: int = setting(FRAMES, least=1, most=MOST_FRAMES)
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

@@ -21,13 +21,13 @@ from prh_jax.settings.known_metrics import is_directed
 from prh_jax.studies.model_features import baselines, features, inputs, pairs
 from prh_jax.studies.model_features.features import Features, Model
 from prh_jax.studies.model_features.pairs import Pair
-from prh_jax.studies.model_features.sources import Network, Source
+from prh_jax.studies.model_features.sources import Source
 from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.studies.survey import examples, report, scores, sizes
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.preprocessing import Cache
-from prh_jax.workdir import provenance, tables
+from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
 
 # A pair of trained models alone, or a control's pair once for each seed of its twins.
@@ -46,27 +46,32 @@ def read(config: SurveyConfig, models: list[Source] | None = None) -> inputs.Inp
     return inputs.check(config, samples, models, confounds)
 
 
+def _read_with_scores(
+    config: SurveyConfig, models: list[Source] | None = None
+) -> tuple[inputs.Inputs, pd.DataFrame]:
+    """`read`, and the user's own numbers for those models."""
+    given = read(config, models)
+    numbers, notes = scores.read(config.scores, [model.name for model in given.models])
+    return given._replace(notes=[*given.notes, *notes]), numbers
+
+
 def run(config: SurveyConfig, workdir: epath.PathLike) -> Result:
     process.leave_room_for_torch()
     # A mistake in the table or in a model's name is found before the workdir is touched.
-    given = read(config) if config.models else None
-    user_scores, score_notes = scores.read(config.scores * bool(given), config.models)
+    checked = _read_with_scores(config) if config.models else None
     with open_run(config, workdir) as run:
-        if given is None:
+        if checked is None:
             from prh_jax.studies.survey import toy  # scikit-learn takes a second to import
 
-            example, files = toy.write(config, run.path)
-            given = read(example, files)
-            user_scores, score_notes = scores.read(example.scores, [x.name for x in files])
+            checked = _read_with_scores(*toy.write(config, run.path))
+        given, user_scores = checked
         plain, notes = baselines.compute(given.samples, given.models if config.baselines else [])
-        run.note(*given.notes, *score_notes, *notes)
+        run.note(*given.notes, *notes)
         widths = {x.name: x.widths for x in given.models} | {x.name: x.widths for x in plain}
         sizes.check(config, len(given.samples), widths)
         models = features.gather(
             run, config, given, given.models, plain, config.twins * config.untrained
         )
-        if any(isinstance(model, Network) for model in given.models):
-            run.versions |= provenance.extraction_versions()
 
         # Samples that any one model shows to be duplicates are shuffled together for every pair.
         null, notes = given.null.with_repeats(

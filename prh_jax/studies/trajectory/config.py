@@ -4,15 +4,10 @@ import dataclasses
 from typing import ClassVar
 
 from prh_jax.errors import require
+from prh_jax.extraction.records import DTYPES, FRAMES, MAX_TOKENS
 from prh_jax.settings.common import ANY_COUNT, Analysis, setting
 from prh_jax.settings.known_metrics import METRICS
-from prh_jax.studies.model_features.config import (
-    DTYPES,
-    MOST_FRAMES,
-    MOST_TOKENS,
-    POOLINGS,
-    FeaturesConfig,
-)
+from prh_jax.studies.model_features.config import MOST_FRAMES, MOST_TOKENS, POOLINGS, FeaturesConfig
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -67,8 +62,8 @@ class TrajectoryConfig(FeaturesConfig):
     blocks: str = ""
     exclude: str = ""
     layers: tuple[str, ...] = setting((), optional=True)
-    max_tokens: int = setting(2048, least=1, most=MOST_TOKENS)
-    frames: int = setting(8, least=1, most=MOST_FRAMES)
+    max_tokens: int = setting(MAX_TOKENS, least=1, most=MOST_TOKENS)
+    frames: int = setting(FRAMES, least=1, most=MOST_FRAMES)
     text_pooling: str = setting("auto", among=POOLINGS)
     image_pooling: str = setting("auto", among=POOLINGS)
     audio_pooling: str = setting("auto", among=POOLINGS)

@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 from prh_jax.errors import require
 from prh_jax.extraction import orbax_steps, registry
 from prh_jax.io.tables.sample_table import Samples
-from prh_jax.studies.model_features import jax_models, sources, store
+from prh_jax.studies.model_features import jax_models, store
 from prh_jax.studies.model_features.sources import JaxModel
 from prh_jax.studies.trajectory.config import TrajectoryConfig
 
@@ -25,8 +25,7 @@ class OrbaxRun:
         )
         self._entry = registry.MODELS[config.model]
         self._extractor = jax_models.extractor_of(config.model, config)
-        reads = [str(self._entry.options.modality)]
-        self._reads = name, *sources.choose_column(name, column, reads, samples, config.table)
+        self._reads = name, *jax_models.column_of(name, config.model, column, samples, config.table)
         self._collections: dict[str, PyTree] = {}
 
     def fingerprint(self, samples: Samples) -> str:

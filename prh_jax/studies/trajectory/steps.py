@@ -1,6 +1,7 @@
 """Lists the steps of a run, wherever they are kept. Listing them loads no weights or features."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -110,7 +111,7 @@ def find(config: TrajectoryConfig) -> Training:
     is_folder = len(entries) == 1 and os.path.isdir(entries[0])
     steps = sorted(_in_folder(Path(entries[0])) if is_folder else _listed(list(entries)))
     require(len(steps) <= MAX_STEPS, f"There are more than {MAX_STEPS:,} steps; give fewer.")
-    for one, other in zip(steps, steps[1:], strict=False):
+    for one, other in itertools.pairwise(steps):
         if one.number == other.number:
             raise UserError(
                 f"{one.location} and {other.location} are both step {one.number}; keep one run's "

@@ -22,14 +22,14 @@ from prh_jax.metrics import repeats, reuse
 from prh_jax.metrics.core import Job
 from prh_jax.studies.model_features import baselines, features, inputs, pairs, store
 from prh_jax.studies.model_features.features import Features
-from prh_jax.studies.model_features.sources import FeatureFile, Layers, Network
+from prh_jax.studies.model_features.sources import FeatureFile, Layers
 from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.studies.trajectory import curves, report, steps
 from prh_jax.studies.trajectory.config import TrajectoryConfig
 from prh_jax.studies.trajectory.curves import Scored
 from prh_jax.studies.trajectory.steps import Step
-from prh_jax.workdir import ownership, provenance, tables
+from prh_jax.workdir import ownership, tables
 from prh_jax.workdir.tables import Tables
 
 
@@ -73,8 +73,6 @@ class Trajectory:
         models = features.gather(run, config, given, [reference], plain)
         fixed, *self._baselines = (model.trained for model in models.values())
         self._reference = Side(fixed.model, "trained", config.seed, fixed.load())
-        if any(isinstance(model, Network) for model in given.models):
-            run.versions |= provenance.extraction_versions()
 
         # All that a step's features depend on, besides its stamp.
         self._reading: list[Any] = [given.digest(confounds=False), opener.code(given.samples)]
