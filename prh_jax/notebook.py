@@ -60,10 +60,20 @@ def interval(
     return ax
 
 
-def folds(ax: "Axes | None", table: "pd.DataFrame", x: str, score: str, floor: str) -> "Axes":
+def counts(ax: "Axes | None", rows: "pd.Series") -> "Axes":
+    """A stem for the number of `rows` that have each value of the index."""
+    ax = _or_new(ax)
+    ax.stem(rows.index, rows, basefmt=" ")
+    ax.set(xlabel=rows.index.name, ylabel="rows", ylim=(0, None))
+    return ax
+
+
+def folds(
+    ax: "Axes | None", table: "pd.DataFrame", x: str, score: str, floor: str, dot: str = "each fold"
+) -> "Axes":
     """A dot for each fold's `score` at each `x`, and a mark at the mean of `floor`."""
     ax, means = _or_new(ax), table.groupby(x)[floor].mean()
-    ax.plot(table[x], table[score], "o", alpha=0.6, label="each fold")
+    ax.plot(table[x], table[score], "o", alpha=0.6, label=dot)
     ax.plot(means.index, means, "_", color="grey", markersize=20, label=floor)
     ax.set(xlabel=x, ylabel=score, xticks=means.index, ylim=(0, 1.05))
     ax.legend()

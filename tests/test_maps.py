@@ -163,7 +163,9 @@ def test_a_constant_side_scores_chance(kind):
 def test_copies_in_the_gallery_share_the_credit(monkeypatch):
     monkeypatch.setattr(scoring, "_COSINES_AT_ONCE", 500)
     rows = np.tile(np.random.default_rng(0).normal(size=(9, 33)), (8, 1))
-    np.testing.assert_allclose(scoring.hits(rows, rows), np.tile([1 / 8, 5 / 8, 1], (72, 1)))
+    np.testing.assert_allclose(
+        scoring.Ranks.of(rows, rows).hits(), np.tile([1 / 8, 5 / 8, 1], (72, 1))
+    )
 
 
 def test_a_fitted_map_can_be_traced():

@@ -1,0 +1,131 @@
+"""Translation without pairs, between models that have read different captions, and on noise.
+
+    python -m benchmarks.translation --data multi30k [--only headline,models,rows,pairs,noise]
+
+Each fit is a line of runs/translation/NAME.csv, and docs/results.md has the findings.
+"""
+
+import argparse
+import functools
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import captions
+from benchmarks.captions import Parts
+from prh_jax import maps, metrics
+
+FOLDER, SEEDS = Path("runs/translation"), range(3)
+MODELS = (
+    ("minilm", "distilgpt2"),
+    ("minilm", "multilingual_german"),
+    ("minilm", "german_distilbert"),
+    ("minilm", "other_untrained_minilm"),
+    ("untrained_minilm", "other_untrained_minilm"),
+)
+Row = dict[str, Any]
+# Gives the last layer of a reader of `captions`.
+Read = Callable[[str], Parts]
+
+
+def fit(a: Parts, b: Parts, seed: int, rows: int = captions.ROWS, pairs: int = 0) -> Row:
+    """One fit on a random choice of rows and pairs, and its scores on the held-out rows."""
+    rng = np.random.default_rng(seed)
+    own = [rng.permutation(x.own)[:rows] for x in (a, b)]
+    known = rng.permutation(len(a.pairs))[:pairs]
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        found = maps.fit_unpaired(*own, (a.pairs[known], b.pairs[known]), seed, progress=False)
+    seconds = time.perf_counter() - start
+    scored = maps.retrieval(found.transform(a.held_out), b.held_out)
+    return {
+        **{"rows": min(map(len, own)), "pairs": pairs, "seed": seed, "seconds": seconds},
+        **{"recall": scored.recall[1], "foscttm": scored.foscttm},
+        **{"agreement": found.agreement, "trusted": found.trusted},
+    }
+
+
+def _between(read: Read, first: str, second: str, settings: list[Row]) -> Iterator[Row]:
+    """A fit for each of the `settings`, beside what the pairs of held-out rows say of the two."""
+    a, b = read(first), read(second)
+    ceiling = maps.fit(a.pairs, b.pairs, "orthogonal").transform(a.held_out)
+    known = {
+        "mutual_knn": float(metrics.mutual_knn(a.held_out, b.held_out, center=True)),
+        "cka": float(metrics.cka(a.held_out, b.held_out)),
+        "recall_of_500_pairs": maps.retrieval(ceiling, b.held_out).recall[1],
+    }
+    return ({"a": first, "b": second} | fit(a, b, **each) | known for each in settings)
+
+
+def _headline(read: Read) -> Iterator[Row]:
+    return _between(read, "minilm", "e5", [{"seed": seed} for seed in range(5)])
+
+
+def _models(read: Read) -> Iterator[Row]:
+    for pair in MODELS:
+        yield from _between(read, *pair, [{"seed": seed} for seed in SEEDS])
+
+
+def _rows(read: Read) -> Iterator[Row]:
+    grid = itertools.product((500, 1000, 2000, 4000), SEEDS)
+    return _between(read, "minilm", "e5", [{"rows": n, "seed": seed} for n, seed in grid])
+
+
+def _pairs(read: Read) -> Iterator[Row]:
+    grid = itertools.product((20, 100), SEEDS)
+    settings = [{"rows": 4000, "pairs": count, "seed": seed} for count, seed in grid]
+    for pair in MODELS[:3]:
+        yield from _between(read, *pair, settings)
+
+
+# Each draws the rows of one side, with a structure of its own.
+NOISE: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "gaussian": lambda rng, n: rng.normal(size=(n, 64)),
+    "falling spectrum": lambda rng, n: rng.normal(size=(n, 64)) / np.arange(1, 65),
+    "three dimensions": lambda rng, n: rng.normal(size=(n, 3)) * [4, 2, 1],
+    "5 clusters": lambda rng, n: (
+        rng.choice(rng.normal(size=(5, 64)), n) + 0.5 * rng.normal(size=(n, 64))
+    ),
+    "20 clusters": lambda rng, n: (
+        rng.choice(rng.normal(size=(20, 64)), n) + 0.5 * rng.normal(size=(n, 64))
+    ),
+}
+
+
+def unrelated(name: str, seed: int, rows: int, pairs: int = 0) -> Row:
+    rng = np.random.default_rng(seed)
+    a, b = (Parts(*np.split(NOISE[name](rng, rows + 1100), [rows, rows + 100])) for _ in "ab")
+    return {"a": name, "b": name} | fit(a, b, seed, rows, pairs)
+
+
+def _noise(_: Read) -> Iterator[Row]:
+    for pairs, name, seed in itertools.product((0, 100), NOISE, SEEDS):
+        yield unrelated(name, seed, 2000, pairs)
+
+
+PARTS = {"headline": _headline, "models": _models, "rows": _rows, "pairs": _pairs, "noise": _noise}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--only", default=",".join(PARTS))
+    given = parser.parse_args()
+    read = functools.cache(lambda name: captions.features(given.data, name)["last"])
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name in given.only.split(","):
+        rows = []
+        for row in PARTS[name](read):
+            rows.append(row)
+            pd.DataFrame(rows).to_csv(FOLDER / f"{name}.csv", index=False)
+        print(pd.DataFrame(rows).round(3).to_string(index=False), flush=True)
+
+
+if __name__ == "__main__":
+    main()
