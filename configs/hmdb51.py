@@ -1,12 +1,12 @@
 """A contrastive encoder against an autoencoder on HMDB51. Windows are in seconds.
 
-python -m prh_jax.main --config=hmdb51[:smoke|:paper] --config.data.path=hmdb51/ \
+python -m prh_jax.main --config=hmdb51[:smoke|:small|:paper] --config.data.path=hmdb51/ \
     --config.data.splits=splits/
 """
 
 from prh_jax.config import Analysis, ConvModel, TemporalConfig, Train, VideoData
 
-VARIANTS = ("smoke", "default", "paper")
+VARIANTS = ("smoke", "default", "small", "paper")
 
 
 def get_config(variant: str = "default") -> TemporalConfig:
@@ -47,6 +47,13 @@ def get_config(variant: str = "default") -> TemporalConfig:
         config.gallery_clips, config.gallery_frames = 16, 8
         config.analysis.permutations, config.analysis.subsamples = 19, 3
         config.quick_compile = True
+    elif variant == "small":  # the recipe of video_worlds, which two cores can train to a plateau
+        config.data.frame_size, config.model = 32, ConvModel(channels=(16, 32, 64), latent=128)
+        config.train.steps, config.plateau, config.plateau_every = 10_000, 0.1, 1000
+        config.train.optimizer, config.train.warmup_fraction = "muon", 0.02
+        config.train.schedule, config.train.final_rate_ratio = "linear", 1.0
+        config.train.eval_every, config.train.checkpoint_every = 250, 1000
+        config.num_seeds, config.gallery_clips, config.metrics = 3, 200, ("mutual_knn",)
     elif variant == "paper":  # for an accelerator
         config.model.channels = (32, 64, 128, 256)
         config.train.steps, config.train.batch_size, config.train.learning_rate = 3000, 256, 1e-3

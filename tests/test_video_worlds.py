@@ -15,7 +15,8 @@ from scipy import ndimage, stats
 import prh_jax
 from prh_jax.config import VideoWorldsConfig, WorldData
 from prh_jax.errors import UserError
-from prh_jax.studies.video_worlds import filming, measures, plateau
+from prh_jax.studies.video_models import plateau
+from prh_jax.studies.video_worlds import filming, measures
 from prh_jax.studies.video_worlds.scenes import SCENES, Scene
 
 DATA = WorldData(num_clips=40, held_out_fraction=0.25)
@@ -82,7 +83,7 @@ def test_no_encoder_stops_on_a_ledge_at_the_first_check():
         keys = {"model": "contrastive"}
         return trainer.done(SimpleNamespace(keys=keys, steps=500 * len(losses), history=history))
 
-    trainer = plateau.Trainer("plain", FILMS["plain"].clips, VideoWorldsConfig(), run=None)
+    trainer = plateau.Plateau(FILMS["plain"].clips, VideoWorldsConfig(), 0.1, 1000)
     assert not stops(3, 2.9)
     assert not stops(3, 2.9, 2.5, 2)
     assert stops(3, 2.9, 2.9, 2.9)

@@ -9,7 +9,11 @@ from prh_jax.reporting import style
 from prh_jax.reporting.page import Plot, Section, interval
 from prh_jax.settings import known_metrics
 
-GALLERIES = {"all_frames": "all frames", "other_clips": "other clips only"}
+GALLERIES = {
+    "all_frames": "all frames",
+    "other_clips": "other clips only",
+    "other_sources": "other source videos only",
+}
 METRIC_NAMES = known_metrics.TITLES
 READING_SCORES = (
     "Chance is the mean score when one side's rows are permuted, and p the share of permutations "

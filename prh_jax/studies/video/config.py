@@ -8,6 +8,7 @@ from prh_jax.settings.common import (
     ANY_COUNT,
     ANY_FLOAT32,
     MAX_MODELS,
+    MAX_STEPS,
     Analysis,
     Train,
     check_limit,
@@ -40,6 +41,11 @@ class TemporalConfig(VideoStudyConfig):
         reference: The objective that the other, and every control, is compared with.
         objective: The other. Each is "autoencoder", "contrastive" or a name given to
             `prh_jax.video.register`.
+        plateau: If above 0, an encoder stops once the second half of its training has brought less
+            than this share of all that its held-out loss has gained on guessing.
+        plateau_every: The steps between those checks, of which the first never stops an encoder.
+        pretrained: An image model, by its name on the Hugging Face Hub or its folder, with whose
+            last layer the encoders are compared too.
 
     Example:
         >>> config = TemporalConfig(dts=(1, 8), num_seeds=3)
@@ -62,6 +68,8 @@ class TemporalConfig(VideoStudyConfig):
         "temperature",
         "reference",
         "objective",
+        "plateau",
+        "plateau_every",
     )
 
     train: Train = dataclasses.field(
@@ -79,6 +87,9 @@ class TemporalConfig(VideoStudyConfig):
     gallery_frames: int = setting(20, least=1, most=ANY_COUNT)
     reference: str = "autoencoder"
     objective: str = "contrastive"
+    plateau: float = setting(0.0, least=0, below=1)
+    plateau_every: int = setting(1000, least=1, most=MAX_STEPS)
+    pretrained: str = ""
 
     @classmethod
     def smoke(cls, data: VideoData, dts: tuple[float, ...]) -> "TemporalConfig":
@@ -126,9 +137,16 @@ class TemporalConfig(VideoStudyConfig):
         )
         models = self.num_seeds * len(self.dts)
         check_limit("num_seeds * len(dts)", models, MAX_MODELS, "use fewer seeds or windows")
+        side = self.data.frame_size
         require(
-            len(self.model.channels) <= 6,
-            "model.channels halves a 64 x 64 frame at each entry; give at most six.",
+            2 ** len(self.model.channels) <= side,
+            f"model.channels halves a {side} x {side} frame at each entry; give at most "
+            f"{'six' if side == 64 else 'five'}.",
+        )
+        require(
+            not self.plateau or self.train.steps <= 100 * self.plateau_every,
+            f"train.steps={self.train.steps} must be at most 100 times "
+            f"plateau_every={self.plateau_every}, since each check keeps a checkpoint.",
         )
         if self.dt_unit == "frames":
             require(

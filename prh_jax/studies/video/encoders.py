@@ -14,6 +14,7 @@ from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video_clips import batches
 from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.studies.video_models import checks, registry
+from prh_jax.studies.video_models.plateau import Plateau
 from prh_jax.studies.video_models.tasks import task_of
 from prh_jax.training.loop import Trained
 from prh_jax.training.trainee import Task
@@ -34,6 +35,8 @@ class Encoders:
         self.name, self._config, self._clips, self._run = name, config, clips, run
         self.objective = registry.from_config(name, dataclasses.asdict(config))
         self._trained: dict[tuple[int, float | None], Trained] = {}
+        rule = config.plateau, config.plateau_every
+        self.plateau = Plateau(clips, config, *rule) if config.plateau else None
         if self.objective.uses_dt:
             self._check_windows()
         # Only a user's objective needs a record, since only its code can change between runs.
@@ -52,7 +55,8 @@ class Encoders:
             waiting = (x for x in itertools.product(self._seeds, windows) if x not in self._trained)
             chosen = list(itertools.islice(waiting, self._at_once))
             tasks = [self._task(*each) for each in chosen]
-            trained = fitting.fit(self._run, tasks, self._config.train, self._at_once)
+            stopping = (self.plateau.checks, self.plateau.done) if self.plateau else ()
+            trained = fitting.fit(self._run, tasks, self._config.train, self._at_once, *stopping)
             self._trained.update(zip(chosen, trained, strict=True))
         return {dt: self._trained[seed, dt] for dt in windows}
 

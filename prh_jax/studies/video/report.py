@@ -24,6 +24,13 @@ PUBLISHED = {
 }
 _TITLES = {"moving_mnist": "Moving MNIST", "hmdb51": "HMDB51", "video": "your videos"}
 _FEW_CLIPS = 30
+_LIKENESSES = {
+    "pixels": "the pixels",
+    "layout": "the broad layout of colours",
+    "colours": "the histogram of colours",
+    "pretrained": "the pretrained image model",
+    "class": "the clip's class",
+}
 
 
 class _Sides(NamedTuple):
@@ -231,6 +238,61 @@ def _likeness(table: pd.DataFrame, sides: _Sides) -> Plot:
     return Plot("likeness", "What a frame's k nearest neighbours have in common with it.", figure)
 
 
+def _what_rises(likeness: pd.DataFrame, sides: _Sides) -> Plot:
+    groups = list(likeness.groupby("against", sort=False))
+    figure, panels = style.wrapped(len(groups), (3.2, 2.6), columns=3)
+    for axes, (name, rows) in zip(panels, groups, strict=True):
+        curve = rows[rows["state"] == "trained"].sort_values("dt")
+        style.band(axes, curve, "dt", "score", label=_encoder(sides.objective))
+        untrained = rows[rows["state"] == "untrained"]
+        _control(axes, untrained, "score", color=style.COLOURS[1], label="the same, untrained")
+        axes.axhline(rows["chance"].mean(), linestyle=":", color=style.GREY, label="chance")
+        _window_axis(axes, curve)
+        measure = "neighbours of its class" if name == "class" else "mutual kNN"
+        axes.set(title=_LIKENESSES.get(name, f"the {_encoder(name)}"), ylabel=measure)
+        axes.set_ylim(0, 1.15 * rows["score"].max())
+    figure.suptitle(f"What does a longer window bring the {_encoder(sides.objective)} nearer to?")
+    style.legend_below(figure, panels[0])
+    caption = (
+        "Neighbours come from other source videos, or where those are unknown from other clips. "
+        "Bands are 95% intervals over seeds."
+    )
+    return Plot("what_rises", caption, figure)
+
+
+def _trend(found: Findings, sides: _Sides) -> list[Section]:
+    if "likeness" not in found.tables:
+        return []
+    windows = found["windows"]
+    counts = ", ".join(f"{row.longer:,} at {row.dt:g}" for row in windows.itertuples())
+    text = [
+        "A window matters only in a clip that outlasts it. Of the "
+        f"{windows['clips'].iloc[0]:,} training clips, those are {counts} "
+        f"{windows['dt_unit'].iloc[0]}."
+    ]
+    tables = []
+    if "trends" in found.tables:
+        text.append(
+            "A seed's slope is that of the score against log2 Δt. A score rises if the 95% "
+            "interval over seeds lies above zero, and falls if it lies below."
+        )
+        names = {"metric": shared.METRIC_NAMES, "gallery": GALLERIES}
+        tables.append(shared.with_intervals(found["trends"], "slope").replace(names))
+    return [
+        Section("What the window changes", text, [_what_rises(found["likeness"], sides)], tables)
+    ]
+
+
+def _stopping(found: Findings) -> list[str]:
+    if "plateaus" not in found.tables:
+        return []
+    reached, steps = found["plateaus"]["reached"], found["plateaus"]["steps"]
+    return [
+        f"{reached.sum()} of {len(reached)} encoders reached their plateau. They trained for "
+        f"{steps.min():,} to {steps.max():,} steps."
+    ]
+
+
 def _errors(found: Findings) -> list[str]:
     if "reconstruction" not in found.tables:
         return []
@@ -274,9 +336,10 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             ["Neighbours from a frame's own clip inflate kNN scores, so both galleries are shown."],
             curves,
         ),
+        *_trend(found, sides),
         Section(
             "What the encoders keep",
-            _errors(found),
+            [*_stopping(found), *_errors(found)],
             [
                 *_pictures(found),
                 *likeness,

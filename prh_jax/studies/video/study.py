@@ -10,18 +10,20 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
+from prh_jax import extraction
 from prh_jax.analysis import Comparison, Representation, alignment
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.analysis.limits import Need
-from prh_jax.backend import cluster
+from prh_jax.backend import cluster, process
+from prh_jax.errors import require
 from prh_jax.metrics import reuse
 from prh_jax.metrics.registry import find as find_metric
 from prh_jax.studies.result import Result
 from prh_jax.studies.runs import open_run
-from prh_jax.studies.video import report, retrieval
+from prh_jax.studies.video import report, retrieval, trend
 from prh_jax.studies.video.config import TemporalConfig
 from prh_jax.studies.video.encoders import ByWindow, Encoders
-from prh_jax.studies.video_clips import batches, hmdb51, moving_mnist, video_folder
+from prh_jax.studies.video_clips import batches, hmdb51, looks, moving_mnist, video_folder
 from prh_jax.studies.video_clips.clips import SIZE, Clips
 from prh_jax.studies.video_models import registry, sizes
 from prh_jax.studies.video_models.gallery import Gallery
@@ -39,11 +41,13 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
     # These come first, so that a refused run leaves no workdir behind.
     objectives = [registry.from_config(name, dataclasses.asdict(config)) for name in names]
     at_once = check_memory(config)
+    pretrained = f", {_pinned(config.pretrained)}" if config.pretrained else ""
     reconstructing = {name for name, x in zip(names, objectives, strict=True) if x.reconstructs}
     with open_run(config, workdir) as run:
         pinned = cluster.from_leader(lambda: bookkeeping.read(run.path, "data.json")) or {}
         with run.timed("data"):
             clips = _SOURCES[config.data.source].load(config.data, pinned.get("fingerprint"))
+        clips = looks.shown(clips, config.data)
         rows = retrieval.gallery_rows(clips, config)
         check_memory(config, gallery_frames=rows.size)
         gallery = Gallery.of(clips, rows)
@@ -55,7 +59,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
             run.use_own_code()
         run.note(*clips.notes, *(f"Skipped {name}: {reason}" for name, reason in clips.skipped))
 
-        parts = []
+        parts, likenesses = [], trend.Likenesses(gallery, clips, config)
         for seed in config.seeds:
             # The next seed's reference shows how far one objective agrees with itself, at best.
             a, twin, b = reference.of_seed(seed), reference.of_seed(seed + 1), other.of_seed(seed)
@@ -68,10 +72,18 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
                 ),
                 *({"training": model.history} for model in models),
             ]
+            if other.objective.uses_dt and likenesses.are_measurable:
+                parts.append(
+                    run.stage(f"likeness seed{seed}{pretrained}", likenesses.measure, a, b)
+                )
+            if other.plateau:
+                parts.append({"plateaus": pd.DataFrame(map(other.plateau.outcome, models))})
             if seed == config.seed:
                 run.attach("examples.npz", retrieval.examples(models, decoders, gallery, config))
             gallery.forget()
 
+        if reference.objective.uses_dt or other.objective.uses_dt:
+            parts.append({"windows": trend.windows(clips, config.dts)})
         made = tables.concat(parts)
         for name, table in made.items():
             # The tables keep their columns even if neither objective uses Δt.
@@ -81,8 +93,18 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
         counts |= {"skipped": len(clips.skipped), "gallery": len(gallery.indices)}
         summary = _summarise(made, config)
         return run.finish(
-            [made, summary], report.build, clips={name: int(n) for name, n in counts.items()}
+            [made, trend.judge(made, config), summary],
+            report.build,
+            clips={name: int(n) for name, n in counts.items()},
         )
+
+
+def _pinned(model: str) -> str:
+    """An image model's name with its revision, so that no stored stage outlasts a change to it."""
+    process.leave_room_for_torch()
+    found = extraction.inspect_model(model)
+    require("image" in found.modalities, f"pretrained={model} does not read images; name another.")
+    return f"{model}#{found.revision[:12]}"
 
 
 def check_memory(config: TemporalConfig, gallery_frames: int = 0) -> int:
@@ -101,7 +123,7 @@ def check_memory(config: TemporalConfig, gallery_frames: int = 0) -> int:
         count = clips * min(config.gallery_frames, moving_mnist.LENGTH)
         # `gallery_rows` has the better message for a gallery that is too small to score.
         gallery_frames = count if count > max(config.analysis.k, 3) else 0
-    shape = SIZE, SIZE, 1 if is_mnist else 3
+    shape = data.frame_size, data.frame_size, 1 if is_mnist else 3
     # The reference has one more seed, to be compared with itself.
     alike = (config.num_seeds + 1) * len(config.dts)
     return sizes.check(config, shape, alike, gallery_frames, held)

@@ -1,6 +1,7 @@
 """A collection of clips, whatever its source, and its split into training and held-out clips."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,18 @@ SIZE = 64
 
 @dataclasses.dataclass(frozen=True)
 class LazyFrames:
-    """`array[rows]`, read only when it is indexed, so that a memory-mapped array stays on disk."""
+    """`change(array[rows])`, read only when indexed, so that a mapped array stays on disk."""
 
-    array: UInt8[np.ndarray, "stored 64 64 channels"]
+    array: Any  # uint8 [stored, 64, 64, channels]
     rows: Int[np.ndarray, " total"]
+    change: Callable[[np.ndarray], np.ndarray] = np.asanyarray
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.rows), *self.array.shape[1:])
+        return (len(self.rows), *self[:1].shape[1:])
 
-    def __getitem__(self, index: Any) -> UInt8[np.ndarray, "... 64 64 channels"]:
-        return self.array[self.rows[index]]
+    def __getitem__(self, index: Any) -> UInt8[np.ndarray, "... side side channels"]:
+        return self.change(self.array[self.rows[index]])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +38,7 @@ class Clips:
       fingerprint: A digest of the content and the split, but not of where the files lie.
       notes: Sentences about the data that a report should repeat.
       skipped: The name of each clip that could not be used, and the reason.
+      sources: The video that each clip was cut from, where that is known.
       digits: The classes of a generated clip's two digits.
       positions: The (row, column) of the top left corner of each digit, in pixels.
     """
@@ -50,6 +53,7 @@ class Clips:
     fingerprint: str
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()
+    sources: Shaped[np.ndarray, " clips"] | None = None
     digits: Int[np.ndarray, "clips 2"] | None = None
     positions: Int[np.ndarray, "total 2 2"] | None = None
 

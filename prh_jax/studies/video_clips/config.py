@@ -19,6 +19,9 @@ class VideoData:
         download: Whether Moving MNIST without a path means the canonical file.
         splits: HMDB51's folder of official split lists.
         split: Which of those three lists to use.
+        frame_size: The height and width at which the encoders see a frame.
+        look: "colour"; "grey"; or "no_layout", which takes out of each frame the broad layout of
+            its colours and brightness, and leaves its edges.
 
     Example:
         >>> VideoData(source="video", path="my_clips/").held_out_fraction
@@ -34,3 +37,5 @@ class VideoData:
     download: bool = False
     splits: str = ""
     split: int = setting(1, among=(1, 2, 3))
+    frame_size: int = setting(64, among=(32, 64))
+    look: str = setting("colour", among=("colour", "grey", "no_layout"))

@@ -1,5 +1,6 @@
 """HMDB51 (Kuehne et al., 2011) as `<class>/<clip>.avi`, whole or in part."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -23,7 +24,8 @@ def load(data: VideoData, trained_on: str | None = None) -> clips.Clips:
         split = functools.partial(_official, data, set(paths), read_split(data.splits, data.split))
     else:
         split = functools.partial(_by_source, data, len(paths))
-    return video_files.load(paths, data.data_dir, split, trained_on)
+    found = video_files.load(paths, data.data_dir, split, trained_on)
+    return dataclasses.replace(found, sources=np.array(list(map(source, found.names))))
 
 
 def _by_source(data: VideoData, present: int, store: Store, videos: list[Video]) -> clips.Clips:

@@ -1,6 +1,8 @@
 """Does alignment fall or rise with Δt, and what in a world decides which?"""
 
+import dataclasses
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -9,18 +11,23 @@ from etils import epath
 from prh_jax import array_bytes
 from prh_jax.analysis import alignment
 from prh_jax.analysis.limits import Need
+from prh_jax.studies import fitting
 from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
 from prh_jax.studies.video_clips import batches
-from prh_jax.studies.video_models import sizes
+from prh_jax.studies.video_models import registry, sizes
 from prh_jax.studies.video_models.gallery import Gallery
+from prh_jax.studies.video_models.plateau import Plateau
+from prh_jax.studies.video_models.tasks import task_of
 from prh_jax.studies.video_worlds import filming, measures, report
 from prh_jax.studies.video_worlds.config import VideoWorldsConfig
 from prh_jax.studies.video_worlds.filming import Film
-from prh_jax.studies.video_worlds.plateau import Trainer
 from prh_jax.studies.video_worlds.scenes import LENGTH, SCENES
+from prh_jax.training.loop import Trained
 from prh_jax.workdir import tables
 from prh_jax.workdir.tables import Tables
+
+_HELD_OUT_FRAMES = 1024
 
 
 def run(config: VideoWorldsConfig, workdir: epath.PathLike) -> Result:
@@ -61,12 +68,21 @@ def check_memory(config: VideoWorldsConfig) -> int:
 def _study(
     run: Run, config: VideoWorldsConfig, world: str, film: Film, at_once: int
 ) -> list[Tables]:
-    trainer = Trainer(world, film.clips, config, run)
-    models = trainer.train("autoencoder", [None], at_once)
-    models += trainer.train("contrastive", list(config.dts), at_once)
+    plateau = Plateau(film.clips, config, config.plateau, config.equal_steps)
+
+    def train(name: str, windows: list[int | None]) -> list[Trained]:
+        objective = registry.from_config(name, dataclasses.asdict(config))
+        keys = (
+            {"model": name, "world": world, "dt": dt, "seed": seed}
+            for seed, dt in itertools.product(config.seeds, windows)
+        )
+        tasks = [task_of(each, objective, film.clips, config, _HELD_OUT_FRAMES) for each in keys]
+        return fitting.fit(run, tasks, config.train, at_once, plateau.checks, plateau.done)
+
+    models = [*train("autoencoder", [None]), *train("contrastive", list(config.dts))]
     rows = batches.gallery(film.clips, config.gallery_clips, LENGTH, config.data.split_seed)
     gallery = Gallery.of(film.clips, rows)
-    parts = [{"plateaus": pd.DataFrame(map(trainer.outcome, models))}]
+    parts = [{"plateaus": pd.DataFrame(map(plateau.outcome, models))}]
     parts += [{"training": model.history} for model in models]
     for seed in config.seeds:
         own, name = [x for x in models if x.keys["seed"] == seed], f"{world} seed{seed}"
