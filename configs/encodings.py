@@ -1,4 +1,4 @@
-"""Where, on a ladder of encodings of Tic-Tac-Toe, networks converge and where that is lost.
+"""Where, on a ladder of encodings of one game, networks converge and where that is lost.
 
 python -m prh_jax.main --config=encodings[:smoke|:paper] --workdir=runs/encodings
 """
@@ -11,6 +11,7 @@ VARIANTS = ("smoke", "default", "paper")
 def get_config(variant: str = "default") -> EncodingsConfig:
     # One network and one optimiser serve every rung, so that only the encoding varies.
     config = EncodingsConfig(
+        world="tictactoe",
         ladder=("ciphered", "chained", "row_column", "text", "board_scan", "image"),
         pair=("text", "image"),
         data=GameData(train_fraction=0.5),
@@ -33,6 +34,7 @@ def get_config(variant: str = "default") -> EncodingsConfig:
         move=6,
         num_seeds=3,
         num_games=2000,
+        gallery_sizes=(250, 500, 1000, 2000, 4000),
         num_checkpoints=6,
         metrics=("mutual_knn", "cka"),
         analysis=Analysis(k=10, permutations=200),
@@ -42,6 +44,7 @@ def get_config(variant: str = "default") -> EncodingsConfig:
         config.model = TransformerModel(width=8, layers=1, heads=1)
         config.train = Train(steps=2, batch_size=16, optimizer="adamw", learning_rate=3e-3)
         config.num_seeds, config.num_games, config.num_checkpoints = 2, 128, 2
+        config.gallery_sizes = (32, 64)
         config.metrics, config.analysis.permutations = ("mutual_knn",), 19
         config.quick_compile = True
     elif variant == "paper":  # for an accelerator

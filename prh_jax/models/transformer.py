@@ -5,6 +5,7 @@ A "point" is a named place in the forward pass whose activations can be read or 
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -20,6 +21,23 @@ Point = Callable[[str, Activations], Activations]
 KERNEL_INIT = nn.initializers.variance_scaling(1.0, "fan_in", "normal")  # LeCun's
 # With nanoGPT's standard deviation of 0.02, the text model learns several times more slowly.
 EMBEDDING_INIT = nn.initializers.normal(1.0)
+_NANOGPT_SCALE = 0.02
+
+Initializer = nn.initializers.Initializer
+
+
+class Initializers(NamedTuple):
+    embedding: Initializer = EMBEDDING_INIT
+    kernel: Initializer = KERNEL_INIT
+    residual: Initializer = KERNEL_INIT  # of the kernels that write to the residual stream
+
+    @classmethod
+    def named(cls, name: str, layers: int) -> "Initializers":
+        if name == "lecun":
+            return cls()
+        scales = _NANOGPT_SCALE, _NANOGPT_SCALE, _NANOGPT_SCALE / (2 * layers) ** 0.5
+        return cls(*map(nn.initializers.normal, scales))
+
 
 BLOCK_POINTS = (
     "pre_attn_norm",
@@ -43,12 +61,12 @@ def residual_points(layers: int) -> tuple[str, ...]:
     return tuple(p for p in probe_points(layers) if p == "embedding" or "_post_" in p)
 
 
-def _dense(features: int, dtype: DTypeLike, name: str) -> nn.Dense:
+def _dense(features: int, dtype: DTypeLike, init: Initializer, name: str) -> nn.Dense:
     return nn.Dense(
         features,
         use_bias=False,
         dtype=dtype,
-        kernel_init=KERNEL_INIT,
+        kernel_init=init,
         dot_general=dot_general,
         name=name,
     )
@@ -59,25 +77,27 @@ class Attention(nn.Module):
 
     heads: int
     dtype: DTypeLike
+    inits: Initializers
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
         batch, time, width = x.shape
-        qkv = _dense(3 * width, self.dtype, "qkv")(x)
+        qkv = _dense(3 * width, self.dtype, self.inits.kernel, "qkv")(x)
         mixed = causal_attention(qkv.reshape(batch, time, 3, self.heads, width // self.heads))
-        return _dense(width, self.dtype, "out")(mixed.reshape(x.shape))
+        return _dense(width, self.dtype, self.inits.residual, "out")(mixed.reshape(x.shape))
 
 
 class Mlp(nn.Module):
     """Two dense layers with a GELU between them, four times as wide inside."""
 
     dtype: DTypeLike
+    inits: Initializers
 
     @nn.compact
     def __call__(self, x: Activations, point: Point) -> Activations:
         width = x.shape[-1]
-        x = point("mlp_fc", _dense(4 * width, self.dtype, "fc")(x))
-        return _dense(width, self.dtype, "proj")(nn.gelu(x))
+        x = point("mlp_fc", _dense(4 * width, self.dtype, self.inits.kernel, "fc")(x))
+        return _dense(width, self.dtype, self.inits.residual, "proj")(nn.gelu(x))
 
 
 class Block(nn.Module):
@@ -85,15 +105,16 @@ class Block(nn.Module):
 
     heads: int
     dtype: DTypeLike
+    inits: Initializers
 
     @nn.compact
     def __call__(self, x: Activations, point: Point) -> Activations:
         h = nn.LayerNorm(use_bias=False, dtype=self.dtype, name="pre_attn_norm")(x)
-        h = Attention(self.heads, self.dtype, name="attn")(point("pre_attn_norm", h))
+        h = Attention(self.heads, self.dtype, self.inits, name="attn")(point("pre_attn_norm", h))
         x = point("post_attn", x + point("attn", h))
 
         h = nn.LayerNorm(use_bias=False, dtype=self.dtype, name="pre_ffn_norm")(x)
-        h = Mlp(self.dtype, name="mlp")(point("pre_ffn_norm", h), point)
+        h = Mlp(self.dtype, self.inits, name="mlp")(point("pre_ffn_norm", h), point)
         return point("post_mlp", x + point("mlp_proj", h))
 
 
@@ -107,6 +128,8 @@ class Transformer(nn.Module):
       layers: the number of blocks.
       heads: the number of attention heads in each block.
       dtype: the type in which the layers compute. Parameters and logits are always float32.
+      initializer: "lecun", with embeddings of unit variance, or "nanogpt".
+      tied_head: whether the logits are read with the tokens' embeddings.
     """
 
     vocabulary: int
@@ -115,6 +138,8 @@ class Transformer(nn.Module):
     layers: int
     heads: int
     dtype: DTypeLike = "float32"
+    initializer: str = "lecun"
+    tied_head: bool = False
 
     def example(self) -> Int[Array, "1 time"]:
         """A dummy input for `init`."""
@@ -137,16 +162,21 @@ class Transformer(nn.Module):
             activations[name] = x + push[name] if push and name in push else x
             return activations[name]
 
-        embed = functools.partial(nn.Embed, features=self.width, embedding_init=EMBEDDING_INIT)
+        inits = Initializers.named(self.initializer, self.layers)
+        embed = functools.partial(nn.Embed, features=self.width, embedding_init=inits.embedding)
+        table = embed(self.vocabulary, name="tokens").embedding
         # Not a lookup, whose gradient is a scatter-add, which a GPU sums in no fixed order.
-        x = nn.one_hot(tokens, self.vocabulary) @ embed(self.vocabulary, name="tokens").embedding
+        x = nn.one_hot(tokens, self.vocabulary) @ table
         x = x + embed(self.context, name="positions")(jnp.arange(tokens.shape[1]))
         x = point("embedding", x)
 
         for i in range(self.layers):
-            block = Block(self.heads, self.dtype, name=f"layer{i}")
+            block = Block(self.heads, self.dtype, inits, name=f"layer{i}")
             x = block(x, functools.partial(point, layer=i))
 
         x = point("final_ln", nn.LayerNorm(use_bias=False, dtype=self.dtype, name="final_ln")(x))
-        logits = _dense(self.vocabulary, self.dtype, "lm_head")(x)
+        if self.tied_head:
+            logits = x @ table.T
+        else:
+            logits = _dense(self.vocabulary, self.dtype, inits.kernel, "lm_head")(x)
         return point("lm_head", logits.astype(jnp.float32)), activations

@@ -94,9 +94,9 @@ def upgrade_settings(stored: Json, config: Config) -> Json:
 
 
 def upgrade_results(results: Json) -> Json:
-    """The content of `results.json`, with the entries that release 0.1.0 lacked."""
+    """The content of `results.json`, with the entries that earlier releases lacked."""
     added: Json = {"code": "", "data": "", "own_code": False}
-    if results["study"] in ("tictactoe", "convergence"):
+    if results["study"] in ("tictactoe", "convergence", "encodings"):
         added["world"] = _TIC_TAC_TOE
     if results["study"] == "temporal" and "objective" not in results["config"]:
         results = results | {"config": results["config"] | _OBJECTIVES}

@@ -16,8 +16,7 @@ from prh_jax import metrics
 from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.studies.encodings.config import EncodingsConfig
-from prh_jax.studies.encodings.reading import Reader, Reading
-from prh_jax.studies.game_rules.tictactoe import WORLD
+from prh_jax.studies.game_models.reading import Reader, Reading
 from prh_jax.studies.game_rules.world import Games, one_hot
 
 _COMPARISON = ["model_a", "model_b", "readout", "metric"]
@@ -25,8 +24,12 @@ _COMPARISON = ["model_a", "model_b", "readout", "metric"]
 Views = dict[tuple[str, bool], Side]
 
 
+def _within_length(games: Games) -> Null:
+    return Null("length", groups=(games >= 0).sum(axis=1))
+
+
 def best_pair(a: Side, b: Side, games: Games, config: EncodingsConfig) -> pd.DataFrame:
-    null = Null("length", groups=WORLD.lengths(games))
+    null = _within_length(games)
     return pd.DataFrame(
         alignment.headline(a, b, metric, null, config, interval=False).row
         for metric in config.metrics
@@ -40,9 +43,8 @@ def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfi
     the outputs (the network's logits and probabilities), or both. Two networks could agree on those
     without sharing anything else.
     """
-    seen = np.arange(reader.tokens.shape[1]) <= reader.decision[:, None]
-    codes = np.where(seen, reader.tokens, -1), games[:, : config.move], WORLD.lengths(games)
-    inputs = np.hstack([one_hot(x, x.max() + 1) for x in codes])
+    codes = games[:, : config.move], (games >= 0).sum(axis=1)
+    inputs = np.hstack([reader.tokens_seen(), *(one_hot(x, int(x.max()) + 1) for x in codes)])
     outputs = np.hstack([reading.logits, scipy.special.softmax(reading.logits, axis=1)])
     confounds = {"inputs": inputs, "outputs": outputs, "both": np.hstack([inputs, outputs])}
     side = reading.sides["decision"]
@@ -62,7 +64,7 @@ def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfi
 
 def by_layer(a: Views, b: Views, games: Games, config: EncodingsConfig) -> pd.DataFrame:
     """Each point's score and chance level with the other network's at equal depth, by view."""
-    null, parts = Null("length", groups=WORLD.lengths(games)), []
+    null, parts = _within_length(games), []
     for view, metric in itertools.product(a, config.metrics):
         found = alignment.against_chance(a[view], b[view], metric, null, config)
         grids = {"score": found.grid, "chance": found.grid_chance}
@@ -71,15 +73,15 @@ def by_layer(a: Views, b: Views, games: Games, config: EncodingsConfig) -> pd.Da
     return pd.concat(parts)
 
 
-def gains(calibration: pd.DataFrame) -> pd.DataFrame:
+def gains(calibration: pd.DataFrame, *keys: str) -> pd.DataFrame:
     """Each seed's calibrated score at the end of training, less that before it."""
-    values = calibration.set_index(["step", *_COMPARISON, "seed_a"])["calibrated"]
+    values = calibration.set_index(["step", *_COMPARISON, *keys, "seed_a"])["calibrated"]
     return (values.xs(calibration["step"].max()) - values.xs(0)).rename("gain").reset_index()
 
 
-def judge(calibration: pd.DataFrame) -> pd.DataFrame:
-    """The gain and the verdict for each pair of encodings, readout and metric."""
-    return verdict.judge(gains(calibration), _COMPARISON, ["gain"])
+def judge(calibration: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """The gain and the verdict for each pair of encodings, readout, metric and further `keys`."""
+    return verdict.judge(gains(calibration, *keys), [*_COMPARISON, *keys], ["gain"])
 
 
 def controls_pass(positive: str, negative: str) -> bool:

@@ -13,14 +13,14 @@ from prh_jax.reporting.page import Plot, Section
 from prh_jax.studies.encodings import geometry
 from prh_jax.studies.game_rules import rungs
 
-_ANCHOR, _POSITIVE, _NEGATIVE = (x.name for x in (rungs.ANCHOR, rungs.POSITIVE, rungs.NEGATIVE))
+_ANCHOR, _POSITIVE, _NEGATIVE = (x.name for x in (rungs.OneToken, rungs.Twin, rungs.Stranger))
 _GLOSSES = {
     _ANCHOR: "the network itself",
     _POSITIVE: "control: the same tokens",
     "ciphered": "a new cipher at each move",
-    "chained": "each cell less the last",
+    "chained": "each move less the last",
     "row_column": "two tokens for each move",
-    "text": "X22 O32 X31",
+    "text": "the moves as text",
     "board_scan": "pixels, board by board",
     "image": "pixels of a sheet of boards",
     _NEGATIVE: "control: another game",
@@ -100,7 +100,8 @@ def _ladder(found: Findings, scores: pd.DataFrame, gains: pd.DataFrame, names: l
     )
     for axes in (levels, gain, loss):
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2)
-    figure.suptitle("Transformers on the same games of Tic-Tac-Toe, read where they decide a move")
+    world = found.results["world"]["title"]
+    figure.suptitle(f"Transformers on the same games of {world}, read where they decide a move")
     return Plot("headline", "Bars are 95% intervals over the seeds (dots).", figure)
 
 
@@ -126,6 +127,33 @@ def _along_training(scores: pd.DataFrame, names: list[str]) -> Plot:
     figure.suptitle(f"Alignment with {_ANCHOR} along training")
     caption = "Bands are 95% intervals over seeds. A network that has reached the target rests."
     return Plot("training", caption, figure)
+
+
+def _galleries(verdicts: pd.DataFrame) -> Section:
+    verdicts = _named(verdicts)
+    names = list(verdicts["rung"].unique())
+    metrics = list(verdicts.groupby("metric", sort=False))
+    figure, panels = _rows(names, len(metrics), 4.4)
+    counts = sorted(verdicts["n"].unique())
+    for axes, (metric, rows) in zip(panels, metrics, strict=True):
+        for i, (count, colour) in enumerate(zip(counts, style.ramp(len(counts)), strict=True)):
+            own = rows[rows["n"] == count]
+            places = own["rung"].map(names.index) + 0.8 * ((i + 0.5) / len(counts) - 0.5)
+            axes.hlines(places, own["gain_low"], own["gain_high"], color=colour, linewidth=1.2)
+            axes.plot(
+                own["gain"], places, "o", color=colour, markersize=3, label=f"{count:,} games"
+            )
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(title=shared.METRIC_NAMES[metric], xlabel="gain: trained less untrained")
+    figure.suptitle(f"The gain in alignment with {_ANCHOR}, by gallery size")
+    style.legend_below(figure, panels[0], columns=3 * len(metrics))
+    text = (
+        "A kNN score is highest where about k games share each prediction, so a gain may rest on "
+        "the number of games. The pair of layers is chosen again for each size, on as many others."
+    )
+    table = shared.with_intervals(verdicts, "gain")[["metric", "rung", "n", "gain", "verdict"]]
+    plot = Plot("gallery_sizes", "Bars are 95% intervals over seeds.", figure)
+    return Section("Gallery size", [text], [plot], [table.replace({"metric": shared.METRIC_NAMES})])
 
 
 def _layers(layers: pd.DataFrame, names: list[str], whitened: bool) -> Plot:
@@ -175,7 +203,7 @@ def _lead(found: Findings, verdicts: pd.Series) -> str:
             f"{verdicts[_NEGATIVE]}), so this run supports no finding. Train for longer, or add "
             "seeds."
         )
-    ladder = verdicts[found.config["ladder"]]
+    ladder = verdicts[[x for x in found.config["ladder"] if x in verdicts]]
     verbs = dict(zip(_VERDICTS, ("converges", "is undecided", "does not converge"), strict=True))
     parts = [
         f"{verb} with {', '.join(ladder.index[ladder == verdict])}"
@@ -208,8 +236,8 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         scores[scores["readout"] == "decision"],
         found["use"].rename(columns={"model": "rung"}),
     )
-    sources = [_POSITIVE, *config["ladder"], _NEGATIVE]
-    names = sources + [" with ".join(config["pair"])] * bool(config["pair"])
+    names = list(scores["rung"].unique())
+    sources = [name for name in names if name in set(use["rung"])]
     tests = [
         (
             "stitched_legal",
@@ -229,6 +257,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [_ladder(found, scores, gains, names), _readouts(gains, names)],
             [_verdict_table(_named(found["verdict"]))],
         ),
+        *found.section("gallery_verdict", _galleries),
         Section("Along training", [], [_along_training(scores, names)], [found["competence"]]),
         Section("What is left", figures=[_layers(layers, names, x) for x in (False, True)]),
         Section(

@@ -1,19 +1,22 @@
 """Which encodings of the same games lead networks to converge, and which do not?"""
 
 import functools
+import itertools
 
+import numpy as np
 import pandas as pd
 from etils import epath
 
 from prh_jax.analysis import alignment
+from prh_jax.errors import require
 from prh_jax.models.transformer import residual_points
 from prh_jax.studies import fitting
-from prh_jax.studies.encodings import geometry, reading, report, use
+from prh_jax.studies.encodings import geometry, report, use
 from prh_jax.studies.encodings.config import EncodingsConfig
-from prh_jax.studies.encodings.reading import Reader
-from prh_jax.studies.game_models import data, networks, sizes
+from prh_jax.studies.game_models import data, networks, reading, sizes
 from prh_jax.studies.game_models.data import Dataset
 from prh_jax.studies.game_models.networks import Network
+from prh_jax.studies.game_models.reading import Reader
 from prh_jax.studies.game_rules import checks, rungs
 from prh_jax.studies.game_rules.encoding import Encoding
 from prh_jax.studies.game_rules.world import Games
@@ -28,6 +31,8 @@ Networks = dict[str, tuple[Network, Reader]]
 
 # Training stops at the first of this many evenly spaced steps where the loss is low enough.
 _CHECKS = 8
+# Sampled games are drawn this many times over, since some end early or begin as others do.
+_SPARE = 3
 
 
 @checks.blaming()
@@ -35,9 +40,17 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> Result:
     """Trains a network on each encoding for each seed, and compares it with `one_token`'s."""
     at_once = check_memory(config)  # these first, so that a refused run leaves no workdir behind
     batch = config.train.batch_size
-    ours = data.dataset_of(config.encodings(), config.data, batch, config.num_games)
-    other = data.dataset_of([rungs.NEGATIVE], config.data, batch, config.num_games)
-    games = reading.undecided_games(ours.held_out, config.move, config.num_games)
+    wanted = _SPARE * _most_games(config)
+    ours = data.dataset_of(config.encodings(), config.data, batch, config.num_games, wanted)
+    other = data.dataset_of([rungs.of(ours.world).negative], config.data, batch, 1)
+    undecided = reading.undecided_games(ours.held_out, config.move)
+    require(
+        len(undecided) >= config.num_games,
+        f"num_games={config.num_games} exceeds the {len(undecided)} different ways in which "
+        f"held-out games play their first {config.move} moves; lower it, or raise move.",
+    )
+    games = undecided[: config.num_games]
+    galleries = [x for x in config.gallery_sizes if 2 * config.analysis.k < x <= len(undecided) / 2]
     trained_on = [(each, dataset) for dataset in (ours, other) for each in dataset.encodings]
     with open_run(config, workdir) as run:
         run.note(*ours.notes)
@@ -56,17 +69,32 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> Result:
                 run.stage(f"layers seed{seed}", _layers, models, games, config),
                 run.stage(f"use seed{seed}", _use, models, games, config),
             ]
+            if galleries:
+                given = models, undecided[: 2 * max(galleries)], galleries, config
+                parts.append(run.stage(f"gallery sizes seed{seed}", _by_gallery, *given))
         made = tables.concat(parts)
         made["alignment"] = alignment.raw_scores(made["calibration"])
         made["verdict"] = geometry.judge(made["calibration"])
-        return run.finish([made, _summarise(made, config)], report.build, optimum=ours.least_loss)
+        if galleries:
+            made["gallery_verdict"] = geometry.judge(made["gallery_sizes"], "n")
+        about = {"optimum": ours.least_loss, "world": ours.describe()}
+        return run.finish([made, _summarise(made, config)], report.build, **about)
+
+
+def _most_games(config: EncodingsConfig) -> int:
+    """Half of a gallery's games choose the pair of layers, and the others are scored."""
+    return max(config.num_games, 2 * max(config.gallery_sizes, default=0))
 
 
 def check_memory(config: EncodingsConfig) -> int:
     """Refuses a run that does not fit. Returns how many seeds should train side by side."""
-    encodings, points = [*config.encodings(), rungs.NEGATIVE], residual_points(config.model.layers)
+    encodings, points = config.encodings(), residual_points(config.model.layers)
+    encodings.append(rungs.of(encodings[0].world).negative)
     # Each network, trained and untrained, is held at every turn and in eight views.
     copies = 2 * len(encodings) * (config.move + 3 + 8)
+    # For the galleries, one is read at every turn, and all are held at the deciding token.
+    reading_all = (2 * config.move + 6 + len(encodings)) * _most_games(config) // config.num_games
+    copies = max(copies, reading_all)
     return sizes.check(config, encodings, [config.model.width], points[1:], copies)
 
 
@@ -96,12 +124,6 @@ def _competence(network: Network, optimum: float, config: EncodingsConfig) -> Ta
     }
 
 
-def _pairs(models: Networks, config: EncodingsConfig) -> list[tuple[str, ...]]:
-    """The encodings to compare: `one_token` with each other, and then `config.pair`."""
-    anchor, *others = models
-    return [(anchor, name) for name in others] + [config.pair] * bool(config.pair)
-
-
 def _align(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
     """Scores at the deciding token for every checkpoint; for other readouts, the first and last."""
     parts = []
@@ -113,9 +135,24 @@ def _align(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
         parts += [
             geometry.best_pair(read[a][x], read[b][x], games, config).assign(readout=x, step=step)
             for x in readouts
-            for a, b in _pairs(models, config)
+            for a, b in config.pairs()
         ]
     return {"calibration": pd.concat(parts)}
+
+
+def _by_gallery(
+    models: Networks, games: Games, counts: list[int], config: EncodingsConfig
+) -> Tables:
+    """Scores at the deciding token, before and after training, among each count of games."""
+    readers = {name: Reader(x.encoding, games, config.move) for name, (x, _) in models.items()}
+    parts = []
+    for step in (0, config.train.steps):
+        read = {x: readers[x].read(models[x][0], step).sides["decision"] for x in models}
+        for count, (a, b) in itertools.product(counts, config.pairs()):
+            rows = np.arange(2 * count)
+            found = geometry.best_pair(read[a].take(rows), read[b].take(rows), games[rows], config)
+            parts.append(found.assign(readout="decision", step=step))
+    return {"gallery_sizes": pd.concat(parts)}
 
 
 def _layers(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
@@ -127,14 +164,14 @@ def _layers(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
     parts = [
         geometry.by_layer(views(a, step), views(b, step), games, config)
         for step in (config.train.steps, 0)
-        for a, b in _pairs(models, config)
+        for a, b in config.pairs()
     ]
     return {"layers": pd.concat(parts)}
 
 
 def _use(models: Networks, games: Games, config: EncodingsConfig) -> Tables:
     """Stitches and patches each network into `one_token`'s, itself included as an upper bound."""
-    end, (anchor, reader) = config.train.steps, models[rungs.ANCHOR.name]
+    end, (anchor, reader) = config.train.steps, models[rungs.OneToken.name]
     host = use.Host(anchor, reader.read(anchor, end), games, config.move)
     parts = [
         host.test(name, reader.read(network, end), reader.read(network, 0))

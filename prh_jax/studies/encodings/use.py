@@ -12,11 +12,10 @@ from jaxtyping import Array, Float, PyTree
 
 from prh_jax import maps
 from prh_jax.models import readout
-from prh_jax.studies.encodings.reading import Reading
 from prh_jax.studies.game_models.legality import legal_after
 from prh_jax.studies.game_models.networks import Network
-from prh_jax.studies.game_rules import rungs
-from prh_jax.studies.game_rules.tictactoe import WORLD
+from prh_jax.studies.game_models.reading import Reading
+from prh_jax.studies.game_rules.encoding import tokenise
 from prh_jax.studies.game_rules.world import Games
 
 Stream = Float[np.ndarray, "n turns d"]
@@ -49,16 +48,16 @@ class Host:
         self._model, self._params = network.trained.model, network.trained.params()
         self._own, self._half, self._seed = own.by_turn, len(games) // 2, network.seed
         tested = games[self._half :]
-        self._tokens = rungs.ANCHOR.encode(tested)[:, : move + 1]
-        self._legal = legal_after(WORLD, tested, np.full(len(tested), move))
+        self._tokens = tokenise(network.encoding, tested)[:, : move + 1]
+        self._legal = legal_after(network.encoding.world, tested, np.full(len(tested), move))
 
-    def _moves(self, point: str, stream: Stream) -> Float[np.ndarray, "n 9"]:
+    def _moves(self, point: str, stream: Stream) -> Float[np.ndarray, "n num_moves"]:
         """The probability of each next move, once `stream` replaces the last turns at `point`."""
         pushes = {name: np.zeros_like(x[self._half :]) for name, x in self._own.items()}
         turns = stream.shape[1]
         pushes[point][:, -turns:] = stream - self._own[point][self._half :, -turns:]
         found = readout.in_batches(_next_token, self._model, self._params, self._tokens, pushes)
-        return found[:, -WORLD.num_moves :]
+        return found[:, -self._legal.shape[1] :]
 
     def stitched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
         """The probability of a legal move, when mapped `source` replaces every token at `point`."""
@@ -68,12 +67,13 @@ class Host:
     def patched(self, point: str, source: Stream, shuffle: np.random.Generator | None) -> float:
         """How far play follows a donor game, whose activation replaces only the deciding token's.
 
-        Of the probability on cells that are free in just one of the two games, this is the share on
-        the donor's. It is 0 if the patch is ignored, and 0.5 if it carries no information.
+        Of the probability on moves that are legal in just one of the two games, this is the share
+        on the donor's. It is 0 if the patch is ignored, and 0.5 if it carries no information.
         """
         mapped = translate(source[:, -1:], self._own[point][:, -1:], shuffle)
         moves, donor = self._moves(point, np.roll(mapped, 1, axis=0)), np.roll(self._legal, 1, 0)
-        return float(moves[donor & ~self._legal].sum() / moves[donor != self._legal].sum())
+        telling = moves[donor != self._legal].sum()
+        return float(moves[donor & ~self._legal].sum() / telling) if telling else np.nan
 
     def test(self, name: str, trained: Reading, untrained: Reading) -> pd.DataFrame:
         """The rows of `use.csv` for the source `name`: trained, untrained and shuffled."""

@@ -47,6 +47,9 @@ class TransformerModel:
         width: The width of the residual stream. The MLP is four times as wide.
         layers: The number of blocks.
         heads: Attention heads in each block, which must divide the width.
+        initializer: "lecun" draws kernels of variance 1 / fan-in, and embeddings of variance 1.
+            "nanogpt" draws all with a deviation of 0.02, as the write-up did, and learns slower.
+        tied_head: Whether the output layer shares the tokens' embeddings, as in the write-up.
 
     Example:
         >>> TransformerModel(width=128).layers
@@ -56,6 +59,8 @@ class TransformerModel:
     width: int = setting(64, least=2, most=MAX_WIDTH)
     layers: int = setting(2, least=1, most=128)
     heads: int = setting(4, least=1, most=MAX_WIDTH)
+    initializer: str = setting("lecun", among=("lecun", "nanogpt"))
+    tied_head: bool = False
 
 
 @dataclasses.dataclass

@@ -114,8 +114,13 @@ def load(config: GameStudyConfig) -> Dataset:
     return dataset_of(encodings_of(config), config.data, config.train.batch_size, config.num_games)
 
 
-def dataset_of(encodings: list[Encoding], data: GameData, batch: int, num_games: int) -> Dataset:
-    """Checks these encodings and their world, and holds out at least `num_games` games."""
+def dataset_of(
+    encodings: list[Encoding], data: GameData, batch: int, num_games: int, wanted: int = 0
+) -> Dataset:
+    """Checks these encodings and their world, and holds out at least `num_games` games.
+
+    It holds out `wanted` games, if that is more and the world has so many.
+    """
     world, evaluated = encodings[0].world, -(-LOSS_GAMES // batch) * batch
     trial = checks.check_world(world)
     notes = [note for each in encodings for note in checks.check_encoding(each, trial)]
@@ -129,7 +134,7 @@ def dataset_of(encodings: list[Encoding], data: GameData, batch: int, num_games:
         evaluation = held_out
     else:
         training = _draw(world, data, False, data.train_games)[: data.train_games]
-        held_out = _draw(world, data, True, num_games, _distinct)
+        held_out = _draw(world, data, True, max(num_games, wanted), _distinct)
         evaluation = _draw(world, data, True, evaluated)
     require(
         len(training),

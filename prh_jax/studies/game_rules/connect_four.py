@@ -14,16 +14,16 @@ ROWS, COLUMNS = 6, 7
 CELLS = ROWS * COLUMNS
 EMPTY, FIRST, SECOND = 0, 1, 2
 
-# Each cell's bit, with a spare bit above every column so that no line runs on into the next.
-_BITS = 1 << (np.arange(ROWS)[::-1, None] + (ROWS + 1) * np.arange(COLUMNS)).astype(np.int64)
-# The distance in bits between neighbours: upwards, sideways, and along the two diagonals.
-_DIRECTIONS = np.array([1, ROWS + 1, ROWS, ROWS + 2])
-
 
 def _has_four(discs: Bool[np.ndarray, "n rows columns"]) -> Bool[np.ndarray, " n"]:
-    bits = (discs.reshape(-1, CELLS) @ _BITS.ravel())[:, None]
-    pairs = bits & bits >> _DIRECTIONS
-    return (pairs & pairs >> 2 * _DIRECTIONS).any(axis=1)
+    _, rows, columns = discs.shape
+    # Each cell's bit, with a spare bit above every column so that no line runs on into the next.
+    places = np.arange(rows)[::-1, None] + (rows + 1) * np.arange(columns, dtype=np.int64)
+    # The distance in bits between neighbours: upwards, sideways, and along the two diagonals.
+    directions = np.array([1, rows + 1, rows, rows + 2])
+    bits = (discs.reshape(-1, rows * columns) @ (1 << places).ravel())[:, None]
+    pairs = bits & bits >> directions
+    return (pairs & pairs >> 2 * directions).any(axis=1)
 
 
 class ConnectFour(World):
@@ -41,19 +41,20 @@ class ConnectFour(World):
     """
 
     name, title = "connect_four", "Connect Four"
+    shape = ROWS, COLUMNS
     num_moves = max_length = CELLS
     move_names = tuple(column + row for row in "654321" for column in "abcdefg")
 
     def start(self) -> Int[np.ndarray, "rows columns"]:
-        return np.full((ROWS, COLUMNS), EMPTY, np.int8)
+        return np.full(self.shape, EMPTY, np.int8)
 
     def legal_moves(self, states: States, turn: int) -> Bool[np.ndarray, "n cells"]:
         supported = np.pad(states[:, 1:] != EMPTY, ((0, 0), (0, 1), (0, 0)), constant_values=True)
         won = _has_four(states == FIRST + (turn - 1) % 2)
-        return ((states == EMPTY) & supported).reshape(-1, CELLS) & ~won[:, None]
+        return ((states == EMPTY) & supported).reshape(-1, self.num_moves) & ~won[:, None]
 
     def play(self, states: States, moves: Int[np.ndarray, " n"], turn: int) -> States:
-        states[np.arange(len(states)), moves // COLUMNS, moves % COLUMNS] = FIRST + turn % 2
+        states[np.arange(len(states)), *np.divmod(moves, self.shape[1])] = FIRST + turn % 2
         return states
 
     def facts(self, games: Games) -> dict[str, np.ndarray]:
@@ -66,8 +67,17 @@ class ConnectFour(World):
         }
 
 
+class SmallConnectFour(ConnectFour):
+    """Connect Four on 4 rows and 5 columns, which a small network can learn on a CPU."""
+
+    name, title = "connect_four_small", "Connect Four on 4 x 5"
+    shape = 4, 5
+    num_moves = max_length = 20
+    move_names = tuple(column + row for row in "4321" for column in "abcde")
+
+
 class Text(Encoding):
-    """`;d1d2e1...`: each move's column and row, padded with spaces to 85 tokens."""
+    """`;d1d2e1...`: each move's column and row, padded with spaces."""
 
     name, vocabulary = "text", "; abcdefg123456"
 
@@ -79,7 +89,7 @@ class Text(Encoding):
 
     def decided_at(self, games: Games) -> Int[np.ndarray, " cells"]:
         """Each move's row digit."""
-        return 2 * np.arange(CELLS) + 2
+        return 2 * np.arange(self.world.max_length) + 2
 
 
 def _patch_symbols() -> list[str]:
@@ -123,4 +133,5 @@ class Image(Encoding):
 
 
 WORLD = ConnectFour()
-ENCODINGS = TEXT, IMAGE = Text(WORLD), Image(WORLD)
+TEXT, IMAGE = Text(WORLD), Image(WORLD)
+ENCODINGS = TEXT, IMAGE, Text(SmallConnectFour())

@@ -8,7 +8,7 @@ from prh_jax.studies.game_rules import connect_four, rungs, tictactoe
 from prh_jax.studies.game_rules.encoding import Encoding
 from prh_jax.studies.game_rules.world import World
 
-_BUILT_IN = (*tictactoe.ENCODINGS, *connect_four.ENCODINGS, *rungs.ENCODINGS)
+_BUILT_IN = (*tictactoe.ENCODINGS, *connect_four.ENCODINGS, *rungs.of(tictactoe.WORLD))
 _ENCODINGS: dict[tuple[str, str], Encoding] = {
     (each.world.name, each.name): each for each in _BUILT_IN
 }
@@ -97,20 +97,32 @@ def _check_replaces_nothing(encoding: Encoding, built_in: Encoding) -> None:
     )
 
 
+def _known() -> dict[tuple[str, str], Encoding]:
+    """The registered encodings, and each world's rungs where their names are not taken."""
+    worlds = {each.world.name: each.world for each in _ENCODINGS.values()}
+    plain = (world for world in worlds.values() if not isinstance(world, rungs.OtherRules))
+    made = {(x.world.name, x.name): x for world in plain for x in rungs.of(world)}
+    return _ENCODINGS | {key: x for key, x in made.items() if key not in _ENCODINGS}
+
+
 def is_built_in(encoding: Encoding) -> bool:
-    """Whether the package ships this encoding. `register` lets no other take such a name."""
-    return any((x.world.name, x.name) == (encoding.world.name, encoding.name) for x in _BUILT_IN)
+    """Whether the package holds all the code of this encoding and its world."""
+    return all(type(x).__module__.startswith(f"{__package__}.") for x in (encoding, encoding.world))
+
+
+def names_in(world: str) -> list[str]:
+    return [name for known, name in _known() if known == world]
 
 
 def find(world: str, name: str, with_result: bool = False, remedy: str = "") -> Encoding:
     """The encoding `name` of a world. `with_result` is `data.with_result`."""
     remedy = remedy or "pass yours to prh_jax.games.register in the config file"
-    worlds = dict.fromkeys(known for known, _ in _ENCODINGS)
-    require(world in worlds, f"There is no world {world!r}, only {', '.join(worlds)}; {remedy}.")
-    if (world, name) not in _ENCODINGS:
-        names = ", ".join(each for known, each in _ENCODINGS if known == world)
+    encoding = _ENCODINGS.get((world, name)) or _known().get((world, name))
+    if encoding is None:
+        worlds = ", ".join(dict.fromkeys(known for known, _ in _ENCODINGS))
+        require(names_in(world), f"There is no world {world!r}, only {worlds}; {remedy}.")
+        names = ", ".join(names_in(world))
         raise UserError(f"The world {world} has no encoding {name!r}, only {names}; {remedy}.")
-    encoding = _ENCODINGS[world, name]
     require(
         not with_result or world == tictactoe.TicTacToe.name,
         f"data.with_result is for the text of Tic-Tac-Toe alone; leave it out for {world}.",

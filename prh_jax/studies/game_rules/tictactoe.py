@@ -1,4 +1,4 @@
-"""Tic-Tac-Toe as a world, with its two encodings: move text, and a picture of the boards.
+"""Tic-Tac-Toe as a world, with its encodings: move text, and pictures of the boards.
 
 A move is a cell, from 0 to 8 by rows. X moves first.
 """
@@ -118,8 +118,11 @@ class Image(Encoding):
     # b(lanc) is X, n(oir) is O and g(ris) is empty, so a cell's value is its token.
     name, vocabulary = "image", "bng;"
 
+    def _boards(self, games: Games) -> Int[np.ndarray, "n 9 3 3"]:
+        return np.where(games[:, :, None, None] >= 0, self.world.states(games), np.int8(EMPTY))
+
     def _sheets(self, games: Games) -> Int[np.ndarray, "n 9 9"]:
-        boards = np.where(games[:, :, None, None] >= 0, self.world.states(games), np.int8(EMPTY))
+        boards = self._boards(games)
         return boards.reshape(-1, 3, 3, 3, 3).transpose(0, 1, 3, 2, 4).reshape(-1, 9, 9)
 
     def encode(self, games: Games) -> Tokens:
@@ -136,8 +139,21 @@ class Image(Encoding):
         return np.insert(np.insert(shades, [9, 18], np.nan, axis=1), [9, 18], np.nan, axis=2)
 
 
+class BoardScan(Image):
+    """The pixels of `image`, but scanned one whole board at a time."""
+
+    name = "board_scan"
+
+    def encode(self, games: Games) -> Tokens:
+        start = self.vocabulary.index(";")
+        return np.pad(self._boards(games).reshape(-1, 81), ((0, 0), (1, 0)), constant_values=start)
+
+    def decided_at(self, games: Games) -> Int[np.ndarray, " 9"]:
+        return 9 + 9 * np.arange(9)
+
+
 WORLD = TicTacToe()
-ENCODINGS = TEXT, IMAGE = Text(WORLD), Image(WORLD)
+ENCODINGS = TEXT, IMAGE, BOARD_SCAN = Text(WORLD), Image(WORLD), BoardScan(WORLD)
 
 
 @functools.cache

@@ -28,6 +28,7 @@ class GamesConfig(GameStudyConfig):
             learnt sooner than a picture.
         text_muon_rate_ratio: That model's own `train.muon_rate_ratio`.
         num_samples: How many sequences are sampled from each model, to count whole games.
+        move: The models are also compared after so many moves, at the token that decides the next.
         text_steps: Sets `text_steps_ratio` from a number of steps. It is an argument and no field,
             so a flag that changes `train.steps` scales both models.
 
@@ -53,6 +54,7 @@ class GamesConfig(GameStudyConfig):
     text_muon_rate_ratio: float = setting(2.0, above=0, most=ANY_FLOAT32)
     num_samples: int = setting(128, least=1, most=10**6)
     _: dataclasses.KW_ONLY
+    move: int = setting(6, least=1, most=1000)
     text_steps: dataclasses.InitVar[int | None] = None
 
     def __post_init__(self, text_steps: int | None) -> None:

@@ -5,10 +5,11 @@ import textwrap
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from prh_jax.reporting import shared, style
 from prh_jax.reporting.findings import Findings
-from prh_jax.reporting.page import Plot, Section, interval
+from prh_jax.reporting.page import Plot, Section
 from prh_jax.studies.game_models import stored_world
 from prh_jax.studies.game_models.figures import facts_plot
 from prh_jax.studies.game_models.stored_world import StoredWorld
@@ -38,56 +39,74 @@ def _undertrained(found: Findings) -> str:
     )
 
 
-def _lead(found: Findings, both: str) -> str:
-    metric, readout = found.config["metrics"][0], found.config["readouts"][0]
-    rows = found["calibration"].query(
-        "null == 'length' and metric == @metric and readout == @readout"
-    )
-    means = rows.groupby(_kind(rows))[["score", "chance"]].mean()
-    trained = rows[_kind(rows) == "trained"]
-    gain = shared.estimate(trained, "gain", "gain_low", "gain_high")
-    scores = ", ".join(
-        f"{means['score'][kind]:.3f} for the {name} (chance {means['chance'][kind]:.3f})"
-        for kind, name in (
-            ("trained", "trained networks"),
-            ("untrained", "untrained ones"),
-            ("raw inputs", "raw inputs"),
-        )
-    )
-    return (
-        f"Training {shared.direction(*gain[1:])} the alignment of the {both} transformers. "
-        f"With game length held fixed, {shared.METRIC_NAMES[metric]} at the best pair of points "
-        f"({readout} readout) is {scores}: a gain from training of {interval(*gain)}. "
-        f"{shared.scope(trained, 'games')}"
-    )
+def _effects(rows: pd.DataFrame) -> dict[str, str]:
+    """What training did to the first metric and to CKA, by a phrase that gives the two scores."""
+    effects = {}
+    for metric in dict.fromkeys([rows["metric"].iloc[0], *{"cka"} & {*rows["metric"]}]):
+        own = shared.above_chance(rows[rows["metric"] == metric])
+        gain = shared.estimate(own[_kind(own) == "trained"], "gain", "gain_low", "gain_high")
+        before, after = own.groupby(_kind(own))["score"].mean()[["untrained", "trained"]]
+        phrase = f"{shared.METRIC_NAMES[metric]} (from {before:.2f} to {after:.2f} above chance)"
+        effects[phrase] = shared.direction(*gain[1:])
+    return effects
 
 
-def _headline(calibration: pd.DataFrame, readout: str, both: str) -> Plot:
+def _lead(found: Findings, both: str, title: str, by_readout: dict[str, pd.DataFrame]) -> str:
+    """The answer, and then a sentence for each way of reading the models."""
+    effects = {readout: _effects(rows) for readout, rows in by_readout.items()}
+    verbs = {verb for each in effects.values() for verb in each.values()}
+    answer = "does not bring them clearly closer"
+    if "raised" in verbs:
+        answer = "brings them closer" + " by some measures only" * (len(verbs) > 1)
+    legal = found["competence"].groupby("model", sort=False)["legal_share"].mean()
+    sentences = [
+        f"Trained on {title}, the {both} transformers play {legal.iloc[0]:.0%} and "
+        f"{legal.iloc[1]:.0%} of their games legally, and training {answer}."
+    ]
+    for readout, each in effects.items():
+        changes = ", and ".join(f"{verb} {phrase}" for phrase, verb in each.items())
+        where = _where(readout, found)
+        sentences.append(f"{where[0].upper()}{where[1:]}, it {changes}.")
+    return " ".join(sentences)
+
+
+def _where(readout: str, found: Findings) -> str:
+    if readout == "decision":
+        return f"at the token that decides move {found.config['move'] + 1}"
+    return "averaged over the game" if readout == "mean" else "at the token of the last move"
+
+
+def _bars(axes: Axes, rows: pd.DataFrame) -> None:
+    for x, (kind, part) in enumerate(rows.groupby(_kind(rows), sort=False)):
+        excess, low, high = shared.estimate(part, "score", "low", "high")
+        axes.bar(kind, excess, color=(*style.COLOURS[:2], style.GREY)[x], width=0.7)
+        axes.vlines(x, low, high, color="black")
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.tick_params(labelsize=8)
+
+
+def _headline(found: Findings, by_readout: dict[str, pd.DataFrame], both: str) -> Plot:
     """Bars of score less chance. Raw CKA is near 1 for any two networks that count the moves."""
-    rows = shared.above_chance(calibration.query("null == 'length'"))
-    count = rows["metric"].nunique()
-    figure, panels = style.panels(1, count, (max(2.4, 4.8 / count), 3.0), sharey=True)
-    for axes, (metric, own) in zip(panels[0], rows.groupby("metric", sort=False), strict=True):
-        for x, (kind, part) in enumerate(own.groupby(_kind(own), sort=False)):
-            excess, low, high = shared.estimate(part, "score", "low", "high")
-            axes.bar(kind, excess, color=(*style.COLOURS[:2], style.GREY)[x], width=0.7)
-            axes.vlines(x, low, high, color="black")
-        axes.axhline(0, color="black", linewidth=0.8)
-        axes.set(title=shared.METRIC_NAMES[metric])
-        axes.tick_params(labelsize=8)
-    panels[0, 0].set_ylabel("score beyond game length")
+    first, count = next(iter(by_readout)), len(found.config["metrics"])
+    figure, panels = style.panels(len(by_readout), count, (max(2.4, 4.8 / count), 2.3), sharey=True)
+    for row, (readout, rows) in zip(panels, by_readout.items(), strict=True):
+        metrics = shared.above_chance(rows).groupby("metric", sort=False)
+        for axes, (metric, own) in zip(row, metrics, strict=True):
+            _bars(axes, own)
+            axes.set(title=shared.METRIC_NAMES[metric])
+        row[0].set_ylabel(textwrap.fill(f"score beyond game length, {_where(readout, found)}", 27))
     whiskers = (
         "95% intervals over seeds"
-        if calibration["seed_a"].nunique() > 1
+        if found["calibration"]["seed_a"].nunique() > 1
         else "the score's 95% interval over games, for one seed, less that chance level"
     )
     caption = (
-        f"The {both} models, {readout} readout. Each bar is the score less its chance level when "
-        "only games of one length are swapped, so two networks that merely count the moves get 0. "
-        "Each pair of points was chosen on one half of the held-out games and scored on the other. "
-        f"Whiskers are {whiskers}."
+        f"The {both} models. Each bar is the score less its chance level when only games of one "
+        "length are swapped, so two networks that merely count the moves get 0. Each pair of "
+        "points was chosen on one half of the held-out games and scored on the other. Whiskers "
+        f"are {whiskers}."
     )
-    return Plot(f"headline_{readout}", caption, figure)
+    return Plot(f"headline_{first}", caption, figure)
 
 
 def _games(found: Findings) -> Plot:
@@ -244,17 +263,23 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     (a, b), count = world.encodings, found.config["num_games"]
     both = f"{a} and {b}"
     keys = ["readout", "null", "metric", "pair", "seed_a", "point_a", "point_b"]
-    length_first = calibration.sort_values("null", key=lambda x: x != "length", kind="stable")
+    every = pd.concat([calibration, found.tables.get("decision")], ignore_index=True)
+    by_readout = dict(list(every[every["null"] == "length"].groupby("readout", sort=False)))
+    seeds = calibration.drop_duplicates("seed_a")
+    length_first = every.sort_values("null", key=lambda x: x != "length", kind="stable")
     listed = shared.calibration_table(length_first.assign(pair=_kind(length_first)), keys)
     names = {"seed a": "seed", "point a": f"{a} point", "point b": f"{b} point"}
-    readouts = calibration.groupby("readout", sort=False)
     grids = found["alignment"].groupby(["readout", "metric"], sort=False)
     sections = [
         Section(
             "Alignment against its baselines",
+            [shared.scope(seeds, "games")],
+            [_headline(found, by_readout, both)],
+        ),
+        Section(
+            "The scores",
             [shared.READING_SCORES, shared.READING_GAIN, _READING_NULLS],
-            [_headline(rows, name, both) for name, rows in readouts],
-            [listed.rename(columns=names)],
+            tables=[listed.rename(columns=names)],
         ),
         _models(found, world),
         *found.section("legal_moves", _legal_moves),
@@ -268,4 +293,4 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         *found.notes(),
     ]
     title = f"{world.title}: do {both} lead to one representation?"
-    return title, _undertrained(found) + _lead(found, both), sections
+    return title, _undertrained(found) + _lead(found, both, world.title, by_readout), sections

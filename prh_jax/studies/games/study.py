@@ -10,10 +10,10 @@ import pandas as pd
 from etils import epath
 
 from prh_jax.analysis import Comparison, Representation, alignment, probing
-from prh_jax.analysis.alignment import Side
+from prh_jax.analysis.alignment import Rows, Side
 from prh_jax.backend import threads
 from prh_jax.models.transformer import probe_points
-from prh_jax.studies.game_models import data, legality, networks, sizes
+from prh_jax.studies.game_models import data, legality, networks, reading, sizes
 from prh_jax.studies.game_models.data import Dataset
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules import checks
@@ -33,6 +33,8 @@ Sides = Callable[[], dict[str, list[Side]]]
 _EXAMPLES = 5
 # How many positions `_legal_moves` scores. Each costs a forward pass for every legal move.
 _LEGAL_POSITIONS = 256
+# In a world whose games end sooner than `move`, or begin in few ways, no decision is compared.
+_FEWEST_UNDECIDED = 64
 
 
 @checks.blaming()
@@ -42,6 +44,7 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> Result:
     at_once = check_memory(config)
     dataset = data.load(config)
     world, games = dataset.world, dataset.held_out[: config.num_games]
+    undecided = reading.undecided_games(dataset.held_out, config.move)[: config.num_games]
     with open_run(config, workdir) as run:
         run.note(*dataset.notes)
         if not dataset.is_built_in:
@@ -57,6 +60,8 @@ def run(config: GamesConfig, workdir: epath.PathLike) -> Result:
                 run.stage(f"alignment seed{seed}", _align, sides, config),
                 run.stage(f"calibration seed{seed}", _calibrate, sides, dataset, games, config),
             ]
+            if len(undecided) >= max(_FEWEST_UNDECIDED, 4 * config.analysis.k):
+                parts.append(run.stage(f"decision seed{seed}", _decide, pair, undecided, config))
         parts.append(_summarise(tables.concat(parts), dataset, config))
         return run.finish(parts, report.build, optimum=dataset.least_loss, world=dataset.describe())
 
@@ -165,6 +170,18 @@ def _representation(trained: Side, untrained: Side, raw: Side, count: int) -> Re
     return Representation(trained.model, layers, before, inputs["input"], trained.seed, raw.model)
 
 
+def _comparison(metric: str, count: int, lengths: Rows | None, config: GamesConfig) -> Comparison:
+    """Chooses layers on the first half of the games. With `lengths`, only equal ones swap."""
+    return Comparison(
+        metric,
+        groups=lengths,
+        choose_on=np.arange(count) < count // 2,
+        settings=config.analysis,
+        seed=config.seed,
+        null_name="rows" if lengths is None else "length",
+    )
+
+
 def _calibrate(sides: Sides, dataset: Dataset, games: Games, config: GamesConfig) -> Tables:
     """The best pair of points under two nulls: permuting all games, or only those of one length."""
     seed = sides()["mean"][0].seed
@@ -177,19 +194,32 @@ def _calibrate(sides: Sides, dataset: Dataset, games: Games, config: GamesConfig
 
     def calibrate(metric: str) -> pd.DataFrame:
         parts = []
-        for name, groups in (("rows", None), ("length", dataset.world.lengths(games[:count]))):
-            comparison = Comparison(
-                metric,
-                groups=groups,
-                choose_on=np.arange(count) < count // 2,
-                settings=config.analysis,
-                seed=config.seed,
-                null_name=name,
-            )
+        for lengths in (None, dataset.world.lengths(games[:count])):
+            comparison = _comparison(metric, count, lengths, config)
             parts += [comparison.headline(*pair).assign(readout=x) for x, pair in pairs.items()]
         return pd.concat(parts)
 
     return {"calibration": pd.concat(alignment.by_metric(calibrate, config))}
+
+
+def _decide(pair: list[Network], games: Games, config: GamesConfig) -> Tables:
+    """The best pair of residual points, at the token that decides the move after `config.move`."""
+    games, models = games[: len(games) // 2 * 2], []
+    for network in pair:
+        reader = reading.Reader(network.encoding, games, config.move)
+        trained, untrained = (
+            reader.read(network, step).sides["decision"] for step in (network.trained.steps, 0)
+        )
+        raw = Side(f"{trained.model}_tokens", "untrained", 0, {"input": reader.tokens_seen()})
+        models.append(_representation(trained, untrained, raw, len(games)))
+    lengths = pair[0].encoding.world.lengths(games)
+
+    def calibrate(metric: str) -> pd.DataFrame:
+        return _comparison(metric, len(games), lengths, config).headline(*models)
+
+    return {
+        "decision": pd.concat(alignment.by_metric(calibrate, config)).assign(readout="decision")
+    }
 
 
 def _summarise(made: Tables, dataset: Dataset, config: GamesConfig) -> Tables:

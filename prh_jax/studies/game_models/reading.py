@@ -8,33 +8,25 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from prh_jax.analysis.alignment import Rows, Side
-from prh_jax.errors import require
 from prh_jax.models import readout
 from prh_jax.models.transformer import residual_points
 from prh_jax.studies.game_models.legality import legal_after
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules.encoding import Encoding, continuations, positions, tokenise
-from prh_jax.studies.game_rules.tictactoe import WORLD
-from prh_jax.studies.game_rules.world import Games, cut
+from prh_jax.studies.game_rules.world import Games, cut, one_hot
 
 READOUTS = ("decision", "last", "mean")
 
 
-def undecided_games(held_out: Games, move: int, count: int) -> Games:
-    """`count` games that last beyond `move` moves, with distinct prefixes: equal rows would tie."""
-    lasting = held_out[WORLD.lengths(held_out) > move]
-    first = np.sort(np.unique(lasting[:, :move], axis=0, return_index=True)[1])
-    require(
-        len(first) >= count,
-        f"num_games={count} exceeds the {len(first)} different ways in which held-out games play "
-        f"their first {move} moves; lower it, or raise move.",
-    )
-    return lasting[first[:count]]
+def undecided_games(held_out: Games, move: int) -> Games:
+    """The games that last beyond `move` moves, with distinct prefixes: equal rows would tie."""
+    lasting = held_out[(held_out >= 0).sum(axis=1) > move]
+    return lasting[np.sort(np.unique(lasting[:, :move], axis=0, return_index=True)[1])]
 
 
 def decision_tokens(encoding: Encoding, games: Games, played: int) -> Rows:
     """For each game, the first token position whose next token depends on the move to be played."""
-    legal = legal_after(WORLD, games, np.full(len(games), played))
+    legal = legal_after(encoding.world, games, np.full(len(games), played))
     rows, longer = continuations(cut(games, played), played, legal)
     tokens = tokenise(encoding, longer)
     differs, time = tokens != tokens[np.searchsorted(rows, rows)], tokens.shape[1]
@@ -77,6 +69,11 @@ class Reader:
         self.decision = deciding[-1]
         last = positions(encoding, games, np.full(len(games), move))
         self._places = np.column_stack([*deciding, last])
+
+    def tokens_seen(self) -> Float[np.ndarray, "n features"]:
+        """The tokens up to the deciding one, one-hot."""
+        seen = np.where(np.arange(self.tokens.shape[1]) <= self.decision[:, None], self.tokens, -1)
+        return one_hot(seen, int(seen.max()) + 1)
 
     def read(self, network: Network, step: int) -> Reading:
         """The network's activations at checkpoint `step`, or at its last if it stopped earlier."""
