@@ -13,6 +13,7 @@ import pandas as pd
 
 from prh_jax import cli
 from prh_jax.analysis import probing
+from prh_jax.config import GamesConfig
 from prh_jax.studies import fitting
 from prh_jax.studies.game_models import data, networks
 from prh_jax.studies.runs import open_run
@@ -35,9 +36,10 @@ CHANGES = {
 }
 
 
-def curves(name: str, settings: dict[str, str]) -> pd.DataFrame:
+def curves(name: str, settings: dict[str, str | None]) -> pd.DataFrame:
     """The mean accuracy at each point, trained and untrained, by the `tictactoe` study's probes."""
     config = cli.read_request("tictactoe", settings).config
+    assert isinstance(config, GamesConfig)
     dataset = data.load(config)
     games, image = dataset.held_out[:GAMES], dataset.encodings[1]
     board = dataset.world.states(games)[:, -1].reshape(len(games), -1)

@@ -1,6 +1,6 @@
 """Translation without pairs, between models that have read different captions, and on noise.
 
-    python -m benchmarks.translation --data multi30k [--only headline,models,rows,pairs,noise]
+    python -m benchmarks.translation --data multi30k [--only headline,noise]
 
 Each fit is a line of runs/translation/NAME.csv, and docs/results.md has the findings.
 """
@@ -30,22 +30,22 @@ MODELS = (
     ("untrained_minilm", "other_untrained_minilm"),
 )
 Row = dict[str, Any]
-# Gives the last layer of a reader of `captions`.
+# Gives the last layer of a reader of `captions`, or with ":middle" its middle one.
 Read = Callable[[str], Parts]
 
 
 def fit(a: Parts, b: Parts, seed: int, rows: int = captions.ROWS, pairs: int = 0) -> Row:
     """One fit on a random choice of rows and pairs, and its scores on the held-out rows."""
     rng = np.random.default_rng(seed)
-    own = [rng.permutation(x.own)[:rows] for x in (a, b)]
+    x, y = (rng.permutation(side.own)[:rows] for side in (a, b))
     known = rng.permutation(len(a.pairs))[:pairs]
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        found = maps.fit_unpaired(*own, (a.pairs[known], b.pairs[known]), seed, progress=False)
+        found = maps.fit_unpaired(x, y, (a.pairs[known], b.pairs[known]), seed, progress=False)
     seconds = time.perf_counter() - start
     scored = maps.retrieval(found.transform(a.held_out), b.held_out)
     return {
-        **{"rows": min(map(len, own)), "pairs": pairs, "seed": seed, "seconds": seconds},
+        **{"rows": min(len(x), len(y)), "pairs": pairs, "seed": seed, "seconds": seconds},
         **{"recall": scored.recall[1], "foscttm": scored.foscttm},
         **{"agreement": found.agreement, "trusted": found.trusted},
     }
@@ -70,6 +70,12 @@ def _headline(read: Read) -> Iterator[Row]:
 def _models(read: Read) -> Iterator[Row]:
     for pair in MODELS:
         yield from _between(read, *pair, [{"seed": seed} for seed in SEEDS])
+
+
+def _middles(read: Read) -> Iterator[Row]:
+    """A decoder's last layer is ruled by a few units, so the middle layers are tried too."""
+    pair = "minilm:middle", "distilgpt2:middle"
+    return _between(read, *pair, [{"seed": seed} for seed in SEEDS])
 
 
 def _rows(read: Read) -> Iterator[Row]:
@@ -109,7 +115,14 @@ def _noise(_: Read) -> Iterator[Row]:
         yield unrelated(name, seed, 2000, pairs)
 
 
-PARTS = {"headline": _headline, "models": _models, "rows": _rows, "pairs": _pairs, "noise": _noise}
+PARTS = {
+    "headline": _headline,
+    "models": _models,
+    "middles": _middles,
+    "rows": _rows,
+    "pairs": _pairs,
+    "noise": _noise,
+}
 
 
 def main() -> None:
@@ -117,7 +130,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", default=",".join(PARTS))
     given = parser.parse_args()
-    read = functools.cache(lambda name: captions.features(given.data, name)["last"])
+
+    @functools.cache
+    def read(name: str) -> Parts:
+        reader, _, layer = name.partition(":")
+        return captions.features(given.data, reader)[layer or "last"]
+
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name in given.only.split(","):
         rows = []

@@ -18,24 +18,50 @@ from prh_jax import cli
 from prh_jax.analysis.alignment import Side
 from prh_jax.config import Analysis, EncodingsConfig
 from prh_jax.errors import UserError
-from prh_jax.studies.encodings import geometry, reading, use
-from prh_jax.studies.game_models import data
-from prh_jax.studies.game_rules import checks, rungs, tictactoe
-from prh_jax.studies.game_rules.encoding import tokenise
-from prh_jax.studies.game_rules.world import one_hot
+from prh_jax.studies.encodings import geometry, use
+from prh_jax.studies.game_models import data, reading
+from prh_jax.studies.game_rules import checks, connect_four, registry, rungs, tictactoe
+from prh_jax.studies.game_rules.encoding import Encoding, tokenise
+from prh_jax.studies.game_rules.world import World, one_hot
 from prh_jax.training import loop
 
 ALL_GAMES = tictactoe.WORLD.all_games()
-GAMES = reading.undecided_games(data.split(ALL_GAMES, 0.5, 0)[1], 6, 400)
+GAMES = reading.undecided_games(data.split(ALL_GAMES, 0.5, 0)[1], 6)[:400]
 CONFIG = EncodingsConfig(metrics=("mutual_knn",), analysis=Analysis(permutations=19))
 LADDER = {each.name: each for each in CONFIG.encodings()}
 
 
-@pytest.mark.parametrize("encoding", rungs.ENCODINGS, ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "encoding", [*rungs.of(tictactoe.WORLD), tictactoe.BOARD_SCAN], ids=lambda x: x.name
+)
 def test_every_rung_writes_each_game_differently(encoding):
     checks.check_encoding(encoding, checks.check_world(encoding.world))
     tokens = np.ascontiguousarray(tokenise(encoding, ALL_GAMES))
     assert len({row.tobytes() for row in tokens}) == 255_168
+
+
+SMALL = connect_four.SmallConnectFour()
+
+
+@pytest.mark.parametrize("encoding", rungs.of(SMALL), ids=lambda x: x.name)
+def test_another_worlds_rungs_can_be_read_back(encoding):
+    assert not checks.check_encoding(encoding, checks.check_world(encoding.world))
+    assert registry.is_built_in(registry.find(encoding.world.name, encoding.name))
+
+
+def test_the_small_board_ends_at_four_in_any_line():
+    for won in ("a1 a2 b1 b2 c1 c2 d1", "e1 a1 e2 a2 e3 a3 e4", "b1 c1 c2 d1 e1 d2 d3 e2 e3 a1 e4"):
+        games = SMALL.parse([won])
+        assert not SMALL.legal_moves(SMALL.states(games)[:, -1], len(won.split())).any()
+    games = SMALL.parse(["d1 a1 e1 c1 a2 c2 b1"])  # no line runs on round the edge
+    assert SMALL.legal_moves(SMALL.states(games)[:, -1], 7).sum() == 5
+
+
+def test_the_default_ladder_keeps_what_a_world_has():
+    names = [each.name for each in EncodingsConfig(world="connect_four_small").encodings()[2:]]
+    assert names == ["ciphered", "chained", "row_column", "text"]
+    assert EncodingsConfig(world="connect_four").pairs()[-1] == ("text", "image")
+    assert EncodingsConfig(world="connect_four_small").pairs()[-1] == ("one_token", "other_rules")
 
 
 def test_the_rungs_by_hand():
@@ -59,10 +85,10 @@ def test_a_network_is_read_just_before_the_tokens_part(name):
         assert found + 1 == (tokens != tokens[0]).any(axis=0).argmax()
 
 
-def test_the_analysed_games_differ_within_the_moves_that_are_read():
+def test_the_analysed_games_differ_within_the_moves_that_are_read(tmp_path):
     assert len(np.unique(GAMES[:, :6], axis=0)) == 400 and (GAMES[:, 6] >= 0).all()
     with pytest.raises(UserError, match="exceeds the 72 different ways"):
-        reading.undecided_games(ALL_GAMES, 2, 100)
+        programs.run("encodings:smoke", tmp_path, move=2)
 
 
 def planted(fact_a, fact_b, before, after):
@@ -134,12 +160,60 @@ def test_the_smoke_run_keeps_the_contract_and_claims_nothing(smoke):
 
 
 @pytest.mark.slow
+def test_the_largest_gallery_is_the_headlines_own(smoke):
+    by_size, whole = table(smoke, "gallery_verdict"), table(smoke, "verdict")
+    assert set(by_size["n"]) == {32, 64}
+    expected = whole.query("readout == 'decision'")["gain"]
+    np.testing.assert_allclose(by_size.query("n == 64")["gain"], expected, atol=1e-6)
+
+
+class Queue(World):
+    name, num_moves, max_length = "ladder_queue", 7, 7
+
+    def start(self):
+        return np.zeros(7, int)
+
+    def legal_moves(self, states, turn):
+        return states == 0
+
+    def play(self, states, moves, turn):
+        states[np.arange(len(states)), moves] = 1
+        return states
+
+
+class Backwards(Encoding):
+    name, vocabulary = "backwards", ";.gfedcba"
+
+    def encode(self, games):
+        return np.pad(np.where(games < 0, 1, 8 - games), ((0, 0), (1, 0)))
+
+    def decided_at(self, games):
+        return 1 + np.arange(7)
+
+
+@pytest.mark.slow
+def test_a_users_world_and_encoding_climb_the_ladder(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_ENCODINGS", dict(registry._ENCODINGS))
+    registry.register(Backwards(Queue()))
+    flags = {"world": Queue.name, "ladder": "backwards", "move": 4, "data__train_games": 500}
+    programs.run("encodings:smoke", tmp_path, **flags, gallery_sizes="")
+    compared = set(table(tmp_path, "verdict")["model_b"])
+    assert compared == {"one_token_twin", "backwards", "other_rules"}
+    assert "ladder_queue" in (tmp_path / "results.json").read_text()
+    for name in ("backwards", "other_rules"):
+        model = prh_jax.load_model(tmp_path, name, seed=1)
+        assert model.activations(["3 1 2"])["embedding"].shape == (1, 8)
+
+
+@pytest.mark.slow
 def test_a_network_stitched_to_itself_plays_as_it_did(smoke):
     model = prh_jax.load_model(smoke, "one_token", seed=0)
     config = cli.read_request("encodings:smoke", {}).config
-    held_out = data.dataset_of([rungs.ANCHOR], config.data, 16, 128).held_out
-    games = reading.undecided_games(held_out, 6, 128)[64:]
-    logits = np.asarray(model.module.apply(model.params, rungs.ANCHOR.encode(games)[:, :7])[0])
+    held_out = data.dataset_of([LADDER["one_token"]], config.data, 16, 128).held_out
+    games = reading.undecided_games(held_out, 6)[64:128]
+    logits = np.asarray(
+        model.module.apply(model.params, LADDER["one_token"].encode(games)[:, :7])[0]
+    )
     odds = np.exp(logits[:, -1]) / np.exp(logits[:, -1]).sum(axis=1, keepdims=True)
     free = (games[:, :6, None] != np.arange(9)).all(axis=1)
     own = table(smoke, "use").query("model == 'one_token' and source == 'trained' and seed == 0")
@@ -152,6 +226,8 @@ def test_a_network_stitched_to_itself_plays_as_it_did(smoke):
         ({"ladder": ("one_token",), "pair": ()}, "Every run trains one_token"),
         ({"ladder": ("ciphered",)}, "must name two of ladder"),
         ({"ladder": ("morse",), "pair": ()}, "morse"),
+        ({"world": "chess"}, "There is no world 'chess'"),
+        ({"move": 8}, "move=8 is past the limit of 7"),
     ],
 )
 def test_a_ladder_that_cannot_work_is_refused(settings, message):

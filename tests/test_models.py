@@ -204,3 +204,15 @@ def test_a_model_traced_for_training_is_traced_again_for_other_uses():
     with layers.reverse_mode_only():
         assert "custom_vjp" in str(jax.make_jaxpr(apply)(params, model.example()))
     assert "custom_vjp" not in str(jax.make_jaxpr(apply)(params, model.example()))
+
+
+@pytest.mark.slow
+def test_nanogpts_initialiser_and_tied_head():
+    model = Transformer(50, 40, 128, 2, 4, initializer="nanogpt", tied_head=True)
+    tokens = np.arange(40)[None]
+    (logits, points), variables = model.init_with_output(jax.random.key(0), tokens)
+    weights = variables["params"]
+    table, mlp = weights["tokens"]["embedding"], weights["layer1"]["mlp"]
+    deviations = [float(x.std()) for x in (table, mlp["fc"]["kernel"], mlp["proj"]["kernel"])]
+    assert deviations == pytest.approx([0.02, 0.02, 0.01], rel=0.05) and "lm_head" not in weights
+    np.testing.assert_allclose(logits, np.asarray(points["final_ln"]) @ table.T, atol=1e-5)

@@ -53,7 +53,7 @@ def estimate(
         centred = _linearised(rows, rows) - np.column_stack(
             [rows.spread / rows.spread.sum(), np.tile(recalls, (len(units), 1)) / len(units)]
         )
-        least = _variance_of_sum(centred, units)
+        least = variance_of_sum(centred, units)
         jackknife, pair_noise = _jackknife(score_without, held_out, fold_units)
         if is_ridge:
             # Training on row i changes a ridge map's error on row j as much as training on j
@@ -100,7 +100,7 @@ def _jackknife(
         replicates.append([np.log(1 - rows.r2), *rows.hits.mean(axis=0)])
         for fold in kept:
             change = _linearised(held_out[fold], whole) - _linearised(scores[fold], whole)
-            pair_noise += _variance_of_sum(change, fold_units[fold])
+            pair_noise += variance_of_sum(change, fold_units[fold])
     return (len(replicates) - 1) * np.var(replicates, axis=0), _PAIR_NOISE_SHARE * pair_noise
 
 
@@ -113,7 +113,7 @@ def _linearised(rows: RowScores, whole: RowScores) -> Float[np.ndarray, "rows st
     return np.column_stack([rows.error / whole.error.sum(), rows.hits / len(whole.hits)])
 
 
-def _variance_of_sum(
+def variance_of_sum(
     terms: Float[np.ndarray, "rows statistics"], units: Int[np.ndarray, " rows"]
 ) -> Statistics:
     """The variance of each column's sum, where rows of one unit may depend on each other."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from prh_jax import metrics
-from prh_jax.analysis import map_intervals
+from prh_jax.analysis import map_intervals, translation
 from prh_jax.analysis.alignment import Rows, Side
 from prh_jax.analysis.limits import Need
 from prh_jax.errors import require
@@ -54,12 +54,16 @@ def evaluate(
     keys |= {"point_a": point_a, "point_b": point_b}
     design = {"n": len(tested), "chosen_on": n - len(tested)}
     folded = {"folds": "plain" if groups is None else "grouped"}
+
+    def both_ways(kind: str) -> list[dict]:
+        if kind == "unpaired":
+            return translation.evaluate(x, y, tested, units, seed)
+        return [_held_out(*pair, kind, tests, units) for pair in ((x, y), (y, x))]
+
     table = pd.DataFrame(
-        keys
-        | {"kind": kind, "direction": direction, **design, **folded}
-        | _held_out(*pair, kind, tests, units)
+        keys | {"kind": kind, "direction": direction, **design, **folded} | scores
         for kind in kinds
-        for direction, pair in (("a_to_b", (x, y)), ("b_to_a", (y, x)))
+        for direction, scores in zip(("a_to_b", "b_to_a"), both_ways(kind), strict=True)
     )
     if table["r2"].isna().any():
         warnings.warn(
@@ -76,6 +80,13 @@ def need(n: int, widths_a: Sequence[int], widths_b: Sequence[int], prefix: str =
     widths = max(widths_a), max(widths_b)
     size = max(inputs.bytes_needed(n, *widths), inputs.bytes_needed(n, *widths[::-1]))
     return Need(f"{prefix}Fitting maps on {n:,} rows", "use fewer rows, or maps=none", size)
+
+
+def require_rows(kinds: Sequence[str], units: Rows, chooses: bool, seed: int) -> None:
+    """Refuses, before any work, rows too few for an unpaired map. `chooses` layers on some."""
+    if "unpaired" in kinds:
+        aside = set_aside(units, seed) if chooses else units[:0]
+        translation.split(np.delete(np.arange(len(units)), aside), units, seed)
 
 
 def set_aside(units: Rows, seed: int) -> Rows:

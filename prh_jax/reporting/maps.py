@@ -50,6 +50,17 @@ def _plot(table: pd.DataFrame, keys: Sequence[str]) -> Plot:
     return Plot("maps", caption, figure)
 
 
+def _unpaired(rows: pd.DataFrame) -> str:
+    fits = rows[rows["direction"] == "a_to_b"]
+    return (
+        f"An unpaired map sees no pair: each side gets {fits['fitted_on'].min():,.0f} or more rows "
+        "of its own, and no sample or block is on both sides or among the tested rows. It is "
+        "trusted if independent starts agree, which needs no labels. Here "
+        f"{fits['trusted'].sum()} of {len(fits)} are; one that is not may have failed for want of "
+        "rows. Its brackets cover the choice of tested rows, and not another fit."
+    )
+
+
 def section(table: pd.DataFrame, keys: Sequence[str] = ()) -> Section:
     """`keys` are the columns that tell rows apart, besides the models, the kind and direction."""
     table = _oriented(table)
@@ -69,6 +80,8 @@ def section(table: pd.DataFrame, keys: Sequence[str] = ()) -> Section:
             f" Each pair of layers is the one with the highest mutual kNN on {aside:,} rows that "
             "no map is tested on, so choosing among many layers does not raise these scores."
         )
+    if "trusted" in table:
+        text.append(_unpaired(table[table["kind"] == "unpaired"]))
     shown = table[["from", "from layer", "to", "to layer", *keys, "kind"]].assign(
         **{"R²": _with_interval(table, "r2")},
         **{f"recall at {k}": _with_interval(table, f"recall_{k}") for k in _KS},
@@ -77,4 +90,7 @@ def section(table: pd.DataFrame, keys: Sequence[str] = ()) -> Section:
         ],
         gallery=table["gallery"].round().astype(int),
     )
+    if "trusted" in table:
+        shown["starts agree"] = table["agreement"]
+        shown["trusted"] = table["trusted"].map({True: "yes", False: "no"}).fillna("–")
     return Section("Maps", text, [_plot(table, keys)], [shown])

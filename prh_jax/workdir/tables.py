@@ -17,7 +17,7 @@ _ESCAPED = ("=", "+", "-", "@", "\t", "\r", "'")
 _TEXT_COLUMNS = (
     *("model", "model_a", "model_b", "reference", "point", "point_a", "point_b"),
     *("target", "clip", "features", "id", "query", "text", "column", "revision"),
-    *("location", "stamp"),
+    *("location", "stamp", "label", "cause", "marked_by"),
 )
 
 

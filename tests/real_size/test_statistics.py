@@ -7,7 +7,7 @@ The metrics that split the rows score 160 parts of each sample, which is too slo
 import numpy as np
 import pytest
 
-from benchmarks import discoveries
+from benchmarks import discoveries, explanations
 from benchmarks.coverage import WORLDS, coverage, of_maps, simulate
 from prh_jax import metrics
 
@@ -82,6 +82,18 @@ def test_a_survey_of_unrelated_models_seldom_finds_a_pair():
     rate = np.mean(discoveries.least_corrected(30, "mutual_knn", 300) <= 0.05)
     print(f"30 unrelated models: found a pair in {rate:.3f}")
     assert 0.01 <= rate <= 0.07
+
+
+@pytest.mark.parametrize("case", explanations.EQUAL)
+def test_equal_models_are_seldom_given_a_story(case):
+    found = explanations.stories(case, 200)
+    print(f"{case}:\n{found.round(3)}")
+    assert found["any story"] <= 0.07 and 0.92 <= found["coverage"] <= 0.98
+
+
+@pytest.mark.parametrize("kind", explanations.PLANTED)
+def test_an_explanation_recovers_what_was_planted(kind):
+    assert explanations.recovered(kind, 200) >= 0.95
 
 
 UNEQUAL = np.repeat(np.arange(24), [6, 8, 16] * 8)

@@ -28,6 +28,14 @@ class RowLabels(NamedTuple):
     names: tuple[str, ...]
     notes: tuple[str, ...] = ()
     quantities: tuple[Column, ...] = ()
+    classes: tuple[list[str], ...] = ()  # for each target, the name of each code
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each row's class as text, or its quantity, by the column's name."""
+        named = zip(self.names, self.classes, self.codes.T, strict=True)
+        found = {name: np.array(classes)[codes] for name, classes, codes in named}
+        return found | {column.name: column.values for column in self.quantities}
 
     @property
     def joint(self) -> np.ndarray:
@@ -224,12 +232,13 @@ def _targets(
         if any_varies and len(classes) == 1:
             notes.append(f"{_describe(column, path)} is the same in every row, so it was left out.")
         else:
-            kept[column.name] = codes
+            kept[column.name] = codes, classes
             notes += _spelling_notes(classes, _describe(column, path))
             if tuple(continuous) == ("auto",):
                 notes += quantities.doubts(column, _describe(column, path))
-    matrix = np.array([*kept.values()], np.int32).reshape(-1, len(rows)).T
-    return RowLabels(matrix, tuple(kept), (*table.notes, *notes), numbers)
+    matrix = np.array([codes for codes, _ in kept.values()], np.int32).reshape(-1, len(rows)).T
+    named = tuple(classes for _, classes in kept.values())
+    return RowLabels(matrix, tuple(kept), (*table.notes, *notes), numbers, named)
 
 
 def read_row_labels(

@@ -13,7 +13,9 @@ Rotation = Float[Array, "r r"]
 # Rows that are clustered, that give a start its first rotation, and that are paired in each step.
 _CLUSTERED, _FIRST_QUERIES, _QUERIES = 5000, 4000, 500
 # A guessed pair mostly repeats what the rotation already says, so a true one counts for more.
-PAIR_WEIGHT = 4
+_PAIR_WEIGHT = 4
+# These loops run ten times as long if `quick_compile` is allowed to turn the optimiser off.
+_compiled = jax.jit(static_argnames="count", compiler_options={"xla_backend_optimization_level": 3})
 
 
 class Rows(NamedTuple):
@@ -25,7 +27,6 @@ class Rows(NamedTuple):
     pairs_b: Float[Array, "pairs r"]
 
 
-@jax.jit(static_argnames="count")
 def near_rows(
     queries: Float[Array, "m r"], gallery: Float[Array, "n r"], count: int
 ) -> Int[Array, "m count"]:
@@ -44,7 +45,7 @@ def _nearest_rotation(products: Float[Array, "r r"]) -> Rotation:
     return left @ right
 
 
-@jax.jit(static_argnames="count")
+@_compiled
 def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     """Pairs each row with `count` of the other side whose cosines to the anchors are most alike."""
     known = rows.pairs_a.T @ rows.pairs_b
@@ -58,10 +59,10 @@ def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     lengths = jnp.sqrt(jnp.vecdot(rows.b @ (of_b.T @ of_b), rows.b).clip(1e-12))
     queries = rows.a[:_FIRST_QUERIES]
     near = near_rows(queries @ (of_a.T @ of_b), rows.b / lengths[:, None], count)
-    return _nearest_rotation(queries.T @ rows.b[near].mean(axis=1) + PAIR_WEIGHT * known)
+    return _nearest_rotation(queries.T @ rows.b[near].mean(axis=1) + _PAIR_WEIGHT * known)
 
 
-@jax.jit(static_argnames="count")
+@_compiled
 def refined(key: Array, rotation: Rotation, rows: Rows, count: int, steps: int) -> Rotation:
     """Iterative closest point: pairs rows with their `count` neighbours' mean, and fits again."""
 
@@ -74,7 +75,7 @@ def refined(key: Array, rotation: Rotation, rows: Rows, count: int, steps: int) 
         total = products(forth, rows.a, rows.b, rotation)
         total += products(back, rows.b, rows.a, rotation.T).T
         # Half a step averages out the noise of so few queries.
-        return (rotation + _nearest_rotation(total + PAIR_WEIGHT * known)) / 2
+        return (rotation + _nearest_rotation(total + _PAIR_WEIGHT * known)) / 2
 
     known = rows.pairs_a.T @ rows.pairs_b
     return _nearest_rotation(jax.lax.fori_loop(0, steps, step, rotation))

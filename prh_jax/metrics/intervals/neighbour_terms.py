@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from prh_jax.metrics.cknna import CKNNA
 from prh_jax.metrics.core import score_pair
@@ -136,15 +136,34 @@ def terms(sample: Sample, measure: NeighbourMeasure) -> PairTerms:
             graphs[key] = _graph(x, side, sample, measure)
     a, b = (graphs[key] for key in keys)
     if isinstance(measure, CKNNA):
-        own, effects = _cknna(sample, a, b, measure)
-    elif isinstance(measure, CycleKNN):
-        own, effects = _cycles(a, b)
-    elif isinstance(measure, MutualKNN):
-        own, effects = _shared(a, b, None)
-    else:
-        scores = score_pair(type(measure), sample.a, sample.b, per_row=True, **vars(measure))
-        own, effects = _shared(a, b, np.asarray(scores, float))
-    n = len(own)
+        return _pair_terms(sample, _cknna(sample, a, b, measure))
+    if isinstance(measure, CycleKNN):
+        # This is a proportion. Even if all n rows score, up to 3 / n may fail (rule of three).
+        return _pair_terms(sample, _cycles(a, b), least=(1.5 / len(sample.a)) ** 2)
+    if isinstance(measure, MutualKNN):
+        return _pair_terms(sample, _shared(a, b, None))
+    scores = score_pair(type(measure), sample.a, sample.b, per_row=True, **vars(measure))
+    return _pair_terms(sample, _shared(a, b, np.asarray(scores, float)))
+
+
+def overlaps(sample: Sample, search: Search) -> Sum:
+    """The `Sum` of mutual kNN, whose `own` is each row's share of common neighbours."""
+    return _shared(_graph(sample.a, 0, sample, search), _graph(sample.b, 1, sample, search), None)
+
+
+def terms_of_subset(
+    sample: Sample, whole: Sum, chosen: Bool[np.ndarray, " n"], least: float
+) -> PairTerms:
+    """The terms of the `chosen` rows' mean score. Their neighbours may be any rows."""
+    weights = chosen / chosen.mean()
+    effects = _by_row(weights, whole.effects)
+    effects.eliminate_zeros()
+    own = weights * (whole.own - whole.own[chosen].mean())
+    return _pair_terms(sample, Sum(own, effects), least)
+
+
+def _pair_terms(sample: Sample, score: Sum, least: float = 0) -> PairTerms:
+    (own, effects), n = score, len(score.own)
     # `own` includes the neighbours' effects, which move into `pairs` and must not count twice.
     own, pairs = (own - effects.sum(axis=1)) / n, scipy.sparse.csr_array(effects + effects.T) / n
     # Centres the terms, or a large unit would seem to raise the score merely by its size. A pair
@@ -152,6 +171,4 @@ def terms(sample: Sample, measure: NeighbourMeasure) -> PairTerms:
     entries = pairs.tocoo()
     inside = entries.data[sample.units[entries.row] == sample.units[entries.col]].sum()
     own -= own.mean() + (pairs.sum() - inside / 2) / n
-    # Cycle kNN is a proportion. Even if all n rows score, up to 3 / n may fail (rule of three).
-    least = (1.5 / n) ** 2 if isinstance(measure, CycleKNN) else 0
     return PairTerms(sample, [np.arange(n)], lambda rows: (own[rows], pairs[rows]), least)

@@ -27,10 +27,11 @@ class CompareConfig(Config):
         does. Choose it to compare with that code's scores.
       num_folds: The folds of the cross-validation of the probes and the maps.
       batches: The side whose files or list entries are batches of rows, and not layers.
-      maps: "ridge", "orthogonal" or both fit such a map between one pair of layers, in each
-        direction, and report its R² and retrieval on held-out rows.
+      maps: Each of "ridge", "orthogonal" and "unpaired" fits such a map between one pair of layers,
+        in each direction, and reports its R² and retrieval on held-out rows.
       continuous: The columns of `labels` that are quantities and not classes. "auto" takes those
         that hold fractions which seldom repeat, "all" every column of numbers, and "none" none.
+      explain: Whether to say what the best pair of layers agrees and disagrees about.
 
     Example:
       >>> CompareConfig(a="vit.npz", b="gpt2.safetensors").analysis.center
@@ -48,9 +49,10 @@ class CompareConfig(Config):
     preprocess: str = setting("none", among=("none", "platonic"))
     num_folds: int = setting(5, least=2, most=MAX_FOLDS)
     batches: str = setting("none", among=("none", "a", "b", "both"))
-    maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal"))
+    maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal", "unpaired"))
     continuous: tuple[str, ...] = ("auto",)
     exclude: str = ""
+    explain: bool = True
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

@@ -7,9 +7,10 @@ import numpy as np
 from etils import epath
 
 from prh_jax import array_bytes
-from prh_jax.analysis import alignment
+from prh_jax.analysis import alignment, mapping
 from prh_jax.analysis.alignment import NULL_FIELDS, Null, Rows, Side
 from prh_jax.errors import require
+from prh_jax.io import row_ids
 from prh_jax.io.features import feature_files
 from prh_jax.io.features.feature_files import Features
 from prh_jax.io.labels import row_labels
@@ -26,6 +27,8 @@ class Inputs(NamedTuple):
     null: Null
     notes: list[str]
     fingerprint: str
+    ids: np.ndarray  # of the rows, or else their numbers
+    columns: dict[str, np.ndarray]  # every label of each row, by name
 
 
 def read(config: CompareConfig) -> Inputs:
@@ -56,7 +59,15 @@ def read(config: CompareConfig) -> Inputs:
     ]
     notes += [note for side in pair for note in side.notes]
     notes += [note for given in labels.values() for note in given.notes]
-    return Inputs(a, b, labels.get("labels"), null, notes, _fingerprint([a, b], labels))
+    ids = next((side.ids for side in pair if side.ids is not None), np.arange(n))
+    columns = {
+        name or role: values
+        for role, given in labels.items()
+        for name, values in given.columns.items()
+        if values.dtype.kind == "f" or not row_ids.is_unique(values)
+    }
+    fingerprint = _fingerprint([a, b], labels, ids, columns)
+    return Inputs(a, b, labels.get("labels"), null, notes, fingerprint, ids, columns)
 
 
 def _null(
@@ -83,6 +94,8 @@ def _check(
     block, units = block_sizes.max().item(), len(block_sizes)
     quantities = len(labels["labels"].quantities) if "labels" in labels else 0
     sizes.check(config, n, widths_a, widths_b, where, classes, block, quantities)
+    chooses = len(widths_a) * len(widths_b) > 1
+    mapping.require_rows(config.map_kinds, null.units(n), chooses, config.seed)
     require(
         not ("labels" in labels or config.map_kinds) or config.num_folds <= units,
         f"num_folds={config.num_folds} exceeds the {units} rows or blocks of {where}; lower it.",
@@ -104,9 +117,11 @@ def _sides(pair: tuple[Features, Features], config: CompareConfig) -> list[Side]
     ]
 
 
-def _fingerprint(sides: list[Side], labels: dict[str, RowLabels]) -> str:
+def _fingerprint(
+    sides: list[Side], labels: dict[str, RowLabels], ids: np.ndarray, columns: dict[str, np.ndarray]
+) -> str:
     """A digest of all that was read, so that stages are computed again when a file changes."""
     named = [each for side in sides for each in side.layers.items()]
     named += [(str(given.names), given.codes) for given in labels.values()]
-    named += [(x.name, x.values) for given in labels.values() for x in given.quantities]
+    named += [("ids", ids), *columns.items()]
     return array_bytes.digest(*itertools.chain.from_iterable(named))

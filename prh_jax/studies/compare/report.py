@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.patches import Rectangle
 
-from prh_jax.reporting import labels, maps, shared, style
+from prh_jax.reporting import explained, labels, maps, shared, style
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Plot, Section, interval, number
 
@@ -173,6 +173,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [_nulls(found)],
             [shared.calibration_table(calibration, ["metric", "point_a", "point_b"])],
         ),
+        *explained.sections(found),
         Section("Every pair of layers", (), [_grids(found, files)], _full_names(layers)),
         shared.gallery_section(_gallery(found["gallery_sizes"], best)),
         *probes,
@@ -180,4 +181,5 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         shared.ties(found["diagnostics"], found.config, ["model"]),
     ]
     title = f"{best['model_a']} against {best['model_b']}"
-    return title, _lead(found, best, analysis["alpha"]), sections
+    lead = [_lead(found, best, analysis["alpha"]), *explained.carried(found)]
+    return title, " ".join(lead), sections

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from prh_jax.analysis import gallery, limits, mapping, peak_memory
+from prh_jax.analysis.explanation import tables as explained
 from prh_jax.analysis.limits import Need
 from prh_jax.maps.inputs import bytes_needed
 from prh_jax.metrics.core import Job
@@ -41,6 +42,8 @@ def check(
         size = 2 * bytes_needed(n, max(widths), quantities)
         work = f"{prefix}Probing {n:,} rows for {quantities:,} continuous target(s)"
         stages.append(Need(work, "use fewer rows or targets", size))
+    if config.explain:
+        stages.append(explained.need(n, max(widths), prefix))
     if config.map_kinds:
         stages.append(mapping.need(n, widths_a, widths_b, prefix))
     preprocessed = Need(f"{prefix}Preprocessing {what}", remedy, 4 * n * sum(widths))

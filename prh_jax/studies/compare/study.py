@@ -8,6 +8,7 @@ from etils import epath
 
 from prh_jax.analysis import alignment, gallery, mapping, probing
 from prh_jax.analysis.alignment import Null, Rows, Side
+from prh_jax.analysis.explanation import tables as explained
 from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.metrics import reuse
 from prh_jax.studies.compare import inputs, report
@@ -20,7 +21,7 @@ from prh_jax.workdir.tables import Tables
 def run(config: CompareConfig, workdir: epath.PathLike) -> Result:
     with open_run(config, workdir) as run, reuse.neighbours_remembered():
         with run.timed("read"):
-            a, b, labels, null, notes, fingerprint = inputs.read(config)
+            a, b, labels, null, notes, fingerprint, ids, columns = inputs.read(config)
         run.use_data(fingerprint)
         run.note(*notes)
 
@@ -29,6 +30,10 @@ def run(config: CompareConfig, workdir: epath.PathLike) -> Result:
         layers, first = (a.layers[best.point_a], b.layers[best.point_b]), config.metrics[:1]
         parts.append(run.stage("gallery sizes", _gallery, *layers, null, config, metrics=first))
         parts.append(run.stage("diagnostics", _diagnose, [a, b], config, metrics=()))
+        if config.explain and best.p_value <= config.analysis.alpha:
+            pair = a.only(best.point_a), b.only(best.point_b)
+            given = *pair, null, config, columns, ids
+            parts.append(run.stage("explanation", explained.of_pair, *given, metrics=first))
         if labels is not None:
             parts.append(run.stage("probes", _probe, [a, b], labels, null, config, metrics=()))
         if config.map_kinds:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def tasks_of(
     encoding: Encoding,
     seeds: Sequence[int],
     snapshots: Collection[int],
-    **shape: int,
+    **shape: Any,
 ) -> list[Task]:
     """A transformer of this encoding to train, for each seed. `shape` overrides `config.model`."""
     model, batch_size = dataclasses.replace(config.model, **shape), config.train.batch_size

@@ -37,7 +37,8 @@ def _stacked(rows: Sequence[Layers]) -> Layers:
     return {name: x - x.mean(axis=0) for name, x in layers.items()}
 
 
-def _words(samples: Samples, column: str) -> Layers:
+def word_counts(samples: Samples, column: str) -> tuple[Any, list[str]]:
+    """A sparse [samples, words] matrix of TF-IDF weights, and those words."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # a second to import
 
     most = min(_MOST_WORDS, _MOST_COUNTS // len(samples))
@@ -45,9 +46,14 @@ def _words(samples: Samples, column: str) -> Layers:
         token_pattern=_WORD, stop_words="english", max_features=most, dtype=np.float32
     )
     try:
-        return {"tfidf": counter.fit_transform(map(" ".join, samples.texts(column))).toarray()}
+        weights = counter.fit_transform(map(" ".join, samples.texts(column)))
     except ValueError:
         raise media.Unreadable("holds no word but the commonest English ones") from None
+    return weights, counter.get_feature_names_out().tolist()
+
+
+def _words(samples: Samples, column: str) -> Layers:
+    return {"tfidf": word_counts(samples, column)[0].toarray()}
 
 
 def _of_image(image: Image.Image) -> Layers:

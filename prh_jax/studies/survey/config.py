@@ -45,8 +45,8 @@ class SurveyConfig(FeaturesConfig):
         is shuffled whole, and counts as one observation in the intervals.
       exclude: A column of labels, such as the clip. A sample's nearest neighbours never share its
         label, and samples that share one are a block.
-      maps: "ridge", "orthogonal" or both fit such a map between each pair of models, and report its
-        R² and retrieval on held-out samples.
+      maps: Each of "ridge", "orthogonal" and "unpaired" fits such a map between each pair of
+        models, and reports its R² and retrieval on held-out samples.
       num_folds: The folds of the maps and of "residualize".
       text_pooling: How a text's tokens become one vector. "auto" is their mean, which in a decoder
         leaves out the first token.
@@ -63,6 +63,7 @@ class SurveyConfig(FeaturesConfig):
       layers: Each network gives only those of these layers that it has. The default is all.
       max_tokens: Texts are cut to this, or to a model's own limit if that is lower.
       frames: How many evenly spaced frames of a clip an image model reads.
+      explain: Whether to say what the closest pair of models agrees and disagrees about.
 
     Example:
       >>> SurveyConfig(table="captions.csv", models=("facebook/dinov2-small", "mine.npz")).metrics
@@ -83,7 +84,7 @@ class SurveyConfig(FeaturesConfig):
     scores: str = ""
     groups: str = ""
     blocks: str = ""
-    maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal"))
+    maps: tuple[str, ...] = setting(("none",), among=("none", "ridge", "orthogonal", "unpaired"))
     num_folds: int = setting(5, least=2, most=MAX_FOLDS)
     text_pooling: str = setting("auto", among=POOLINGS)
     image_pooling: str = setting("auto", among=POOLINGS)
@@ -100,6 +101,7 @@ class SurveyConfig(FeaturesConfig):
     layers: tuple[str, ...] = setting((), optional=True)
     max_tokens: int = setting(MAX_TOKENS, least=1, most=MOST_TOKENS)
     frames: int = setting(FRAMES, least=1, most=MOST_FRAMES)
+    explain: bool = True
 
     @property
     def map_kinds(self) -> tuple[str, ...]:

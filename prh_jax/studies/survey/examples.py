@@ -1,6 +1,7 @@
 """Some samples with their nearest neighbours in two models, to show what the models share."""
 
 import io
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -46,16 +47,16 @@ def side_by_side(a: Side, b: Side, inputs: Inputs, config: Config) -> Tables:
     return {"neighbours": pd.DataFrame(rows)}
 
 
-def with_texts(table: pd.DataFrame, samples: Samples, columns: dict[str, str]) -> pd.DataFrame:
-    """Adds each sample's `text`: from the column that its model reads, or else the first."""
+def texts(ids: Iterable[str], samples: Samples, columns: Iterable[str | None]) -> list[str]:
+    """Each sample's text: from its entry of `columns` if that holds texts, or else the first."""
     place = {name: row for row, name in enumerate(samples.ids)}
-    texts = [name for name, column in samples.columns.items() if column.modality == "text"]
+    known = [name for name, column in samples.columns.items() if column.modality == "text"]
 
-    def text(model: str, sample: str) -> str:
-        column = columns[model] if columns[model] in texts else next(iter(texts), None)
+    def text(sample: str, column: str | None) -> str:
+        column = column if column in known else next(iter(known), None)
         return "" if column is None else "".join(samples.texts(column)[place[sample]][:1])
 
-    return table.assign(text=list(map(text, table["model"], table["id"])))
+    return list(map(text, ids, columns))
 
 
 def thumbnails(ids: set[str], samples: Samples) -> bytes | None:

@@ -113,12 +113,18 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float) -> list[str
 
 
 def write(
-    models: Models, trained: pd.DataFrame, ranked: pd.DataFrame, tested: pd.DataFrame, alpha: float
+    models: Models,
+    trained: pd.DataFrame,
+    ranked: pd.DataFrame,
+    tested: pd.DataFrame,
+    alpha: float,
+    carried: Sequence[str],
 ) -> str:
     """The report's first paragraph.
 
     `trained` has every trained pair's row of `calibration.csv`, `ranked` those with no baseline,
-    the best first, and `tested` the rows of `differences.csv`.
+    the best first, and `tested` the rows of `differences.csv`. `carried` says what carries the
+    closest pair's alignment.
     """
     if ranked["score"].isna().all():
         metric = shared.METRIC_NAMES[ranked["metric"].iloc[0]]
@@ -130,6 +136,7 @@ def write(
     sentences = [
         _counts(ranked, alpha),
         _closest(models, best, ranked),
+        *carried,
         *_gain(best),
         *_baselines(models, best, trained, tested, alpha),
         *_embeddings(models, real[real["across"] == best["across"]]),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from prh_jax.reporting import maps, shared
+from prh_jax.reporting import explained, maps, shared
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Card, Section, Strip, interval
 from prh_jax.studies.model_features import pairs
@@ -197,7 +197,7 @@ def _neighbours(found: Findings, models: Models) -> Section:
         "Those that both models choose are outlined in green. The samples are spread from the "
         "best agreement to nearly the worst."
     )
-    return Section("What is shared", [text], strips=strips)
+    return Section("Neighbours side by side", [text], strips=strips)
 
 
 def _models(found: Findings) -> Section:
@@ -227,6 +227,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     sections = [
         *found.notes(),
         _pairs(found, models),
+        *explained.sections(found, models.short.__getitem__, _thumbnails(found)),
         *_baselines(models, trained, tested),
         *_trends(models, states, title),
         *_differences(models, tested, alpha, title),
@@ -243,5 +244,6 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         rows = rows.assign(state=np.where(pairs.is_trained(rows), "trained", "untrained"))
         sections.append(maps.section(_shown(models, rows), ["state"]))
     sections += [_neighbours(found, models), _models(found)]
+    carried = explained.carried(found, models.short.__getitem__)
     heading = f"A survey of {len(models.names) - len(models.baselines)} models"
-    return heading, lead.write(models, trained, ranked, tested, alpha), sections
+    return heading, lead.write(models, trained, ranked, tested, alpha, carried), sections

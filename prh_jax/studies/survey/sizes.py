@@ -3,6 +3,7 @@
 import math
 
 from prh_jax.analysis import gallery, limits, mapping
+from prh_jax.analysis.explanation import tables as explained
 from prh_jax.analysis.limits import Need
 from prh_jax.metrics.core import Job
 from prh_jax.studies.survey.config import SurveyConfig
@@ -23,6 +24,8 @@ def check(config: SurveyConfig, n: int, widths: dict[str, tuple[int, ...]]) -> N
         limits.comparison(config, [job], what, remedy, where=f"{a} and {b}"),
         gallery.need(n, max(*widths[a], *widths[b]), config.analysis.k),
     ]
+    if config.explain:
+        needs.append(explained.need(n, max(*widths[a], *widths[b])))
     if config.map_kinds:
         needs.append(mapping.need(n, widths[a], widths[b]))
     # Both models' twins are held together, and one more as it was read, before it is preprocessed.

@@ -6,6 +6,7 @@
 
 import dataclasses
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from etils import epath
 from prh_jax import array_bytes
 from prh_jax.analysis import gallery, mapping
 from prh_jax.analysis.alignment import Side
+from prh_jax.analysis.explanation import tables as explained
 from prh_jax.backend import memory, process
 from prh_jax.metrics import repeats, reuse
 from prh_jax.settings.known_metrics import is_directed
@@ -24,7 +26,7 @@ from prh_jax.studies.model_features.pairs import Pair
 from prh_jax.studies.model_features.sources import Source
 from prh_jax.studies.result import Result
 from prh_jax.studies.runs import Run, open_run
-from prh_jax.studies.survey import examples, report, scores, sizes
+from prh_jax.studies.survey import examples, labels, report, scores, sizes
 from prh_jax.studies.survey.config import SurveyConfig
 from prh_jax.studies.survey.preprocessing import Cache
 from prh_jax.workdir import tables
@@ -69,6 +71,9 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> Result:
         run.note(*given.notes, *notes)
         widths = {x.name: x.widths for x in given.models} | {x.name: x.widths for x in plain}
         sizes.check(config, len(given.samples), widths)
+        chooses = any(len(model.widths) != 1 for model in given.models)
+        units = given.null.units(len(given.samples))
+        mapping.require_rows(config.map_kinds, units, chooses, config.seed)
         models = features.gather(
             run, config, given, given.models, plain, config.twins * config.untrained
         )
@@ -241,15 +246,37 @@ class Survey:
         """At each pair's best layers: mutual kNN by gallery size, and some samples' neighbours."""
         named = pd.MultiIndex.from_frame(calibration[["model_a", "model_b"]])
         best = calibration[pairs.is_trained(calibration) & named.isin(self.model_pairs)]
-        shown = []
-        for place, row in enumerate(pairs.ranked(best, self.facts["modality"]).itertuples()):
+        shown, ranked = [], pairs.ranked(best, self.facts["modality"])
+        for place, row in enumerate(ranked.itertuples()):
             ((a, b),) = self._trained((row.model_a, row.model_b))
             yield self._stage("gallery sizes", self._gallery_sizes, a, b, row.point_a, row.point_b)
             if place < _PAIRS_WITH_EXAMPLES:
                 found = self._stage("neighbours", self._neighbours, a, b, row.point_a, row.point_b)
                 shown.append(found["neighbours"])
-        samples = self.given.samples
-        table = examples.with_texts(pd.concat(shown), samples, self.facts["column"].to_dict())
-        if pictures := examples.thumbnails(set(table["id"]), samples):
+        real = ranked[ranked["p_corrected"] <= self.config.analysis.alpha]
+        made = self._explained(real.iloc[0]) if self.config.explain and len(real) else {}
+        samples, table = self.given.samples, pd.concat(shown)
+        texts = examples.texts(table["id"], samples, table["model"].map(self.facts["column"]))
+        made["neighbours"] = table.assign(text=texts)
+        ids = {*made["neighbours"]["id"], *made.get("explained_samples", {"id": ()})["id"]}
+        if pictures := examples.thumbnails(ids, samples):
             self.run.attach("thumbnails.npz", pictures)
-        yield {"neighbours": table}
+        yield made
+
+    def _explained(self, best: pd.Series) -> Tables:
+        """What the pair that leads the report agrees and disagrees about."""
+        ((a, b),), samples = self._trained((best["model_a"], best["model_b"])), self.given.samples
+        points, metrics = [best["point_a"], best["point_b"]], self.config.metrics[:1]
+
+        def compute() -> Tables:
+            first, second = self.cache.side(a).only(points[0]), self.cache.side(b).only(points[1])
+            about = labels.of(samples), samples.ids, labels.words(samples)
+            made = explained.of_pair(first, second, self.given.null, self.config, *about)
+            if made:
+                shown = made["explained_samples"]
+                shown["text"] = examples.texts(shown["id"], samples, [None] * len(shown))
+            return made
+
+        cells = [(name, column.cells) for name, column in samples.columns.items()]
+        key = self._key([(a, b)], points, metrics, array_bytes.digest(json.dumps(cells)))
+        return self.run.stage(self._title("explanation", a, b), compute, key=key, metrics=metrics)
