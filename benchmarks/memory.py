@@ -42,6 +42,7 @@ CASES = {
     "information_imbalance": _compare("information_imbalance", 5000, 1, 32),
     "linear_predictivity": _compare("linear_predictivity", 8000, 1, 1024),
     "unit_matching": _compare("unit_matching", 1000, 1, 6000),
+    "explained": _compare("mutual_knn", 100_000, 1, 32, "maps=unpaired"),
     "permutations": _compare("mutual_knn", 4000, 1, 8, "analysis.permutations=20000 analysis.k=2"),
     "probes": _compare("cka", 12_000, 1, 8, "num_folds=2")._replace(classes=3000),
     "batch": Case("tictactoe:smoke", f"{_BRIEF} model.width=64 train.batch_size=2048"),

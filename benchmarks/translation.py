@@ -2,7 +2,8 @@
 
     python -m benchmarks.translation --data multi30k [--only headline,noise]
 
-Each fit is a line of runs/translation/NAME.csv, and docs/results.md has the findings.
+`games` needs the workdir of `--config=encodings`, in runs/encodings. Each fit is a line of
+runs/translation/NAME.csv, and docs/results.md has the findings.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import pandas as pd
 
 from benchmarks import captions
 from benchmarks.captions import Parts
-from prh_jax import maps, metrics
+from prh_jax import games, load_model, maps, metrics
 
 FOLDER, SEEDS = Path("runs/translation"), range(3)
 MODELS = (
@@ -90,6 +91,26 @@ def _pairs(read: Read) -> Iterator[Row]:
         yield from _between(read, *pair, settings)
 
 
+def _games(_: Read) -> Iterator[Row]:
+    """Networks that learnt Tic-Tac-Toe in two ciphers, read where they decide the seventh move."""
+    played = games.TicTacToe().all_games()
+    played = played[played[:, 6] >= 0, :7]
+    played = played[np.unique(played[:, :6], axis=0, return_index=True)[1]]
+    cuts = np.cumsum([10_000, 10_000, captions.PAIRS, captions.HELD_OUT])
+    *own, pairs, held_out, _rest = np.split(np.random.default_rng(0).permutation(played), cuts)
+
+    def read(name: str, seed: int) -> Parts:
+        encoding, layer = name.split(":")
+        model = load_model("runs/encodings", encoding, seed=seed)
+        parts = own[encoding == "ciphered"], pairs, held_out
+        return Parts(*(model.activations(x, "last")[layer] for x in parts))
+
+    for layer, seed in itertools.product(("layer0_post_mlp", "layer1_post_mlp"), SEEDS):
+        settings = [{"pairs": count, "seed": seed} for count in (0, 20, 100)]
+        pair = f"one_token:{layer}", f"ciphered:{layer}"
+        yield from _between(functools.partial(read, seed=seed), *pair, settings)
+
+
 # Each draws the rows of one side, with a structure of its own.
 NOISE: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "gaussian": lambda rng, n: rng.normal(size=(n, 64)),
@@ -121,6 +142,7 @@ PARTS = {
     "middles": _middles,
     "rows": _rows,
     "pairs": _pairs,
+    "games": _games,
     "noise": _noise,
 }
 

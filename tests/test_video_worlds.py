@@ -39,6 +39,8 @@ def test_the_worlds_share_all_that_they_do_not_change():
         np.testing.assert_array_equal(FRAMES[a][:, 0], FRAMES[b][:, 0])
     np.testing.assert_array_equal(FRAMES["coloured"].max(axis=-1), plain[..., 0])
     assert not np.ptp(FILMS["cluttered"].backgrounds, axis=1).any()
+    assert not np.ptp(FILMS["scenery"].backgrounds, axis=1).any()
+    assert (FRAMES["scenery"] >= plain).all() and np.ptp(FRAMES["scenery"], axis=-1).mean() > 30
     assert np.ptp(FILMS["moving_camera"].backgrounds, axis=1).all()
     assert not np.ptp(FILMS["plain"].classes, axis=1).any()
     assert np.ptp(FILMS["changing"].classes, axis=1).all()

@@ -20,7 +20,10 @@ LIMITED = (
 )
 
 
-LONG = (pytest.param(x, marks=pytest.mark.simulation) for x in ("rsa", "probes", "clips", "batch"))
+LONG = (
+    pytest.param(name, marks=pytest.mark.simulation)
+    for name in ("rsa", "probes", "clips", "batch", "explained")
+)
 
 
 @pytest.mark.parametrize("name", ["cka_kernels", *LONG])

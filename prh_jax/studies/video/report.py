@@ -250,7 +250,7 @@ def _what_rises(likeness: pd.DataFrame, sides: _Sides) -> Plot:
         _window_axis(axes, curve)
         measure = "neighbours of its class" if name == "class" else "mutual kNN"
         axes.set(title=_LIKENESSES.get(name, f"the {_encoder(name)}"), ylabel=measure)
-        axes.set_ylim(0, 1.15 * rows["score"].max())
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     figure.suptitle(f"What does a longer window bring the {_encoder(sides.objective)} nearer to?")
     style.legend_below(figure, panels[0])
     caption = (

@@ -49,7 +49,8 @@ class VideoWorldsConfig(VideoStudyConfig):
     Attributes:
         data: The clips.
         model: The encoders' size.
-        worlds: Any of plain, crowded, fast, cluttered, moving_camera, coloured and changing.
+        worlds: Any of plain, crowded, fast, cluttered, moving_camera, coloured, changing and
+            scenery.
         dts: The windows Δt, in frames.
         frames_per_clip: How many frames a contrastive batch takes from each clip, as pairs.
         same_clip_negatives: Whether a clip's own frames beyond Δt count as negatives.
@@ -86,7 +87,7 @@ class VideoWorldsConfig(VideoStudyConfig):
     )
     data: WorldData = dataclasses.field(default_factory=WorldData)
     model: ConvModel = dataclasses.field(default_factory=lambda: ConvModel((16, 32, 64), 128))
-    worlds: tuple[str, ...] = setting(tuple(SCENES)[:-1], among=tuple(SCENES))
+    worlds: tuple[str, ...] = setting(tuple(SCENES)[:6], among=tuple(SCENES))
     dts: tuple[int, ...] = setting((1, 4, 19), least=1, most=LENGTH - 1)
     frames_per_clip: int = setting(4, least=2, most=4096)
     same_clip_negatives: bool = True

@@ -20,7 +20,7 @@ from prh_jax.studies.video_worlds.config import WorldData
 from prh_jax.studies.video_worlds.scenes import LENGTH, MOST_OBJECTS, Scene
 
 _BLOTCHES = 12  # random shades along each side of a background, which is 1.5 frames wide
-_BRIGHTEST_CLUTTER = 128
+_BRIGHTEST_CLUTTER, _BRIGHTEST_SCENERY = 128, 200
 _CELLS = 4  # along each side of the grids that describe position and background
 
 
@@ -90,6 +90,14 @@ def _backdrops(rng: np.random.Generator, count: int, size: int, pan: float) -> n
     return views[np.arange(count)[:, None], corners[..., 0], corners[..., 1]]
 
 
+def _sceneries(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    """[count, time, size, size, 3] backgrounds that blend a random colour from each corner."""
+    corners = rng.uniform(0, _BRIGHTEST_SCENERY, (count, 3, 2, 2)).astype(np.float32)
+    blend = np.linspace([1, 0], [0, 1], size, dtype=np.float32)
+    stills = np.moveaxis(blend @ corners @ blend.T, 1, -1).astype(np.uint8)
+    return np.broadcast_to(stills[:, None], (count, LENGTH, size, size, 3))
+
+
 def _paint(
     frames: UInt8[np.ndarray, "clips size size 3"],
     sprites: UInt8[np.ndarray, "clips side side"],
@@ -121,9 +129,13 @@ def shoot(scene: Scene, images: np.ndarray, classes: np.ndarray, data: WorldData
 
     frames, backgrounds = np.zeros((count, LENGTH, size, size, 3), np.uint8), None
     if scene.clutter:
-        backdrops = _backdrops(rng, count, size, scene.pan)
-        frames[:] = backdrops[..., None]
-        cells = backdrops.reshape(count, LENGTH, _CELLS, size // _CELLS, _CELLS, -1)
+        backdrops = (
+            _sceneries(rng, count, size)
+            if scene.scenery
+            else _backdrops(rng, count, size, scene.pan)[..., None]
+        )
+        frames[:] = backdrops
+        cells = backdrops.reshape(count, LENGTH, _CELLS, size // _CELLS, _CELLS, size // _CELLS, -1)
         backgrounds = cells.mean(axis=(3, 5), dtype=np.float32).reshape(count, LENGTH, -1)
     # Painting one time step at once keeps the temporary arrays to about 1% of the frames.
     for time, digit in np.ndindex(LENGTH, scene.objects):

@@ -15,6 +15,8 @@ class Scene:
         objects: How many digits there are.
         speed: How far each moves in a frame, as a share of the room that it has.
         clutter: Whether each clip has its own grey pattern behind the digits.
+        scenery: Whether that pattern is instead four broad fields of colour, which hold most of a
+            frame's variance, as the setting of a real clip does.
         pan: How far the camera moves over that pattern in a frame, as a share of its room. The
             digits keep their paths within the frame.
         colour: Whether each digit has its own hue, which lasts through the clip.
@@ -26,6 +28,7 @@ class Scene:
     objects: int = 2
     speed: float = 0.1
     clutter: bool = False
+    scenery: bool = False
     pan: float = 0.0
     colour: bool = False
     lasting: bool = True
@@ -39,5 +42,6 @@ SCENES = {
     "moving_camera": Scene("the pattern pans", parent="cluttered", clutter=True, pan=0.1),
     "coloured": Scene("each digit keeps a hue", colour=True),
     "changing": Scene("new digits in every frame", lasting=False),
+    "scenery": Scene("broad colours behind", parent="cluttered", clutter=True, scenery=True),
 }
 MOST_OBJECTS = max(scene.objects for scene in SCENES.values())
