@@ -16,10 +16,11 @@ import prh_jax
 from prh_jax import cli
 from prh_jax.errors import UserError
 from prh_jax.studies.game_models import data, legality
-from prh_jax.studies.game_rules.connect_four import ENCODINGS, IMAGE, TEXT, WORLD
+from prh_jax.studies.game_rules.connect_four import IMAGE, TEXT, WORLD
 from prh_jax.studies.game_rules.encoding import decode, is_game
 from prh_jax.studies.game_rules.world import cut
 
+ENCODINGS = TEXT, IMAGE
 GAMES = WORLD.sample(300, np.random.default_rng(0))
 both_encodings = pytest.mark.parametrize("encoding", ENCODINGS, ids=lambda each: each.name)
 

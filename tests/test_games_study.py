@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 
 import jax
@@ -15,6 +16,7 @@ import prh_jax
 from prh_jax import cli, metrics
 from prh_jax.analysis import probing
 from prh_jax.errors import UserError
+from prh_jax.reporting.findings import Findings
 from prh_jax.studies import runs
 from prh_jax.studies.game_models import data, networks
 from prh_jax.studies.game_rules import tictactoe
@@ -60,9 +62,34 @@ def test_the_headline_figure_shows_only_what_is_beyond_game_length():
         columns=["null", "state_a", "score", "chance"],
     ).assign(metric="cka", point_a="embedding", seed_a=0)
     rows = rows.assign(low=rows["score"] - 0.01, high=rows["score"] + 0.01)
-    (axes,) = games_report._headline(rows, "mean", "text and image").figure.axes
+    found = Findings(None, "tictactoe", {"metrics": ["cka"]}, {}, {"calibration": rows})
+    (axes,) = games_report._headline(found, {"mean": rows}, "text and image").figure.axes
     assert [bar.get_height() for bar in axes.patches] == pytest.approx([0.3, 0])
     assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.29, 0.31])
+
+
+@pytest.mark.parametrize(
+    ("gains", "answer"),
+    [
+        ((0.2, 0.2), "brings them closer."),
+        ((-0.2, 0.2), "brings them closer by some measures only."),
+        ((-0.2, 0.0), "does not bring them clearly closer."),
+    ],
+)
+def test_the_report_opens_with_the_answer_in_three_sentences(gains, answer):
+    def scores(gain):
+        rows = pd.DataFrame({"state_a": ["trained", "untrained"], "score": [0.5 + gain, 0.5]})
+        rows = rows.assign(gain=gain, gain_low=gain - 0.1, gain_high=gain + 0.1, chance=0.1)
+        return rows.assign(metric="cka", point_a="embedding", seed_a=0, low=0.0, high=1.0)
+
+    competence = pd.DataFrame({"model": ["text", "image"], "legal_share": [0.99, 0.95]})
+    found = Findings(None, "tictactoe", {"move": 6}, {}, {"competence": competence})
+    by_readout = dict(zip(("mean", "decision"), map(scores, gains), strict=True))
+    lead = games_report._lead(found, "text and image", "Tic-Tac-Toe", by_readout)
+    first, mean, decision = re.split(r"(?<=\.) ", lead)
+    assert "play 99% and 95%" in first and first.endswith(answer)
+    assert mean.startswith("Averaged over") and f"from 0.40 to {0.4 + gains[0]:.2f}" in mean
+    assert "decides move 7" in decision and f"to {0.4 + gains[1]:.2f}" in decision
 
 
 @pytest.mark.slow

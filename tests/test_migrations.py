@@ -35,7 +35,13 @@ def test_the_first_releases_results_gain_what_the_second_stored(stored, name):
 
 def test_results_that_lack_nothing_are_left_as_they_are(stored):
     for file in stored.glob(f"{SECOND}/*/results.json"):
-        assert migrations.upgrade_results(files.read_json(file)) == files.read_json(file)
+        upgraded, results = (
+            migrations.upgrade_results(files.read_json(file)),
+            files.read_json(file),
+        )
+        if results["study"] == "encodings":  # which had only this world, and did not store it
+            assert upgraded.pop("world")["title"] == "Tic-Tac-Toe"
+        assert upgraded == results
 
 
 def test_spelled_games_become_the_pictures_that_the_second_release_drew(stored):

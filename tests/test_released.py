@@ -182,6 +182,23 @@ def surface():
     return public_surface.describe()
 
 
+# Settings that were changed on purpose.
+FORMER_DEFAULTS = {
+    "tictactoe": {
+        "train.steps": 3800,
+        "train.eval_every": 300,
+        "text_steps_ratio": 0.5263,
+        "num_samples": 128,
+    }
+}
+
+
+def test_the_changelog_gives_the_flags_that_restore_each_former_default():
+    changelog = (programs.TESTS.parent / "CHANGELOG.md").read_text("utf-8")
+    for fields in FORMER_DEFAULTS.values():
+        assert all(f"--config.{name}={was}" in changelog for name, was in fields.items())
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_public_surface_has_only_grown(release, surface):
     old, new = json.loads((RELEASES[release] / "surface.json").read_text()), surface
@@ -192,7 +209,8 @@ def test_the_public_surface_has_only_grown(release, surface):
         assert set(flags) <= set(new["flags"][program])
     for spec, fields in old["configs"].items():
         now = new["configs"][spec.removesuffix(":default")]
-        assert {field: now.get(field, "gone") for field in fields} == fields, spec
+        changed = {name: was for name, was in fields.items() if now.get(name, "gone") != was}
+        assert changed == FORMER_DEFAULTS.get(spec.removesuffix(":default"), {}), spec
     for spec, fields in old.get("choices", {}).items():
         assert all(set(fields[x]) <= set(new["choices"][spec][x]) for x in fields), spec
 

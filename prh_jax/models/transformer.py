@@ -27,14 +27,14 @@ Initializer = nn.initializers.Initializer
 
 
 class Initializers(NamedTuple):
-    embedding: Initializer = EMBEDDING_INIT
-    kernel: Initializer = KERNEL_INIT
-    residual: Initializer = KERNEL_INIT  # of the kernels that write to the residual stream
+    embedding: Initializer
+    kernel: Initializer
+    residual: Initializer  # of the kernels that write to the residual stream
 
     @classmethod
     def named(cls, name: str, layers: int) -> "Initializers":
         if name == "lecun":
-            return cls()
+            return cls(EMBEDDING_INIT, KERNEL_INIT, KERNEL_INIT)
         scales = _NANOGPT_SCALE, _NANOGPT_SCALE, _NANOGPT_SCALE / (2 * layers) ** 0.5
         return cls(*map(nn.initializers.normal, scales))
 

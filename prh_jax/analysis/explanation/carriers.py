@@ -33,19 +33,23 @@ def table(
 ) -> pd.DataFrame:
     """`Explanation.carriers`, by any metric with its `options`."""
 
-    def score_and_chance(a: np.ndarray, b: np.ndarray, fixed: Codes | None) -> tuple[float, float]:
+    def score_and_chance(
+        a: np.ndarray, b: np.ndarray, fixed: Codes | None = None
+    ) -> tuple[float, float]:
         arguments = CHANCE_PERMUTATIONS, fixed, None, seed
         with warnings.catch_warnings(action="ignore"):  # no p-value is taken
             scores = calibration.permuted_scores(a, b, metric, *arguments, **options)
         return scores[0].item(), scores[1:].mean()
 
-    score, chance = score_and_chance(a, b, None)
+    score, chance = score_and_chance(a, b)
     if not score > chance:
         return pd.DataFrame(columns=COLUMNS)
     rng, rows = np.random.default_rng(seed), []
     if min(a.shape[1], b.shape[1]) > 1:
         i, j = (int(x.var(axis=0, dtype=float).argmax()) for x in (a, b))
-        left = np.subtract(*score_and_chance(np.delete(a, i, 1), np.delete(b, j, 1), None))
+        # The units are silenced and not deleted, since a user's metric may expect this width.
+        x, y = (z * (np.arange(z.shape[1]) != unit) for z, unit in ((a, i), (b, j)))
+        left = np.subtract(*score_and_chance(x, y))
         rows.append(("unit", f"units {i} and {j}", score - chance - left))
     fixed = {
         ("column", name): x.codes if x.quantity is None else _runs(x.quantity, rng)

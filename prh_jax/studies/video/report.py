@@ -129,8 +129,9 @@ def _curve(axes: Axes, rows: pd.DataFrame, sides: _Sides) -> None:
     else:
         axes.vlines(curve["dt"], curve["low"], curve["high"], color=style.COLOURS[0])
     by_name = controls.groupby(np.array(sides.against(controls)), sort=False)
-    for colour, (name, control) in zip(style.COLOURS[1:], by_name, strict=False):
-        _control(axes, control, "score", color=colour, label=name)
+    for i, (name, control) in enumerate(by_name, 1):
+        # The gaps differ, so that controls of one level do not hide each other.
+        _control(axes, control, "score", color=style.COLOURS[i], dashes=(4, i), label=name)
     axes.plot(curve.groupby("dt")["chance"].mean(), ":", color=style.GREY, label="chance")
     _window_axis(axes, curve)
 
@@ -152,6 +153,7 @@ def _alignment(rows: pd.DataFrame, sides: _Sides, name: str, published: tuple | 
             axes.plot(*published, "x-", color="black", linewidth=1, label="published")
             _window_axis(axes, part, published[0][-1])
         axes.set(title=GALLERIES[gallery], ylabel=shared.METRIC_NAMES[metric], ylim=(0, None))
+    figure.suptitle(f"How close is the {_encoder(sides.reference)} to each of these?")
     style.legend_below(figure, panels[0], columns=2 * min(len(groups), 2))
     caption = (
         f"The {_encoder(sides.reference)} against each of the others. Intervals are 95%: over "
