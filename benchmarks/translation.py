@@ -76,7 +76,7 @@ def _models(read: Read) -> Iterator[Row]:
 def _middles(read: Read) -> Iterator[Row]:
     """A decoder's last layer is ruled by a few units, so the middle layers are tried too."""
     pair = "minilm:middle", "distilgpt2:middle"
-    return _between(read, *pair, [{"seed": seed} for seed in SEEDS])
+    return _between(read, *pair, [{"seed": seed} for seed in range(10)])
 
 
 def _rows(read: Read) -> Iterator[Row]:

@@ -47,8 +47,7 @@ def get_config(variant: str = "default") -> VideoWorldsConfig:
         config.num_seeds, config.gallery_clips = 2, 8
         config.analysis.permutations, config.quick_compile = 19, True
     elif variant == "paper":  # for an accelerator
-        config.worlds = (*config.worlds, "changing", "scenery")
-        config.dts = (1, 2, 4, 8, 12, 19)
+        config.worlds, config.dts = (*config.worlds, "changing"), (1, 2, 4, 8, 12, 19)
         config.data.frame_size, config.data.num_clips = 64, 20_000
         config.model = ConvModel(channels=(32, 64, 128, 256), latent=256)
         config.train.steps, config.train.batch_size, config.train.learning_rate = 30_000, 256, 1e-3

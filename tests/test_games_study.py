@@ -63,7 +63,8 @@ def test_the_headline_figure_shows_only_what_is_beyond_game_length():
     ).assign(metric="cka", point_a="embedding", seed_a=0)
     rows = rows.assign(low=rows["score"] - 0.01, high=rows["score"] + 0.01)
     found = Findings(None, "tictactoe", {"metrics": ["cka"]}, {}, {"calibration": rows})
-    (axes,) = games_report._headline(found, {"mean": rows}, "text and image").figure.axes
+    by_readout = games_report._by_readout(rows.assign(readout="mean"))
+    (axes,) = games_report._headline(found, by_readout, "text and image").figure.axes
     assert [bar.get_height() for bar in axes.patches] == pytest.approx([0.3, 0])
     assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.29, 0.31])
 

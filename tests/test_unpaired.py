@@ -11,6 +11,7 @@ from sklearn.metrics import top_k_accuracy_score
 from prh_jax import maps
 from prh_jax.analysis import translation
 from prh_jax.errors import UserError
+from prh_jax.maps import unpaired
 from prh_jax.maps.unpaired import anchors, rotations, starts
 
 ROWS = 600
@@ -87,6 +88,15 @@ def test_unrelated_worlds_are_not_trusted():
     with pytest.warns(RuntimeWarning, match="not to be trusted"):
         found, scored = fit(views(1400, 0, 40)[0], views(1400, 1, 40)[1])
     assert not found.trusted and scored.recall[1] < 0.05
+
+
+@pytest.mark.parametrize(("agreement", "trusted"), [(0.584, False), (0.822, True)])
+def test_starts_that_half_agree_are_not_trusted(monkeypatch, agreement, trusted):
+    """Between MiniLM and DistilGPT-2, these agreements came with recalls of 0.04 and 0.97."""
+    monkeypatch.setattr(starts, "run", lambda *_: starts.Start(np.eye(2), True))
+    monkeypatch.setattr(starts, "agreement", lambda *_: agreement)
+    monkeypatch.setattr(starts, "merged", lambda *_: np.eye(2))
+    assert unpaired._search(jax.random.key(0), None, 2, False)[1:] == (agreement, trusted)
 
 
 @pytest.mark.slow

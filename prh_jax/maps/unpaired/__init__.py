@@ -19,7 +19,9 @@ from prh_jax.maps.unpaired.spaces import Space
 from prh_jax.maps.unpaired.starts import Start
 
 # Each round adds a start on each half of the rows, until two of them are `_SETTLED`.
-_ROUNDS, _SETTLED, _TRUSTED = 3, 0.9, 0.5
+_ROUNDS, _SETTLED = 3, 0.9
+# Two starts can share a wrong map. On captions, those that did agreed on 58% of the rows.
+_TRUSTED = 0.75
 
 
 @jax.tree_util.register_dataclass
@@ -35,7 +37,7 @@ class UnpairedMap(LinearMap):
         penalty: NaN, since the map is orthogonal.
         agreement: The share of up to 1,000 rows that two independent starts translate alike: a
             row's translation by one is nearest to its own translation by the other.
-        trusted: Whether `agreement` is at least 0.5, and both starts fit rows that they had not
+        trusted: Whether `agreement` is at least 0.75, and both starts fit rows that they had not
             seen better than their negatives do.
     """
 

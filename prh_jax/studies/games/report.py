@@ -39,6 +39,11 @@ def _undertrained(found: Findings) -> str:
     )
 
 
+def _by_readout(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The scores whose null holds the game's length fixed."""
+    return dict(list(rows[rows["null"] == "length"].groupby("readout", sort=False)))
+
+
 def _effects(rows: pd.DataFrame) -> dict[str, str]:
     """What training did to the first metric and to CKA, by a phrase that gives the two scores."""
     effects = {}
@@ -264,7 +269,7 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
     both = f"{a} and {b}"
     keys = ["readout", "null", "metric", "pair", "seed_a", "point_a", "point_b"]
     every = pd.concat([calibration, found.tables.get("decision")], ignore_index=True)
-    by_readout = dict(list(every[every["null"] == "length"].groupby("readout", sort=False)))
+    by_readout = _by_readout(every)
     seeds = calibration.drop_duplicates("seed_a")
     length_first = every.sort_values("null", key=lambda x: x != "length", kind="stable")
     listed = shared.calibration_table(length_first.assign(pair=_kind(length_first)), keys)
