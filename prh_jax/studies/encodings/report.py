@@ -99,7 +99,7 @@ def _ladder(found: Findings, scores: pd.DataFrame, gains: pd.DataFrame, names: l
         title="Was the game learnt?", xlabel="loss over the optimum (nats a game)", xlim=(0, None)
     )
     for axes in (levels, gain, loss):
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -1.25 / (len(names) + 1)), ncols=2)
     world = found.results["world"]["title"]
     figure.suptitle(f"Transformers on the same games of {world}, read where they decide a move")
     return Plot("headline", "Bars are 95% intervals over the seeds (dots).", figure)
@@ -198,10 +198,14 @@ def _use(use: pd.DataFrame, names: list[str], value: str, label: str, title: str
 
 def _lead(found: Findings, verdicts: pd.Series) -> str:
     if not geometry.controls_pass(verdicts[_POSITIVE], verdicts[_NEGATIVE]):
+        advice = (
+            "By this metric, training draws these networks together whatever they learn."
+            if verdicts[_NEGATIVE] == "converges"
+            else "Train for longer, or add seeds."
+        )
         return (
             f"The rule fails its controls (the same tokens: {verdicts[_POSITIVE]}; another game: "
-            f"{verdicts[_NEGATIVE]}), so this run supports no finding. Train for longer, or add "
-            "seeds."
+            f"{verdicts[_NEGATIVE]}), so this run supports no finding. {advice}"
         )
     ladder = verdicts[[x for x in found.config["ladder"] if x in verdicts]]
     verbs = dict(zip(_VERDICTS, ("converges", "is undecided", "does not converge"), strict=True))
