@@ -94,7 +94,7 @@ def _pairs(read: Read) -> Iterator[Row]:
 def _games(_: Read) -> Iterator[Row]:
     """Networks that learnt Tic-Tac-Toe in two ciphers, read where they decide the seventh move."""
     played = games.TicTacToe().all_games()
-    played = played[played[:, 6] >= 0, :7]
+    played = np.where(np.arange(9) < 7, played, -1)[played[:, 6] >= 0]
     played = played[np.unique(played[:, :6], axis=0, return_index=True)[1]]
     cuts = np.cumsum([10_000, 10_000, captions.PAIRS, captions.HELD_OUT])
     *own, pairs, held_out, _rest = np.split(np.random.default_rng(0).permutation(played), cuts)

@@ -155,7 +155,7 @@ def fit_unpaired(
     ]
     # The work is small, so every process of a cluster does it alone, on a device of its own.
     with jax.set_mesh(None), jax.default_device(jax.local_devices()[0]):
-        key, rows = jax.random.key(rng.integers(2**31)), jax.device_put(Rows(*points))
+        key, rows = jax.random.key(rng.integers(2**31)), Rows(*jax.device_put(points))
         rotation, agreement, trusted = _search(key, rows, ranks[1], progress)
     if not trusted:
         warnings.warn(

@@ -102,7 +102,8 @@ def _baseline_levels(axes: Axes, models: Models, reference: str, table: pd.DataF
 
 
 def _from_zero(axes: Axes) -> None:
-    axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, 0), high + 0.05 * abs(high))
 
 
 def pair_map(models: Models, states: dict[str, pd.DataFrame], name: str, title: str) -> Plot:
