@@ -19,6 +19,6 @@ def draw(workdir: epath.PathLike) -> str:
 
     Example:
         >>> draw("runs/tictactoe")  # doctest: +SKIP
-        'Training lowered the alignment of the text and image transformers. ...'
+        'Trained on Tic-Tac-Toe, the text and image transformers play ...'
     """
     return drawing.draw(workdir, lambda found: catalogue.reporter(found.study).build(found))

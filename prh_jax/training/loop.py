@@ -61,9 +61,11 @@ def _write_card(task: Task, workdir: epath.Path) -> None:
         f"{workdir / folder} holds checkpoints that no run wrote; move it, or choose another "
         "--workdir.",
     )
-    fields = {field.name for field in dataclasses.fields(task.model)}
-    fields -= {"parent", "name"}
-    module = {name: getattr(task.model, name) for name in sorted(fields)}
+    defaults = {field.name: field.default for field in dataclasses.fields(task.model)}
+    module = {x: getattr(task.model, x) for x in sorted({*defaults} - {"parent", "name"})}
+    if stored := files.read_record(workdir / folder / "model.json", ["module"]):
+        # A stored card is not rewritten merely because its module has gained a field.
+        module = {x: v for x, v in module.items() if x in stored["module"] or v != defaults[x]}
     card = {"keys": dict(task.keys), "class": type(task.model).__name__, "module": module}
     ownership.write(workdir, {f"{folder}/model.json": files.to_json(card | dict(task.card))})
 
