@@ -84,6 +84,12 @@ def test_unpaired_rows_are_translated_both_ways_and_a_seed_repeats():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [3, 5, 10])
+def test_a_few_sharp_clusters_are_matched_rightly(seed):
+    assert fit(*views(2 * ROWS + 200, seed))[1].recall[1] > 0.9
+
+
+@pytest.mark.slow
 def test_unrelated_worlds_are_not_trusted():
     with pytest.warns(RuntimeWarning, match="not to be trusted"):
         found, scored = fit(views(1400, 0, 40)[0], views(1400, 1, 40)[1])
@@ -93,10 +99,19 @@ def test_unrelated_worlds_are_not_trusted():
 @pytest.mark.parametrize(("agreement", "trusted"), [(0.584, False), (0.822, True)])
 def test_starts_that_half_agree_are_not_trusted(monkeypatch, agreement, trusted):
     """Between MiniLM and DistilGPT-2, these agreements came with recalls of 0.04 and 0.97."""
-    monkeypatch.setattr(starts, "run", lambda *_: starts.Start(np.eye(2), True))
+    monkeypatch.setattr(starts, "run", lambda *_: starts.Start(np.eye(2), True, 0.5))
     monkeypatch.setattr(starts, "agreement", lambda *_: agreement)
     monkeypatch.setattr(starts, "merged", lambda *_: np.eye(2))
     assert unpaired._search(jax.random.key(0), None, 2, False)[1:] == (agreement, trusted)
+
+
+def test_starts_that_agree_are_not_trusted_if_another_fits_better(monkeypatch):
+    best, *worse = (starts.Start(np.eye(2), True, fit) for fit in (0.9, *[0.8] * 5))
+    found = iter([best, *worse])
+    monkeypatch.setattr(starts, "run", lambda *_: next(found))
+    monkeypatch.setattr(starts, "agreement", lambda x, y, *_: float(x.fit == y.fit))
+    monkeypatch.setattr(starts, "merged", lambda *_: np.eye(2))
+    assert unpaired._search(jax.random.key(0), None, 2, False)[1:] == (0, False)
 
 
 @pytest.mark.slow

@@ -35,8 +35,8 @@ class UnpairedMap(LinearMap):
         directions: The principal axes of `a` that the map reads, [d_a, rank].
         coefficients: Where it sends each of them, [rank, d_b].
         penalty: NaN, since the map is orthogonal.
-        agreement: The share of up to 1,000 rows that two independent starts translate alike: a
-            row's translation by one is nearest to its own translation by the other.
+        agreement: The share of up to 1,000 rows that the best-fitting start and another translate
+            alike: a row's translation by one is nearest to its own translation by the other.
         trusted: Whether `agreement` is at least 0.75, and both starts fit rows that they had not
             seen better than their negatives do.
     """
@@ -82,14 +82,17 @@ def _as_pairs(pairs: Any, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.
 def _search(
     key: jax.Array, rows: Rows, width_b: int, progress: bool
 ) -> tuple[np.ndarray, float, bool]:
-    """The rotation of the two starts that agree best, their agreement, and whether to trust it."""
+    """The best-fitting start merged with the one most like it, their agreement, and its trust."""
     found: tuple[list[Start], list[Start]] = [], []
     with tqdm(desc="fit_unpaired", total=2 * _ROUNDS, unit="start", disable=not progress) as bar:
         for number in range(_ROUNDS):
             for half, own in enumerate(found):
                 own.append(starts.run(jax.random.fold_in(key, 2 * number + half), rows, half))
                 bar.update()
-            scored = ((starts.agreement(*x, rows, width_b), x) for x in itertools.product(*found))
+            # Two starts may fall into one local optimum, so the best fit must be one of the two.
+            closest = max(start.fit for start in itertools.chain(*found))
+            pairs = (x for x in itertools.product(*found) if closest in (x[0].fit, x[1].fit))
+            scored = ((starts.agreement(*x, rows, width_b), x) for x in pairs)
             agreement, best = max(scored, key=lambda each: each[0])
             bar.set_postfix(agreement=agreement)
             if agreement >= _SETTLED:

@@ -45,6 +45,12 @@ def _nearest_rotation(products: Float[Array, "r r"]) -> Rotation:
     return left @ right
 
 
+def closeness(rotation: Rotation, rows: Rows, count: int) -> Float[Array, ""]:
+    """The mean cosine of `count` rows of each side with the nearest of the other's `count`."""
+    cosines = rows.a[:count] @ rotation @ rows.b[:count].T
+    return (cosines.max(axis=0).mean() + cosines.max(axis=1).mean()) / 2
+
+
 @_compiled
 def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     """Pairs each row with `count` of the other side whose cosines to the anchors are most alike."""
@@ -59,7 +65,13 @@ def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     lengths = jnp.sqrt(jnp.vecdot(rows.b @ (of_b.T @ of_b), rows.b).clip(1e-12))
     queries = rows.a[:_FIRST_QUERIES]
     near = near_rows(queries @ (of_a.T @ of_b), rows.b / lengths[:, None], count)
-    return _nearest_rotation(queries.T @ rows.b[near].mean(axis=1) + _PAIR_WEIGHT * known)
+    pooled = queries.T @ rows.b[near].mean(axis=1)
+    # Where the rows fall into a few sharp clusters, most clusterings are matched wrongly, and the
+    # best one alone beats their pool.
+    each_a, each_b = (x.reshape(anchors.CLUSTERINGS, -1, x.shape[1]) for x in centres)
+    guesses = jnp.concatenate([pooled[None], each_a.mT @ each_b]) + _PAIR_WEIGHT * known
+    turns = jax.lax.map(_nearest_rotation, guesses)
+    return turns[jax.lax.map(lambda turn: closeness(turn, rows, _QUERIES), turns).argmax()]
 
 
 @_compiled

@@ -11,7 +11,7 @@ from prh_jax.maps.unpaired import rotations
 from prh_jax.maps.unpaired.rotations import Rotation, Rows
 
 _STEPS_ON_HALF, _STEPS_ON_ALL = 40, 20
-_JUDGED_ROWS = 1000
+_JUDGED_ROWS, _FITTED_ROWS = 1000, 4000
 # The standard errors by which a rotation must fit better than its negative.
 _CLEAR = 4
 
@@ -19,6 +19,7 @@ _CLEAR = 4
 class Start(NamedTuple):
     rotation: Rotation
     beats_its_negative: bool
+    fit: float  # `rotations.closeness`
 
 
 def _neighbour_count(rows: Rows) -> int:
@@ -56,7 +57,8 @@ def run(key: Array, rows: Rows, half: int) -> Start:
     rotation = rotations.refined(second, rotation, own, count, _STEPS_ON_HALF)
     is_determined = _beats_its_negative(rotation, unseen)
     whole = own._replace(a=rows.a, b=rows.b)
-    return Start(rotations.refined(third, rotation, whole, count, _STEPS_ON_ALL), is_determined)
+    rotation = rotations.refined(third, rotation, whole, count, _STEPS_ON_ALL)
+    return Start(rotation, is_determined, float(rotations.closeness(rotation, rows, _FITTED_ROWS)))
 
 
 def agreement(first: Start, second: Start, rows: Rows, width_b: int) -> float:
