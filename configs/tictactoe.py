@@ -15,7 +15,7 @@ def get_config(variant: str = "default") -> TicTacToeConfig:
         data=GameData(train_fraction=0.1, with_result=False),
         model=TransformerModel(width=64, layers=2, heads=4),
         train=Train(
-            steps=10_000,
+            steps=15_000,
             batch_size=32,
             optimizer="muon",
             learning_rate=6e-3,
