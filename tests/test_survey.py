@@ -154,7 +154,7 @@ def test_models_past_the_last_colour_differ_in_line_and_marker():
 @pytest.mark.slow
 def test_a_layer_is_prepared_once_for_each_side_that_it_is_on(files, tmp_path, monkeypatch):
     calls = counted(monkeypatch, sys.modules["prh_jax.metrics.svcca"], "top_subspace")
-    workdir = survey(tmp_path / "run", files, metrics="svcca", analysis__svcca_dim=3)
+    workdir = survey(tmp_path / "run", files, metrics="svcca", analysis__svcca_dim=3, explain=False)
     assert sum(len(x) == ROWS for x, *_ in calls) == 2 * (3 + 3)  # and not 4 for each of 6 pairs
     expected = float(metrics.svcca(files["far.npz"]["layer1"], files["new.npz"]["layer1"], dim=3))
     assert trained(workdir, "alignment")["score"].iloc[-1] == pytest.approx(expected, abs=1e-5)
