@@ -56,8 +56,8 @@ def _unpaired(rows: pd.DataFrame) -> str:
         f"An unpaired map sees no pair: each side gets {fits['fitted_on'].min():,.0f} or more rows "
         "of its own, and no sample or block is on both sides or among the tested rows. It is "
         "trusted if independent starts agree, which needs no labels. Here "
-        f"{int(fits['trusted'].sum())} of {len(fits)} are; one that is not may have failed for want of "
-        "rows. Its brackets cover the choice of tested rows, and not another fit."
+        f"{int(fits['trusted'].sum())} of {len(fits)} are; one that is not may have failed for "
+        "want of rows. Its brackets cover the choice of tested rows, and not another fit."
     )
 
 
