@@ -70,7 +70,7 @@ def _slopes(trends: pd.DataFrame, by_seed: pd.DataFrame) -> Plot:
 
 def _curves(rows: pd.DataFrame, gallery: str) -> Plot:
     groups = list(rows.groupby("world", sort=False))
-    figure, panels = style.wrapped(len(groups), (3.3, 2.7), columns=3)
+    figure, panels = style.wrapped(len(groups), (max(3.3, 8 / len(groups)), 2.7), columns=3)
     name = shared.METRIC_NAMES[rows["metric"].iloc[0]]
     for axes, (world, part) in zip(panels, groups, strict=True):
         curves, levels = part.dropna(subset="dt"), part[part["dt"].isna()]
@@ -130,7 +130,7 @@ def _losses(training: pd.DataFrame, plateaus: pd.DataFrame) -> Plot:
     rows = rows.assign(encoder=_encoders(rows), share=rows["eval_loss"] / rows["guess"])
     groups, encoders = list(rows.groupby("world", sort=False)), list(rows["encoder"].unique())
     colours = dict(zip(encoders, [style.COLOURS[1], *style.ramp(len(encoders) - 1)], strict=True))
-    figure, panels = style.wrapped(len(groups), (3.3, 2.5), columns=3)
+    figure, panels = style.wrapped(len(groups), (max(3.3, 8 / len(groups)), 2.5), columns=3)
     for axes, (world, part) in zip(panels, groups, strict=True):
         for (encoder, seed), line in part.groupby(["encoder", "seed"], sort=False):
             look = {"color": colours[encoder], "label": encoder * int(seed == part["seed"].min())}
