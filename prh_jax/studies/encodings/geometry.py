@@ -17,7 +17,7 @@ from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Null, Side
 from prh_jax.studies.encodings.config import EncodingsConfig
 from prh_jax.studies.game_models.reading import Reader, Reading
-from prh_jax.studies.game_rules.world import Games, one_hot
+from prh_jax.studies.game_rules.world import Games, count_moves, one_hot
 
 _COMPARISON = ["model_a", "model_b", "readout", "metric"]
 # Activations, keyed by the confounds that were regressed out and by whether they were whitened.
@@ -25,7 +25,7 @@ Views = dict[tuple[str, bool], Side]
 
 
 def _within_length(games: Games) -> Null:
-    return Null("length", groups=(games >= 0).sum(axis=1))
+    return Null("length", groups=count_moves(games))
 
 
 def best_pair(a: Side, b: Side, games: Games, config: EncodingsConfig) -> pd.DataFrame:
@@ -43,7 +43,7 @@ def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfi
     the outputs (the network's logits and probabilities), or both. Two networks could agree on those
     without sharing anything else.
     """
-    codes = games[:, : config.move], (games >= 0).sum(axis=1)
+    codes = games[:, : config.move], count_moves(games)
     inputs = np.hstack([reader.tokens_seen(), *(one_hot(x, int(x.max()) + 1) for x in codes)])
     outputs = np.hstack([reading.logits, scipy.special.softmax(reading.logits, axis=1)])
     confounds = {"inputs": inputs, "outputs": outputs, "both": np.hstack([inputs, outputs])}

@@ -13,14 +13,14 @@ from prh_jax.models.transformer import residual_points
 from prh_jax.studies.game_models.legality import legal_after
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules.encoding import Encoding, continuations, positions, tokenise
-from prh_jax.studies.game_rules.world import Games, cut, one_hot
+from prh_jax.studies.game_rules.world import Games, count_moves, cut, one_hot
 
 READOUTS = ("decision", "last", "mean")
 
 
 def undecided_games(held_out: Games, move: int) -> Games:
     """The games that last beyond `move` moves, with distinct prefixes: equal rows would tie."""
-    lasting = held_out[(held_out >= 0).sum(axis=1) > move]
+    lasting = held_out[count_moves(held_out) > move]
     return lasting[np.sort(np.unique(lasting[:, :move], axis=0, return_index=True)[1])]
 
 

@@ -116,7 +116,7 @@ class World(abc.ABC):
 
     def lengths(self, games: Games) -> Int[np.ndarray, " n"]:
         """The number of moves in each game."""
-        return (games >= 0).sum(axis=1)
+        return count_moves(games)
 
     def states(self, games: Games) -> Int[np.ndarray, "n max_length *board"]:
         """The state after each move. The last one repeats once a game has stopped."""
@@ -242,6 +242,10 @@ def first_illegal_move(world: World, games: Games) -> tuple[int, int] | None:
 def why_illegal(world: World, game: Int[np.ndarray, " max_length"], turn: int) -> str:
     over = not next(legal for each, _, legal in turns(world, game[None]) if each == turn).any()
     return f"move {turn + 1} is illegal" + ", since the game is over" * over
+
+
+def count_moves(games: Games) -> Int[np.ndarray, " n"]:
+    return (games >= 0).sum(axis=1)
 
 
 def cut(games: Games, played: Int[np.ndarray, " n"] | int) -> Games:
