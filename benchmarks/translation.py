@@ -131,6 +131,42 @@ def unrelated(name: str, seed: int, rows: int, pairs: int = 0) -> Row:
     return {"a": name, "b": name} | fit(a, b, seed, rows, pairs)
 
 
+def _fixed_by(turn: np.ndarray, order: int) -> Callable[[np.random.Generator], np.ndarray]:
+    """Draws twelve centres that `turn`, whose power of this `order` is the identity, permutes."""
+
+    def centres(rng: np.random.Generator) -> np.ndarray:
+        some = rng.normal(size=(12 // order, 8))
+        return np.concatenate([some @ np.linalg.matrix_power(turn, i) for i in range(order)])
+
+    return centres
+
+
+# Each draws the centres of twelve clusters. Rows cannot tell the true map of a symmetric world.
+SHAPES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
+    "random": lambda rng: rng.normal(size=(12, 8)),
+    "flat": lambda rng: rng.normal(size=(12, 8)) * [1, 1, 1, 1, 1, 1, 1, 0],
+    "mirrored": _fixed_by(np.diag([-1, 1, 1, 1, 1, 1, 1, 1]), 2),
+    "half a turn": _fixed_by(np.diag([-1, -1, -1, -1, 1, 1, 1, 1]), 2),
+    "a third of a turn": _fixed_by(np.eye(8)[[1, 2, 0, 4, 5, 3, 6, 7]], 3),
+}
+
+
+def clustered(shape: str, seed: int, pairs: int = 0) -> Row:
+    """A fit between two views of one world of clusters, on 600 rows a side."""
+    rng = np.random.default_rng(seed)
+    world = rng.choice(SHAPES[shape](rng), 1500) + 0.3 * rng.normal(size=(1500, 8))
+    *own, known, held_out = np.split(world, [600, 1200, 1300])
+    views = (np.linalg.qr(rng.normal(size=(width, 8)))[0].T for width in (12, 16))
+    a, b = (Parts(x @ v, known @ v, held_out @ v) for x, v in zip(own, views, strict=True))
+    return {"a": shape, "b": shape} | fit(a, b, seed, pairs=pairs)
+
+
+def _symmetries(_: Read) -> Iterator[Row]:
+    for shape in SHAPES:
+        seeds = range(1000, 1100 if shape == "random" else 1020)
+        yield from (clustered(shape, seed) for seed in seeds)
+
+
 def _noise(_: Read) -> Iterator[Row]:
     for pairs, name, seed in itertools.product((0, 100), NOISE, SEEDS):
         yield unrelated(name, seed, 2000, pairs)
@@ -144,6 +180,7 @@ PARTS = {
     "pairs": _pairs,
     "games": _games,
     "noise": _noise,
+    "symmetries": _symmetries,
 }
 
 

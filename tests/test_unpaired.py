@@ -8,19 +8,21 @@ import scipy
 from scipy.optimize import quadratic_assignment
 from sklearn.metrics import top_k_accuracy_score
 
+from benchmarks.translation import SHAPES
 from prh_jax import maps
 from prh_jax.analysis import translation
 from prh_jax.errors import UserError
 from prh_jax.maps import unpaired
-from prh_jax.maps.unpaired import anchors, rotations, starts
+from prh_jax.maps.unpaired import anchors, rivals, rotations, starts
 
 ROWS = 600
 
 
-def views(rows, seed=0, clusters=12):
+def views(rows, seed=0, clusters=12, centres=None):
     """Two spaces of other widths, scales and offsets, that hold one clustered world."""
     rng = np.random.default_rng(seed)
-    world = rng.choice(rng.normal(size=(clusters, 8)), rows) + 0.3 * rng.normal(size=(rows, 8))
+    centres = rng.normal(size=(clusters, 8)) if centres is None else centres(rng)
+    world = rng.choice(centres, rows) + 0.3 * rng.normal(size=(rows, 8))
     a, b = (world @ np.linalg.qr(rng.normal(size=(width, 8)))[0].T for width in (12, 16))
     return a + 5, 40 * (b + 0.01 * rng.normal(size=b.shape)) - 100
 
@@ -83,15 +85,30 @@ def test_unpaired_rows_are_translated_both_ways_and_a_seed_repeats():
     np.testing.assert_allclose(compiled, found.transform(a[:3]), atol=1e-2)
 
 
-NEARLY_ITS_MIRROR = pytest.mark.xfail(
-    reason="both starts find the mirror image, which fits nearly as well", raises=AssertionError
-)
+@pytest.mark.slow
+@pytest.mark.filterwarnings(
+    "ignore:The unpaired map"
+)  # in the first, both starts swap two clusters
+@pytest.mark.parametrize("seed", [3, 5, 10])
+def test_a_few_sharp_clusters_are_matched_rightly(seed):
+    assert fit(*views(2 * ROWS + 200, seed))[1].recall[1] > 0.9
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [pytest.param(3, marks=NEARLY_ITS_MIRROR), 5, 10])
-def test_a_few_sharp_clusters_are_matched_rightly(seed):
-    assert fit(*views(2 * ROWS + 200, seed))[1].recall[1] > 0.9
+@pytest.mark.parametrize("shape", [name for name in SHAPES if name != "random"])
+def test_a_symmetric_world_is_trusted_only_once_pairs_tell_its_maps_apart(shape):
+    for seed in (0, 1):
+        a, b = views(2 * ROWS + 240, seed, centres=SHAPES[shape])
+        with pytest.warns(RuntimeWarning, match="not to be trusted"):
+            assert not fit(a[40:], b[40:])[0].trusted
+    found, scored = fit(a[40:], b[40:], pairs=(a[:40], b[:40]))
+    assert found.trusted and scored.recall[1] > 0.9
+
+
+@pytest.mark.slow
+def test_a_mirror_image_that_both_starts_found_is_not_trusted():
+    with pytest.warns(RuntimeWarning, match="not to be trusted"):
+        assert not fit(*views(2 * ROWS + 200, 13))[0].trusted
 
 
 @pytest.mark.slow
@@ -106,16 +123,17 @@ def test_starts_that_half_agree_are_not_trusted(monkeypatch, agreement, trusted)
     """Between MiniLM and DistilGPT-2, these agreements came with recalls of 0.04 and 0.97."""
     monkeypatch.setattr(starts, "run", lambda *_: starts.Start(np.eye(2), True, 0.5))
     monkeypatch.setattr(starts, "agreement", lambda *_: agreement)
-    monkeypatch.setattr(starts, "merged", lambda *_: np.eye(2))
+    monkeypatch.setattr(starts, "sharpened", lambda *_: np.eye(2))
+    monkeypatch.setattr(rivals, "strongest", lambda *_: None)
     assert unpaired._search(jax.random.key(0), None, 2, False)[1:] == (agreement, trusted)
 
 
 def test_starts_that_agree_are_not_trusted_if_another_fits_better(monkeypatch):
-    best, *worse = (starts.Start(np.eye(2), True, fit) for fit in (0.9, *[0.8] * 5))
+    best, *worse = (starts.Start(fit * np.eye(2), True, fit) for fit in (0.9, *[0.8] * 5))
     found = iter([best, *worse])
     monkeypatch.setattr(starts, "run", lambda *_: next(found))
-    monkeypatch.setattr(starts, "agreement", lambda x, y, *_: float(x.fit == y.fit))
-    monkeypatch.setattr(starts, "merged", lambda *_: np.eye(2))
+    monkeypatch.setattr(starts, "agreement", lambda x, y, *_: float((x == y).all()))
+    monkeypatch.setattr(starts, "sharpened", lambda *_: np.eye(2))
     assert unpaired._search(jax.random.key(0), None, 2, False)[1:] == (0, False)
 
 
@@ -140,7 +158,7 @@ def test_a_cloud_that_is_its_own_negative_determines_no_rotation():
 
     def beats(x):
         a, b = np.split(x / np.linalg.norm(x, axis=1, keepdims=True), 2)
-        return starts._beats_its_negative(np.eye(3), rotations.Rows(a, b, a[:0], b[:0]))
+        return starts.fits_better(np.eye(3), -np.eye(3), rotations.Rows(a, b, a[:0], b[:0]))
 
     assert not any(beats(rng.normal(size=(2000, 3)) * [4, 2, 1]) for _ in range(10))
     assert beats(rng.exponential(size=(2000, 3)) - 1)

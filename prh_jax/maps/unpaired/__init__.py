@@ -13,15 +13,13 @@ from tqdm import tqdm
 from prh_jax import arrays
 from prh_jax.maps import inputs
 from prh_jax.maps.linear_map import LinearMap
-from prh_jax.maps.unpaired import starts
-from prh_jax.maps.unpaired.rotations import Rows
+from prh_jax.maps.unpaired import rivals, starts
+from prh_jax.maps.unpaired.rotations import Rotation, Rows
 from prh_jax.maps.unpaired.spaces import Space
 from prh_jax.maps.unpaired.starts import Start
 
 # Each round adds a start on each half of the rows, until two of them are `_SETTLED`.
 _ROUNDS, _SETTLED = 3, 0.9
-# Two starts can share a wrong map. On captions, those that did agreed on 58% of the rows.
-_TRUSTED = 0.75
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +35,7 @@ class UnpairedMap(LinearMap):
         penalty: NaN, since the map is orthogonal.
         agreement: The share of up to 1,000 rows that the best-fitting start and another translate
             alike: a row's translation by one is nearest to its own translation by the other.
+            If another map, such as a mirror image, fits about as well, it is the share for that.
         trusted: Whether `agreement` is at least 0.75, and both starts fit rows that they had not
             seen better than their negatives do.
     """
@@ -79,10 +78,10 @@ def _as_pairs(pairs: Any, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.
     return a[rows[:, 0]], b[rows[:, 1]]
 
 
-def _search(
+def _best_starts(
     key: jax.Array, rows: Rows, width_b: int, progress: bool
-) -> tuple[np.ndarray, float, bool]:
-    """The best-fitting start merged with the one most like it, their agreement, and its trust."""
+) -> tuple[Start, Start, float]:
+    """The best-fitting start, the one most like it on the other half, and their agreement."""
     found: tuple[list[Start], list[Start]] = [], []
     with tqdm(desc="fit_unpaired", total=2 * _ROUNDS, unit="start", disable=not progress) as bar:
         for number in range(_ROUNDS):
@@ -92,15 +91,32 @@ def _search(
             # Two starts may fall into one local optimum, so the best fit must be one of the two.
             closest = max(start.fit for start in itertools.chain(*found))
             pairs = (x for x in itertools.product(*found) if closest in (x[0].fit, x[1].fit))
-            scored = ((starts.agreement(*x, rows, width_b), x) for x in pairs)
+            scored = (
+                (starts.agreement(x.rotation, y.rotation, rows, width_b), (x, y)) for x, y in pairs
+            )
             agreement, best = max(scored, key=lambda each: each[0])
             bar.set_postfix(agreement=agreement)
             if agreement >= _SETTLED:
                 bar.total = bar.n
                 break
-        rotation = starts.merged(jax.random.fold_in(key, 2 * _ROUNDS), *best, rows)
-    trusted = agreement >= _TRUSTED and all(start.beats_its_negative for start in best)
-    return np.asarray(rotation, float), agreement, trusted
+    return *best, agreement
+
+
+def _search(
+    key: jax.Array, rows: Rows, width_b: int, progress: bool
+) -> tuple[Rotation, float, bool]:
+    """The rotation, its agreement, and whether to trust it."""
+    one, other, agreement = _best_starts(key, rows, width_b, progress)
+    merging, challenging = (jax.random.fold_in(key, 2 * _ROUNDS + i) for i in (0, 1))
+    rotation = starts.sharpened(merging, (one.rotation + other.rotation) / 2, rows)
+    if agreement < starts.SAME_MAP or not (one.beats_its_negative and other.beats_its_negative):
+        return rotation, agreement, False
+    rival = rivals.strongest(challenging, rotation, rows)
+    if rival is None or starts.fits_better(rotation, rival, rows):
+        return rotation, agreement, True
+    agreement = min(agreement, starts.agreement(rotation, rival, rows, width_b))
+    rotation = rival if starts.fits_better(rival, rotation, rows) else rotation
+    return rotation, agreement, agreement >= starts.SAME_MAP
 
 
 @arrays.with_checked_options
@@ -162,12 +178,13 @@ def fit_unpaired(
         rotation, agreement, trusted = _search(key, rows, ranks[1], progress)
     if not trusted:
         warnings.warn(
-            f"The unpaired map is not to be trusted (its starts agree on {agreement:.0%} of the "
-            "rows); give more rows, or a few pairs.",
+            f"The unpaired map is not to be trusted (its candidates agree on {agreement:.0%} of "
+            "the rows); give more rows, or a few pairs.",
             RuntimeWarning,
             stacklevel=3,
         )
-    coefficients = target.radius / source.radius * rotation[: ranks[0], : ranks[1]] @ target.axes.T
+    rotation = np.asarray(rotation, float)[: ranks[0], : ranks[1]]
+    coefficients = target.radius / source.radius * rotation @ target.axes.T
     return UnpairedMap(
         source.mean, target.mean, source.axes, coefficients, np.nan, agreement, trusted
     )

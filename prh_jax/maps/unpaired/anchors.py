@@ -18,9 +18,9 @@ def unit(x: Float[Array, "... r"]) -> Float[Array, "... r"]:
     return x / jnp.where(lengths > 0, lengths, 1)
 
 
-def _k_means(key: Array, x: Float[Array, "n r"]) -> Centres:
+def k_means(key: Array, x: Float[Array, "n r"], clusterings: int = CLUSTERINGS) -> Centres:
     """All the clusterings at once, by Lloyd's algorithm from random rows."""
-    shape = CLUSTERINGS, _CLUSTERS
+    shape = clusterings, _CLUSTERS
 
     def step(_: Array, centres: Float[Array, "centres r"]) -> Float[Array, "centres r"]:
         nearness = (x @ centres.T - jnp.square(centres).sum(axis=1) / 2).reshape(-1, *shape)
@@ -28,7 +28,7 @@ def _k_means(key: Array, x: Float[Array, "n r"]) -> Centres:
         sizes = members.sum(axis=0)[:, None]
         return jnp.where(sizes > 0, members.T @ x / jnp.maximum(sizes, 1), centres)
 
-    first = jax.random.choice(key, x, (CLUSTERINGS * _CLUSTERS,))
+    first = jax.random.choice(key, x, (clusterings * _CLUSTERS,))
     return jax.lax.fori_loop(0, _LLOYD_STEPS, step, first).reshape(*shape, -1)
 
 
@@ -83,7 +83,7 @@ def matched(
         bonus = unit(of_a) @ known @ unit(of_b).T
         return of_b[best_order(key, _cosines(of_a), _cosines(of_b), bonus)]
 
-    centres_a, centres_b = _k_means(key_a, a), _k_means(key_b, b)
+    centres_a, centres_b = k_means(key_a, a), k_means(key_b, b)
     keys = jax.random.split(key_order, CLUSTERINGS)
     centres_b = jax.lax.map(match, (keys, centres_a, centres_b))
     return unit(centres_a).reshape(-1, a.shape[1]), unit(centres_b).reshape(-1, b.shape[1])

@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prh_jax.maps.unpaired import anchors
 
-Rotation = Float[Array, "r r"]
+Rotation = Float[Array | np.ndarray, "r r"]
 
 # Rows that are clustered, that give a start its first rotation, and that are paired in each step.
 _CLUSTERED, _FIRST_QUERIES, _QUERIES = 5000, 4000, 500
 # A guessed pair mostly repeats what the rotation already says, so a true one counts for more.
 _PAIR_WEIGHT = 4
 # These loops run ten times as long if `quick_compile` is allowed to turn the optimiser off.
-_compiled = jax.jit(static_argnames="count", compiler_options={"xla_backend_optimization_level": 3})
+compiled = jax.jit(static_argnames="count", compiler_options={"xla_backend_optimization_level": 3})
 
 
 class Rows(NamedTuple):
@@ -40,7 +41,7 @@ def near_rows(
     return places.T + size * jnp.arange(count)
 
 
-def _nearest_rotation(products: Float[Array, "r r"]) -> Rotation:
+def nearest_rotation(products: Float[Array, "r r"]) -> Rotation:
     left, _, right = jnp.linalg.svd(products)
     return left @ right
 
@@ -51,7 +52,7 @@ def closeness(rotation: Rotation, rows: Rows, count: int) -> Float[Array, ""]:
     return (cosines.max(axis=0).mean() + cosines.max(axis=1).mean()) / 2
 
 
-@_compiled
+@compiled
 def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     """Pairs each row with `count` of the other side whose cosines to the anchors are most alike."""
     known = rows.pairs_a.T @ rows.pairs_b
@@ -70,11 +71,11 @@ def first_guess(key: Array, rows: Rows, count: int) -> Rotation:
     # best one alone beats their pool.
     each_a, each_b = (x.reshape(anchors.CLUSTERINGS, -1, x.shape[1]) for x in centres)
     guesses = jnp.concatenate([pooled[None], each_a.mT @ each_b]) + _PAIR_WEIGHT * known
-    turns = jax.lax.map(_nearest_rotation, guesses)
+    turns = jax.lax.map(nearest_rotation, guesses)
     return turns[jax.lax.map(lambda turn: closeness(turn, rows, _QUERIES), turns).argmax()]
 
 
-@_compiled
+@compiled
 def refined(key: Array, rotation: Rotation, rows: Rows, count: int, steps: int) -> Rotation:
     """Iterative closest point: pairs rows with their `count` neighbours' mean, and fits again."""
 
@@ -87,7 +88,7 @@ def refined(key: Array, rotation: Rotation, rows: Rows, count: int, steps: int) 
         total = products(forth, rows.a, rows.b, rotation)
         total += products(back, rows.b, rows.a, rotation.T).T
         # Half a step averages out the noise of so few queries.
-        return (rotation + _nearest_rotation(total + _PAIR_WEIGHT * known)) / 2
+        return (rotation + nearest_rotation(total + _PAIR_WEIGHT * known)) / 2
 
     known = rows.pairs_a.T @ rows.pairs_b
-    return _nearest_rotation(jax.lax.fori_loop(0, steps, step, rotation))
+    return nearest_rotation(jax.lax.fori_loop(0, steps, step, rotation))

@@ -12,8 +12,11 @@ from prh_jax.maps.unpaired.rotations import Rotation, Rows
 
 _STEPS_ON_HALF, _STEPS_ON_ALL = 40, 20
 _JUDGED_ROWS, _FITTED_ROWS = 1000, 4000
-# The standard errors by which a rotation must fit better than its negative.
+# The standard errors by which a rotation must fit better than another.
 _CLEAR = 4
+# The `agreement` of two forms of one map. On captions, two starts that shared only part of a wrong
+# map agreed on 58% of the rows.
+SAME_MAP = 0.75
 
 
 class Start(NamedTuple):
@@ -31,17 +34,19 @@ def _is_clearly_positive(values: np.ndarray) -> bool:
     return len(values) > 2 and values.mean() * len(values) ** 0.5 > _CLEAR * values.std(ddof=1)
 
 
-def _beats_its_negative(rotation: Rotation, unseen: Rows) -> bool:
-    """Whether rows or pairs that the rotation has not seen fit it better than its negative.
-
-    Gaussian noise, say, fits both alike. In a few dimensions two starts may then agree by luck.
-    """
-    a, b, pairs_a, pairs_b = map(np.asarray, unseen)
-    cosines = a[:_JUDGED_ROWS] @ np.asarray(rotation) @ b[: 2 * _JUDGED_ROWS].T
-    # The nearest row's cosine, less what it would be under the negative. Rows of one side share
-    # their neighbours, so each side must show it.
-    by_rows = (_is_clearly_positive(cosines.max(axis) + cosines.min(axis)) for axis in (0, 1))
-    return all(by_rows) or _is_clearly_positive(np.vecdot(pairs_a @ np.asarray(rotation), pairs_b))
+def fits_better(rotation: Rotation, other: Rotation, rows: Rows) -> bool:
+    """Whether the pairs, or else the rows, fit `rotation` clearly better than they fit `other`."""
+    a, b, pairs_a, pairs_b = map(np.asarray, rows)
+    turns = np.asarray(rotation), np.asarray(other)
+    # As logarithms, or a few large errors would hide that nearly every pair has gained.
+    errors = [np.log(np.square(pairs_a @ turn - pairs_b).sum(axis=1) + 1e-9) for turn in turns]
+    by_pairs = errors[1] - errors[0]
+    if _is_clearly_positive(by_pairs) or _is_clearly_positive(-by_pairs):
+        return by_pairs.mean() > 0
+    first, second = (a[:_JUDGED_ROWS] @ turn @ b[: 2 * _JUDGED_ROWS].T for turn in turns)
+    # The gain in the nearest row's cosine. Rows of one side share their neighbours, so each side
+    # must show it.
+    return all(_is_clearly_positive(first.max(axis) - second.max(axis)) for axis in (0, 1))
 
 
 def run(key: Array, rows: Rows, half: int) -> Start:
@@ -55,21 +60,21 @@ def run(key: Array, rows: Rows, half: int) -> Start:
     count = _neighbour_count(own)
     rotation = rotations.first_guess(first, own, count)
     rotation = rotations.refined(second, rotation, own, count, _STEPS_ON_HALF)
-    is_determined = _beats_its_negative(rotation, unseen)
+    # Gaussian noise, say, fits both alike. In a few dimensions two starts may then agree by luck.
+    beats_its_negative = fits_better(rotation, -np.asarray(rotation), unseen)
     whole = own._replace(a=rows.a, b=rows.b)
     rotation = rotations.refined(third, rotation, whole, count, _STEPS_ON_ALL)
-    return Start(rotation, is_determined, float(rotations.closeness(rotation, rows, _FITTED_ROWS)))
+    fit = float(rotations.closeness(rotation, rows, _FITTED_ROWS))
+    return Start(rotation, beats_its_negative, fit)
 
 
-def agreement(first: Start, second: Start, rows: Rows, width_b: int) -> float:
-    """The share of rows whose translation by one start is nearest to their own by the other."""
+def agreement(first: Rotation, second: Rotation, rows: Rows, width_b: int) -> float:
+    """The share of rows whose translation by one rotation is nearest to their own by the other."""
     a = np.asarray(rows.a[:_JUDGED_ROWS], float)
-    one, other = (a @ np.asarray(x.rotation)[:, :width_b] for x in (first, second))
+    one, other = (a @ np.asarray(x)[:, :width_b] for x in (first, second))
     return float(scoring.Ranks.of(one, other).hits([1]).mean())
 
 
-def merged(key: Array, first: Start, second: Start, rows: Rows) -> Rotation:
-    """The mean of two starts, refined on all the rows and pairs."""
-    count = _neighbour_count(rows) // 2
-    mean = (first.rotation + second.rotation) / 2
-    return rotations.refined(key, mean, rows, count, _STEPS_ON_ALL)
+def sharpened(key: Array, rotation: Rotation, rows: Rows, steps: int = _STEPS_ON_ALL) -> Rotation:
+    """A rotation that is roughly right, refined on all these rows and pairs."""
+    return rotations.refined(key, rotation, rows, _neighbour_count(rows) // 2, steps)
