@@ -118,6 +118,32 @@ def test_inputs_that_are_prepared_ahead_keep_their_order_and_their_errors(saved,
         extract(folder, [*photos, np.zeros((2, 9, 9, 9)), *photos], batch_size=2)
 
 
+@pytest.mark.parametrize(
+    ("kind", "inputs"), [("gpt2", TEXTS[3:] + TEXTS[:2]), ("vit", PHOTOS), ("wav2vec2", SOUNDS)]
+)
+def test_copies_on_other_accelerators_share_the_batches(saved, kind, inputs, monkeypatch):
+    from prh_jax.backend import torch_device
+    from prh_jax.extraction import pipeline
+
+    folder, inputs = saved(kind)[0], inputs * 2
+    expected, pooled, modules = extract(folder, inputs, batch_size=1), pipeline._pooled, set()
+    monkeypatch.setattr(torch_device, "spare", lambda: [torch_device.HOST] * 2)
+    monkeypatch.setattr(
+        pipeline, "_pooled", lambda read, x: modules.add(read.module) or pooled(read, x)
+    )
+    assert_same(extract(folder, inputs, batch_size=1), expected)
+    assert len(modules) == 3
+
+
+def test_a_copy_leaves_no_tensor_behind_and_the_model_where_it_was(saved):
+    from prh_jax.backend import torch_device
+
+    model = saved("bert")[1]
+    (copy,) = torch_device.copied([model], model, torch.device("meta"))
+    for module, device in ((model, "cpu"), (copy, "meta")):
+        assert {x.device.type for x in (*module.parameters(), *module.buffers())} == {device}
+
+
 def test_a_gpu_that_pytorch_cannot_use_is_named(monkeypatch):
     from prh_jax.backend import process, torch_device
 

@@ -1,13 +1,17 @@
 """Where PyTorch runs a pretrained model. Only extraction imports this."""
 
 import contextlib
+import copy
 import os
 import warnings
 from collections.abc import Iterator
+from typing import TypeVar
 
 import torch
 
 from prh_jax.backend import process
+
+Holder = TypeVar("Holder")
 
 HOST = torch.device("cpu")
 # A CPU is no quicker with larger batches, which only take memory. A GPU needs them to be busy.
@@ -18,6 +22,26 @@ _GPU_BATCH = {"text": 256, "image": 64, "audio": 16, "video": 8}
 def best() -> torch.device:
     """The accelerator if there is one, or else the CPU."""
     return torch.accelerator.current_accelerator(check_available=True) or HOST
+
+
+def spare() -> list[torch.device]:
+    """The accelerators besides the current one."""
+    if best().type == "cpu":
+        return []
+    indices = set(range(torch.accelerator.device_count()))
+    indices.remove(torch.accelerator.current_device_index())
+    return [torch.device(best().type, index) for index in sorted(indices)]
+
+
+def copied(holder: Holder, module: torch.nn.Module, device: torch.device) -> Holder:
+    """A deep copy of an object that holds `module`, with that module's tensors on `device`."""
+    # Some layers cache a tensor on their first call, without registering it.
+    held = (x for layer in module.modules() for x in vars(layer).values())
+    cached = [x for x in held if isinstance(x, torch.Tensor) and x.device != HOST]
+    # Copying first and moving after would need room for two models on the first accelerator.
+    moved = {id(x): x.to(device) for x in (*module.buffers(), *cached)}
+    moved |= {id(x): torch.nn.Parameter(x.to(device), False) for x in module.parameters()}
+    return copy.deepcopy(holder, moved)
 
 
 def batch_size(modality: str) -> int:

@@ -1,9 +1,12 @@
 """From a PyTorch model and its inputs to features: load, batch, run and pool."""
 
+import collections
 import gc
+import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +21,16 @@ from prh_jax.extraction.records import FRAMES, Batch, Extracted, Options
 from prh_jax.extraction.untrained import twin
 from prh_jax.io import media
 
+# A model is copied to one more accelerator for every so many batches.
+_BATCHES_A_COPY = 4
+
 
 class _Model(NamedTuple):
     """A model that is ready to run: `module` is its tower, and `prefix` that tower's path in it.
 
     `modality` is that of the tower, which with `by_frame` reads the frames of clips. It and
-    `processor` are None for a module that is given tensors.
+    `processor` are None for a module that is given tensors. A user's own module is not copied to
+    other accelerators, since its forward pass may keep state.
     """
 
     name: str
@@ -32,6 +39,7 @@ class _Model(NamedTuple):
     processor: Any = None
     prefix: str = ""
     by_frame: bool = False
+    may_copy: bool = False
 
 
 def _tower_modality(
@@ -61,9 +69,8 @@ def _by_name(name: str, inputs: Any, options: Options) -> _Model:
             dry_run.synthetic_input(whole, processor, modality)
         tower = hub.load_tower(name, modality, options)
     # timm's layers go by timm's own names, and not by those of the wrapper around them.
-    return _Model(
-        name, tower, modality, processor, "" if towers.is_timm(tower) else prefix, by_frame
-    )
+    prefix = "" if towers.is_timm(tower) else prefix
+    return _Model(name, tower, modality, processor, prefix, by_frame, may_copy=True)
 
 
 def _timm_processor(module: Any) -> Callable[..., dict]:
@@ -100,11 +107,28 @@ def _of_module(module: Any, inputs: Any, options: Options) -> _Model:
 Read = Callable[[Batch], dict[str, torch.Tensor]]
 
 
-def _gather(read: Read, batches: Iterable[Batch], n: int, label: str) -> dict[str, np.ndarray]:
-    def pooled(batch: Batch) -> gathering.Pooled:
-        return batch.rows, {name: x.numpy(force=True) for name, x in read(batch).items()}
+@torch.no_grad()  # which holds for one thread only
+def _pooled(read: Read, batch: Batch) -> gathering.Pooled:
+    return batch.rows, {name: x.numpy(force=True) for name, x in read(batch).items()}
 
-    return gathering.gather(map(pooled, batches), n, label)
+
+def _in_turn(reads: Sequence[Read], batches: Iterable[Batch]) -> Iterator[gathering.Pooled]:
+    """Deals the batches to a model's copies, which run at once. Each has one batch at a time."""
+    running: collections.deque[Future[gathering.Pooled]] = collections.deque()
+    with ThreadPoolExecutor(len(reads)) as pool:
+        for read, batch in zip(itertools.cycle(reads), batches):
+            if len(running) == len(reads):
+                yield running.popleft().result()
+            running.append(pool.submit(_pooled, read, batch))
+        yield from (each.result() for each in running)
+
+
+def _gather(
+    reads: Sequence[Read], batches: Iterable[Batch], n: int, label: str
+) -> dict[str, np.ndarray]:
+    # A lone model stays in the caller's thread, and so under the caller's autocast, say.
+    alone = (_pooled(reads[0], batch) for batch in batches)
+    return gathering.gather(alone if len(reads) == 1 else _in_turn(reads, batches), n, label)
 
 
 def _mean_over_frames(read: Read, count: int, size: int) -> Read:
@@ -129,6 +153,8 @@ def _features(
     n, label = len(inputs), model.name + " (untrained)" * options.untrained
     size = options.batch_size or torch_device.batch_size(model.modality or "image")
     size = size if read.may_batch else 1
+    spare = torch_device.spare()[: n // (_BATCHES_A_COPY * size)] if model.may_copy else []
+    reads = [read, *(torch_device.copied(read, model.module, device) for device in spare)]
     if model.modality == "text":
         texts = text_batches.Texts(model.module, model.processor, options.max_tokens)
         rows, cut = texts.tokenise(inputs)
@@ -138,26 +164,26 @@ def _features(
             f"{lone} of {n} texts are one token for {model.name}, so its attention sink could not "
             "be left out of theirs.": lone and read.pooling == "mean_after_first",
         }
-        features = _gather(read, texts.batches(rows, size, read), n, label)
+        features = _gather(reads, texts.batches(rows, size, read), n, label)
         return features, [note for note, applies in notes.items() if applies]
     threads = torch_device.preparing_threads()
     if model.modality == "audio":
         sounds = media_batches.Sounds(model.processor, options.sampling_rate)
-        features = _gather(read, media_batches.batches(inputs, sounds, size, threads), n, label)
+        features = _gather(reads, media_batches.batches(inputs, sounds, size, threads), n, label)
         seconds, cut = sounds.limit / model.processor.sampling_rate, sum(sounds.cut)
         note = f"{cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
         return features, [note] * bool(cut)
     if model.by_frame:
         prepare, count = media_batches.frames(model.processor, options.frames), options.frames
         clips = media_batches.batches(inputs, prepare, max(size // count, 1), threads)
-        return _gather(_mean_over_frames(read, count, size), clips, n, label), []
+        return _gather([_mean_over_frames(x, count, size) for x in reads], clips, n, label), []
     if model.modality == "image":
         prepare = media_batches.photos(model.processor)
     elif model.modality == "video":
         prepare = media_batches.clips(model.processor, towers.clip_length(model.module) or FRAMES)
     else:  # a user's transform need not be safe in threads
         prepare, threads = media_batches.tensors(options), 0
-    return _gather(read, media_batches.batches(inputs, prepare, size, threads), n, label), []
+    return _gather(reads, media_batches.batches(inputs, prepare, size, threads), n, label), []
 
 
 def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
