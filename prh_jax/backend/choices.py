@@ -164,6 +164,14 @@ def search_tile_side() -> int:
     return 2048 if _on_cpu() else 16384
 
 
+def runs_per_round() -> int:
+    """How many runs of a tile each query looks into before the search asks if any needs more.
+
+    Most need one or none, so a CPU reads few. An accelerator stalls at each such question.
+    """
+    return 2 if _on_cpu() else 16
+
+
 def queries_per_reranking(values: int) -> int:
     """Queries whose candidates are measured at once; each has `values` floats in all."""
     return min(max(2 ** (20 if _on_cpu() else 26) // values, 1), 4096)

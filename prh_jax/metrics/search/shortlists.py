@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from prh_jax.backend import choices
+
 _POSITION = 2**9 - 1
 _NONE, _ALL = np.iinfo(np.int32).min, np.iinfo(np.int32).max
 # A tile's side must be a multiple of this, and at most `_POSITION + 1` times as long.
@@ -99,7 +101,7 @@ def admit(
     side = len(tile)
     # About √side long. Each round looks into `few` runs, whose scores must all get a position.
     run = LONGEST_RUN if side > 4096 else LONGEST_RUN // 2
-    few = min(len(lists.keys), side // run, (_POSITION + 1) // LONGEST_RUN)
+    few = min(len(lists.keys), side // run, choices.runs_per_round(), (_POSITION + 1) // run)
     if axis == 0:
         maxima = _with_positions(tile.reshape(-1, run, side).max(axis=1))
     else:
