@@ -155,7 +155,9 @@ def test_the_features_of_ordinary_models_fit(free):
     compare_sizes.check(request("compare").config, 2000, [1024] * 33, [768] * 25, classes=[100])
 
 
-def test_cka_counts_the_copies_of_its_features(free):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_cka_counts_the_copies_of_its_features(free, cores, monkeypatch):
+    monkeypatch.setattr("prh_jax.backend.threads.streams", lambda: cores)
     settings, widths = request("compare", "metrics=cka").config, [512] * 4
     free(2.2)  # the measured growth, once the files are read
     with pytest.raises(UserError, match="50,000 rows of 8 layers by cka"):

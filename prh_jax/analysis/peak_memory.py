@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from prh_jax.analysis.alignment import options
-from prh_jax.backend import devices, sharded, threads
+from prh_jax.backend import devices, host, sharded, threads
 from prh_jax.metrics import registry
 from prh_jax.metrics.cka import CKA
 from prh_jax.metrics.core import LARGE_LAYER, HostPlan, Job
@@ -44,8 +44,8 @@ def _prepared(name: str, job: Job, analysis: Analysis) -> float:
         return 8 * n * sum(widths) / devices.device_count() + 16 * max(widths) ** 2
     if not isinstance(plan, panels.PanelPlan):
         columns = 4 * n * sum(min(w, measure.components() or w) for w in widths)
-        # A grid stacks the layers that it compares at once. Only a CPU's streams bound the stacks.
-        is_bounded = isinstance(plan, HostPlan) or threads.streams() > 1
+        # A grid stacks the layers that it compares at once. Only a lone CPU bounds the stacks.
+        is_bounded = isinstance(plan, HostPlan) or host.can_take()
         stacks = 5 * (min(columns, 4 * LARGE_LAYER) if is_bounded else columns)
         svd = 32 * min(n, max(widths)) * max(widths) if measure.fitted else 0
         return columns + stacks + svd
