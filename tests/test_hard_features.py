@@ -323,7 +323,7 @@ def test_a_folded_matrix_is_the_whole_one(n):
 
     @jax.jit
     def unfolded(x, order):
-        folded = folding.fold(lambda x, rows, columns: x[rows] @ x[columns].T, x, n)
+        folded = folding.gram(x)
         return folded.permuted(order).rows(np.arange(n)), folded.inner_product(folded)
 
     rows, squares = unfolded(x, order)

@@ -205,9 +205,14 @@ def prepare_all(
     # Making a Gram matrix takes several times the matrix's size.
     large = any(x.size > LARGE_LAYER or (plan.stores_grams and len(x) > 2**11) for x, _ in layers)
     large = large or sharded.is_sharded(*(x for x, _ in layers))
-    if large or threads.streams() == 1 or inputs.is_traced(layers, vars(plan)):
-        return [plan.prepare_once(*layer) for layer in layers]
-    return threads.concurrently(lambda x: jax.block_until_ready(plan.prepare_once(*x)), layers)
+
+    def prepared(layer: tuple[Matrix, int]) -> State:
+        # A program that is queued holds its input and its scratch memory already.
+        return jax.block_until_ready(plan.prepare_once(*layer))
+
+    if large or inputs.is_traced(layers, vars(plan)):
+        return list(map(prepared, layers))
+    return threads.concurrently(prepared, layers)
 
 
 @jax.custom_vjp

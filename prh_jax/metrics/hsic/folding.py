@@ -4,8 +4,7 @@ Row i keeps the n // 2 + 1 entries from its diagonal onwards, wrapping round. Th
 of rows once, or twice for the pairs that are exactly n / 2 apart.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from prh_jax.backend import devices
 from prh_jax.metrics.core import Permutation
+from prh_jax.metrics.numerics.float32 import dot
 
 
 def width(n: int) -> int:
@@ -28,6 +28,11 @@ def weights(n: int) -> Float[np.ndarray, " width"]:
 def from_diagonal(rows: Array, starts: Int[Array, " rows"], count: int) -> Array:
     """`count` entries of each row, from its own start."""
     return jax.vmap(lambda row, i: jax.lax.dynamic_slice_in_dim(row, i, count))(rows, starts)
+
+
+def columns(n: int) -> Int[Array, "n width"]:
+    """The column of the whole matrix that each entry comes from."""
+    return (jnp.arange(n)[:, None] + jnp.arange(width(n))) % n
 
 
 class Folded(NamedTuple):
@@ -49,23 +54,23 @@ class Folded(NamedTuple):
         return self._at(rows[:, None], jnp.arange(len(self.entries)))
 
     def permuted(self, permutation: Permutation) -> "Folded":
-        n, kept = self.entries.shape
-        columns = (jnp.arange(n)[:, None] + jnp.arange(kept)) % n
-        return Folded(self._at(permutation[:, None], permutation[columns]))
+        return Folded(self._at(permutation[:, None], permutation[columns(len(permutation))]))
 
     def inner_product(self, other: "Folded") -> Array:
         return (self.entries * other.entries * weights(len(self.entries))).sum(axis=1).sum()
 
 
-def fold(entries: Callable[[Any, Array, Array], Array], state: Any, n: int) -> Folded:
-    """The matrix whose blocks are `entries(state, rows, columns)`, a band of it at a time."""
+def gram(x: Float[Array, "n d"]) -> Folded:
+    """x xᵀ, a band of rows at a time."""
+    n = len(x)
     # A band of s rows spans s + n / 2 columns, so narrow ones waste the least.
     count = max(min(n // 128, 16), devices.device_count())
     size = -(-n // count)
 
     @jax.checkpoint
-    def band(i: Array, state: Any) -> Array:
-        columns = (i * size + jnp.arange(size + width(n) - 1)) % n
-        return from_diagonal(entries(state, columns[:size], columns), jnp.arange(size), width(n))
+    def band(i: Array, wrapped: Array) -> Array:
+        spanned = jax.lax.dynamic_slice_in_dim(wrapped, i * size, size + width(n) - 1)
+        return from_diagonal(dot(spanned[:size], spanned.T), jnp.arange(size), width(n))
 
-    return Folded(devices.split_map(band, count, state).reshape(-1, width(n))[:n])
+    wrapped = x[jnp.arange(count * size + width(n)) % n]
+    return Folded(devices.split_map(band, count, wrapped).reshape(-1, width(n))[:n])

@@ -175,24 +175,22 @@ def _prepare_factor(x: Array, unbiased: bool) -> Factor:
     return factor._replace(norm=norm_of(_pair_terms(factor, factor), len(x)))
 
 
-def _gram_entries(factor: Factor, rows: Array, columns: Array | slice) -> Float[Array, "rows _"]:
-    """These rows and columns of the centred Gram matrix."""
-    block = dot(factor.rows[rows], factor.rows[columns].T)
-    if factor.sums is None:
-        return block
-    terms = kernels.centring_terms(factor.sums, unbiased=True)
-    own = rows[:, None] == jnp.arange(len(terms))[columns]
-    return kernels.centre_block(block, own, terms[rows], terms[columns], unbiased=True)
+def _u_centred(gram: Array, sums: Array, rows: Array, columns: Array) -> Array:
+    """These entries of a Gram matrix, centred as the unbiased estimator needs them."""
+    terms = kernels.centring_terms(sums, unbiased=True)
+    own = rows[:, None] == columns
+    return kernels.centre_block(gram, own, terms[rows], terms[columns], unbiased=True)
 
 
 @jax.jit(static_argnums=1)
 def _prepare_folded(x: Array, unbiased: bool) -> folding.Folded:
-    rows = _centred(x, unbiased)
-    factor = as_factor(rows, rows.sum(axis=0) if unbiased else None)
-    gram = folding.fold(_gram_entries, factor, len(x))
+    rows, n = _centred(x, unbiased), len(x)
+    gram, sums = folding.gram(rows), as_factor(rows, rows.sum(axis=0) if unbiased else None).sums
+    if sums is not None:
+        gram = folding.Folded(_u_centred(gram.entries, sums, jnp.arange(n), folding.columns(n)))
     norm = jnp.sqrt(gram.inner_product(gram))
-    if factor.sums is not None:
-        norm = kernels.above_rounding(norm, kernels.centring_terms(factor.sums, unbiased=True))
+    if sums is not None:
+        norm = kernels.above_rounding(norm, kernels.centring_terms(sums, unbiased=True))
     return folding.Folded(gram.entries / norm)
 
 
@@ -215,7 +213,10 @@ class ByPanels(ByFeatures, panels.PanelPlan[Factor]):
 
     @staticmethod
     def gram_rows(state: Factor, rows: Array) -> Float[Array, "rows n"]:
-        return _gram_entries(state, rows, slice(None)) / state.norm
+        gram = dot(state.rows[rows], state.rows.T)
+        if state.sums is not None:
+            gram = _u_centred(gram, state.sums, rows, jnp.arange(len(state.rows)))
+        return gram / state.norm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -236,6 +237,10 @@ class ByGrams(panels.PanelPlan[folding.Folded]):
     @staticmethod
     def gram_rows(state: folding.Folded, rows: Array) -> Float[Array, "rows n"]:
         return state.rows(rows)
+
+    @classmethod
+    def panel_rows(cls, state: folding.Folded, rows: Array) -> Float[Array, "rows width"]:
+        return state.entries[rows] * folding.weights(len(state.entries))
 
 
 def _grams_are_cheaper(job: Job, passes_over_b: int) -> bool:

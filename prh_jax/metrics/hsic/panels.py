@@ -25,10 +25,10 @@ from prh_jax.metrics.numerics.float32 import dot, round_up
 GramRows = Callable[[State, Int[Array, " rows"]], Float[Array, "rows n"]]
 Panel = Float[Array, "P La width"]
 
-# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 64 MB. Both
+# The entries of a panel, 1 GiB, and of a block of rows in all of a side's layers, 32 MB. Both
 # grow once the features are many times as large.
 PANEL_ENTRIES = 2**28
-BLOCK_ENTRIES = 2**24
+BLOCK_ENTRIES = 2**23
 
 
 class PanelPlan(Plan[State]):
@@ -36,9 +36,18 @@ class PanelPlan(Plan[State]):
 
     symmetric = True
 
+    @staticmethod
     @abc.abstractmethod
-    def gram_rows(self, state: State, rows: Int[Array, " rows"]) -> Float[Array, "rows n"]:
+    def gram_rows(state: State, rows: Int[Array, " rows"]) -> Float[Array, "rows n"]:
         """These rows of a layer's matrix, centred and scaled. It is static, as `compare` is."""
+
+    @classmethod
+    def panel_rows(cls, state: State, rows: Int[Array, " rows"]) -> Float[Array, "rows width"]:
+        """`gram_rows` from the diagonal onwards; if symmetric, folded and weighted."""
+        whole = cls.gram_rows(state, rows)
+        n = whole.shape[1]
+        turned = folding.from_diagonal(jnp.tile(whole, 2), rows, _width(n, cls.symmetric))
+        return turned * folding.weights(n) if cls.symmetric else turned
 
 
 def _width(n: int, symmetric: bool) -> int:
@@ -69,10 +78,9 @@ def _block(gram_rows: GramRows[State], state: State, start: Array, size: int, n:
     return gram_rows(state, jnp.minimum(start + jnp.arange(size), n - 1))
 
 
-@jax.jit(static_argnums=(0, 1, 6, 7), donate_argnums=2)
+@jax.jit(static_argnums=(0, 5, 6), donate_argnums=1)
 def _with_layer(
-    gram_rows: GramRows[State],
-    symmetric: bool,
+    panel_rows: GramRows[State],
     panel: Panel,
     layer: Array,
     state: State,
@@ -81,14 +89,11 @@ def _with_layer(
     n: int,
 ) -> Panel:
     """The panel, with `panel[:, layer]` set to that layer's Gram rows from `start` onwards."""
-    width, weights = panel.shape[2], folding.weights(n) if symmetric else 1
 
     def block(i: Array, state: State, start: Array) -> Array:
-        rows = _block(gram_rows, state, start + i * size, size, n)
-        starts = start + i * size + jnp.arange(size)
-        return folding.from_diagonal(jnp.tile(rows, 2), starts, width) * weights
+        return _block(panel_rows, state, start + i * size, size, n)
 
-    rows = devices.split_map(block, len(panel) // size, state, start).reshape(-1, 1, width)
+    rows = devices.split_map(block, len(panel) // size, state, start).reshape(len(panel), 1, -1)
     return devices.replicate(jax.lax.dynamic_update_slice_in_dim(panel, rows, layer, axis=1))
 
 
@@ -98,7 +103,7 @@ def _panel(
     shape = blocks * size, len(job.widths_a), _width(job.n, plan.symmetric)
     panel = jnp.zeros(shape, jnp.float32)
     for layer, state in enumerate(states):
-        panel = _with_layer(plan.gram_rows, plan.symmetric, panel, layer, state, start, size, job.n)
+        panel = _with_layer(plan.panel_rows, panel, layer, state, start, size, job.n)
         panel.block_until_ready()
     return panel
 

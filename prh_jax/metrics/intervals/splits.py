@@ -137,9 +137,11 @@ def scores(
 
     def score_part(rows: Indices) -> tuple[float, float]:
         groups, blocks = (x if x is None else x[rows] for x in (sample.groups, sample.blocks))
-        drawn = permutations.draw(
-            len(rows), _PERMUTATIONS * has_null, groups, blocks, sample.seed, check=False
-        )
+        drawn = np.arange(len(rows), dtype=np.int32)[None]
+        if has_null:
+            drawn = permutations.draw(
+                len(rows), _PERMUTATIONS, groups, blocks, sample.seed, check=False
+            )
         plan = whole_plan
         if sample.exclude is not None:  # the one option that has a value for each row
             of_part = registry.find(metric, **options | {"exclude": sample.exclude[rows]})
