@@ -10,13 +10,7 @@ from prh_jax.errors import UserError, require
 from prh_jax.models import readout
 from prh_jax.studies.game_models.config import READOUTS
 from prh_jax.studies.game_rules.encoding import Encoding, positions, tokenise
-from prh_jax.studies.game_rules.world import (
-    Games,
-    World,
-    first_illegal_move,
-    move_dtype,
-    why_illegal,
-)
+from prh_jax.studies.game_rules.world import Games, World, first_illegal_move, move_dtype
 
 
 def _checked(games: np.ndarray, world: World) -> Games:
@@ -29,8 +23,8 @@ def _checked(games: np.ndarray, world: World) -> Games:
         f"{world.num_moves - 1}, with -1 only after a game's last move.",
     )
     if mistake := first_illegal_move(world, games):
-        row, turn = mistake
-        raise UserError(f"Row {row} is not a game: {why_illegal(world, games[row], turn)}.")
+        row, reason = mistake
+        raise UserError(f"Row {row} is not a game: {reason}.")
     return games.astype(move_dtype(world))
 
 

@@ -143,8 +143,8 @@ class World(abc.ABC):
                     raise UserError(f"{_not_a_game(text)}: {word[:20]!r} is not one of {known}.")
             game[: len(words)] = [numbers[word] for word in words]
         if mistake := first_illegal_move(self, games):
-            row, turn = mistake
-            raise UserError(f"{_not_a_game(texts[row])}: {why_illegal(self, games[row], turn)}.")
+            row, reason = mistake
+            raise UserError(f"{_not_a_game(texts[row])}: {reason}.")
         return games
 
 
@@ -230,18 +230,15 @@ def turns(
         rows = np.flatnonzero(games[:, turn] >= 0)
 
 
-def first_illegal_move(world: World, games: Games) -> tuple[int, int] | None:
-    """The row and the turn of a move that the rules do not allow, if there is one."""
+def first_illegal_move(world: World, games: Games) -> tuple[int, str] | None:
+    """The row of a move that the rules do not allow, and the reason, if there is such a move."""
     for turn, _, legal in turns(world, games):
         moves = games[:, turn]
         if (illegal := (moves >= 0) & ~legal[np.arange(len(games)), moves]).any():
-            return int(illegal.argmax()), turn
+            row = int(illegal.argmax())
+            cause = "" if legal[row].any() else ", since the game is over"
+            return row, f"move {turn + 1} is illegal{cause}"
     return None
-
-
-def why_illegal(world: World, game: Int[np.ndarray, " max_length"], turn: int) -> str:
-    over = not next(legal for each, _, legal in turns(world, game[None]) if each == turn).any()
-    return f"move {turn + 1} is illegal" + ", since the game is over" * over
 
 
 def count_moves(games: Games) -> Int[np.ndarray, " n"]:
