@@ -8,7 +8,6 @@ from prh_jax.reporting import shared, style
 from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Plot, Section, interval
 from prh_jax.studies.game_models.figures import facts_plot
-from prh_jax.studies.game_models.stored_world import StoredWorld
 
 _PAIRS = {"best": "best pair of points", "last_residual": "last residual"}
 _ANSWERS = {
@@ -188,4 +187,5 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         *found.section("interventions", _board_used),
         *found.notes(),
     ]
-    return f"Do the two {StoredWorld.of(found).title} models converge, and to what?", lead, sections
+    world = found.results["world"]["title"]
+    return f"Do the two {world} models converge, and to what?", lead, sections

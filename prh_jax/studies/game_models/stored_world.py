@@ -1,25 +1,9 @@
 """What the reports know of a world: only what its run stored, so they need none of its code."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 
 from prh_jax.reporting.findings import Findings
-
-
-@dataclasses.dataclass(frozen=True)
-class StoredWorld:
-    """`Dataset.describe`, read back. `num_games` is None where they cannot be listed."""
-
-    title: str
-    encodings: list[str]
-    board_shape: list[int]
-    num_games: int | None
-
-    @classmethod
-    def of(cls, found: Findings) -> "StoredWorld":
-        return cls(**found.results["world"])
 
 
 def pictures(found: Findings) -> dict[tuple[str, int], np.ndarray]:

@@ -12,7 +12,6 @@ from prh_jax.reporting.findings import Findings
 from prh_jax.reporting.page import Plot, Section
 from prh_jax.studies.game_models import stored_world
 from prh_jax.studies.game_models.figures import facts_plot
-from prh_jax.studies.game_models.stored_world import StoredWorld
 
 _READING_NULLS = (
     "In the table, the null “length” swaps only games of one length. The null “rows” swaps any "
@@ -220,12 +219,12 @@ def _grid(rows: pd.DataFrame, metric: str, readout: str) -> Plot:
     return Plot(f"alignment_{metric}_{readout}", caption, figure)
 
 
-def _models(found: Findings, world: StoredWorld) -> Section:
-    optimum = found.results["optimum"]
+def _models(found: Findings) -> Section:
+    optimum, listed = found.results["optimum"], found.results["world"]["num_games"]
     competence = found["competence"].assign(excess=found["competence"]["eval_loss"] - optimum)
     games = (
-        f"all {world.num_games:,} games"
-        if world.num_games
+        f"all {listed:,} games"
+        if listed
         else "the world's games, as estimated on the held-out games that measure the models"
     )
     text = (
@@ -264,8 +263,8 @@ def _facts(table: pd.DataFrame) -> Section:
 
 def build(found: Findings) -> tuple[str, str, list[Section]]:
     """The title, the finding in words, and the sections."""
-    calibration, world = found["calibration"], StoredWorld.of(found)
-    (a, b), count = world.encodings, found.config["num_games"]
+    calibration, world = found["calibration"], found.results["world"]
+    (a, b), count = world["encodings"], found.config["num_games"]
     both = f"{a} and {b}"
     keys = ["readout", "null", "metric", "pair", "seed_a", "point_a", "point_b"]
     every = pd.concat([calibration, found.tables.get("decision")], ignore_index=True)
@@ -286,10 +285,10 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
             [shared.READING_SCORES, shared.READING_GAIN, _READING_NULLS],
             tables=[listed.rename(columns=names)],
         ),
-        _models(found, world),
+        _models(found),
         *found.section("legal_moves", _legal_moves),
         *(
-            _probes(rows, readout, folds, count, world.board_shape)
+            _probes(rows, readout, folds, count, world["board_shape"])
             for (readout, folds), rows in found["probes"].groupby(["readout", "folds"], sort=False)
         ),
         *found.section("facts", _facts),
@@ -297,5 +296,5 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         shared.ties(found["diagnostics"], found.config, ["readout", "model", "state"]),
         *found.notes(),
     ]
-    title = f"{world.title}: do {both} lead to one representation?"
-    return title, _undertrained(found) + _lead(found, both, world.title, by_readout), sections
+    title = f"{world['title']}: do {both} lead to one representation?"
+    return title, _undertrained(found) + _lead(found, both, world["title"], by_readout), sections
