@@ -46,7 +46,7 @@ def _event_file(folder: epath.Path) -> Iterator[tuple[Any, Callable[[], None]]]:
 @contextlib.contextmanager
 def display(folder: epath.Path, start: int, total: int) -> Iterator[Callable[..., None]]:
     """Yields `show(step, **losses)`, which advances the bar and logs the losses to TensorBoard."""
-    if not cluster.is_leader() or start == total:
+    if not cluster.is_leader():
         yield lambda step, **losses: None
         return
     from tensorboardX.proto.event_pb2 import Event, SessionLog

@@ -4,13 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from prh_jax.errors import require
-from prh_jax.settings.common import (
-    ANY_FLOAT32,
-    MAX_MODELS,
-    METRICS,
-    check_limit,
-    setting,
-)
+from prh_jax.settings.common import ANY_FLOAT32, MAX_MODELS, METRICS, check_limit, setting
 from prh_jax.studies.game_models.config import (
     MAX_WIDTH,
     NUM_GAMES,

@@ -16,17 +16,14 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from prh_jax import probes
 from prh_jax.analysis.alignment import Rows
-from prh_jax.errors import require
 from prh_jax.models import readout
 from prh_jax.models.transformer import residual_points
 from prh_jax.studies.convergence.config import ConvergenceConfig
 from prh_jax.studies.game_models.networks import Network
 from prh_jax.studies.game_rules.encoding import Encoding
 from prh_jax.studies.game_rules.tictactoe import EMPTY, TEXT, WORLD
-from prh_jax.studies.game_rules.world import Games
+from prh_jax.studies.game_rules.world import Games, cut
 from prh_jax.workdir.tables import Tables
-
-ONLY = "Pushes along a probe are written for the text encoding of Tic-Tac-Toe alone"
 
 
 def applies_to(encoding: Encoding) -> bool:
@@ -47,7 +44,7 @@ class Questions:
         rows, played = np.arange(len(games)), rng.integers(1, WORLD.lengths(games))
         taken = (WORLD.states(games)[rows, played - 1] != EMPTY).reshape(-1, 9).astype(int)
         cell = rng.integers(9, size=len(games))
-        asked = np.where(np.arange(9) < played[:, None], games, -1)
+        asked = cut(games, played)
         asked[rows, played] = cell
         return cls(TEXT.encode(asked), 4 * played[:, None] + [1, 2], cell, taken)
 
@@ -80,8 +77,6 @@ def probe_directions(
 
 def push_cells(network: Network, games: Games, config: ConvergenceConfig) -> Tables:
     """The probability of playing a cell, before and after a push that says it is taken or free."""
-    encoding = network.encoding
-    require(applies_to(encoding), f"{ONLY}, not {encoding.name} of {encoding.world.name}.")
     model, params, seed = network.trained.model, network.trained.params(), network.seed
     rng = np.random.default_rng(seed)
     fitting, asked = (Questions.of(half, rng) for half in np.array_split(games, 2))

@@ -36,7 +36,10 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> Result:
         if not dataset.is_built_in:
             run.use_own_code()
         if not any(map(intervention.applies_to, dataset.encodings)):
-            run.note(f"{intervention.ONLY}, so this run makes none and push_sizes has no effect.")
+            run.note(
+                "Pushes along a probe are written for the text encoding of Tic-Tac-Toe alone, so "
+                "this run makes none and push_sizes has no effect."
+            )
         parts, pairs = [], {}
         for width in config.widths:
             for seed, pair in networks.pairs(run, config, dataset, at_once, steps, width=width):
@@ -68,12 +71,8 @@ def run(config: ConvergenceConfig, workdir: epath.PathLike) -> Result:
 
         made = tables.concat(parts)
         made["alignment"] = alignment.raw_scores(made["calibration"])
-        return run.finish(
-            [made, conclude(made["calibration"])],
-            report.build,
-            optimum=optimum,
-            world=dataset.describe(),
-        )
+        parts = [made, conclude(made["calibration"])]
+        return run.finish(parts, report.build, optimum=optimum, world=dataset.describe())
 
 
 def check_memory(config: ConvergenceConfig) -> int:
@@ -126,11 +125,8 @@ def _ceiling(
 ) -> Tables:
     """Each network against its own encoding's under another seed: the most that could be hoped."""
     twins = zip(pair, others, strict=True)
-    return {
-        "calibration": pd.concat(
-            [_compare(a, b, config.train.steps, games, config) for a, b in twins]
-        )
-    }
+    rows = [_compare(a, b, config.train.steps, games, config) for a, b in twins]
+    return {"calibration": pd.concat(rows)}
 
 
 def _truth(pair: list[Network], games: Games, config: ConvergenceConfig) -> Tables:
@@ -171,14 +167,10 @@ def conclude(calibration: pd.DataFrame) -> Tables:
     """The verdict and the summary, from the rows that compare one encoding with the other."""
     across = calibration[calibration["model_a"] != calibration["model_b"]]
     ends = across[(across["pair"] == "best") & across["step"].isin([0, across["step"].max()])]
-    summary = [
-        (
-            f"calibrated {r.metric} ({r.readout}), width {r.width}, {r.state_a}",
-            r.seed_a,
-            r.calibrated,
-        )
-        for r in ends.itertuples()
-    ]
+    summary = []
+    for row in ends.itertuples():
+        name = f"calibrated {row.metric} ({row.readout}), width {row.width}, {row.state_a}"
+        summary.append((name, row.seed_a, row.calibrated))
     return {
         "verdict": judge(across),
         "summary": pd.DataFrame(summary, columns=["quantity", "seed", "value"]),

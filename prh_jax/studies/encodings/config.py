@@ -5,14 +5,7 @@ import itertools
 from typing import ClassVar
 
 from prh_jax.errors import require
-from prh_jax.settings.common import (
-    ANY_FLOAT32,
-    MAX_MODELS,
-    METRICS,
-    Train,
-    check_limit,
-    setting,
-)
+from prh_jax.settings.common import ANY_FLOAT32, MAX_MODELS, METRICS, Train, check_limit, setting
 from prh_jax.studies.game_models.config import (
     NUM_GAMES,
     GameData,

@@ -6,6 +6,7 @@ others. A seed's gain is the trained pair's score less the untrained pair's, and
 judges the gains. The verdicts are trusted only if `controls_pass`.
 """
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -51,15 +52,11 @@ def views(reading: Reading, reader: Reader, games: Games, config: EncodingsConfi
     left = {"nothing": side.layers} | {
         name: metrics.residualize(side.layers, x, seed=config.seed) for name, x in confounds.items()
     }
-    return {
-        (removed, whitened): Side(
-            side.model,
-            side.state,
-            side.seed,
-            alignment.preprocessed(left[removed], "whiten" if whitened else "none", side.model),
-        )
-        for removed, whitened in itertools.product(left, (False, True))
-    }
+    found = {}
+    for removed, whitened in itertools.product(left, (False, True)):
+        layers = alignment.preprocessed(left[removed], "whiten" if whitened else "none", side.model)
+        found[removed, whitened] = dataclasses.replace(side, layers=layers)
+    return found
 
 
 def by_layer(a: Views, b: Views, games: Games, config: EncodingsConfig) -> pd.DataFrame:

@@ -52,7 +52,7 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rows(
-    names: Sequence[str], columns: int, width: float = 3.2, **options: bool
+    names: Sequence[str], columns: int, width: float, **options: bool
 ) -> tuple[Figure, list[Axes]]:
     """Panels side by side, which share a y axis with a row for each encoding in `names`."""
     figure, panels = style.panels(
@@ -236,10 +236,8 @@ def build(found: Findings) -> tuple[str, str, list[Section]]:
         for name in ("verdict", "calibration", "layers")
     )
     gains = _named(geometry.gains(scores)).merge(verdict[["rung", "readout", "verdict"]])
-    scores, use = (
-        scores[scores["readout"] == "decision"],
-        found["use"].rename(columns={"model": "rung"}),
-    )
+    scores = scores[scores["readout"] == "decision"]
+    use = found["use"].rename(columns={"model": "rung"})
     names = list(scores["rung"].unique())
     sources = [name for name in names if name in set(use["rung"])]
     tests = [

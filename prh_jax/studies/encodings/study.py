@@ -42,7 +42,7 @@ def run(config: EncodingsConfig, workdir: epath.PathLike) -> Result:
     batch = config.train.batch_size
     wanted = _SPARE * _most_games(config)
     ours = data.dataset_of(config.encodings(), config.data, batch, config.num_games, wanted)
-    other = data.dataset_of([rungs.of(ours.world).negative], config.data, batch, 1)
+    other = data.dataset_of([rungs.negative_control(ours.world)], config.data, batch, 1)
     undecided = reading.undecided_games(ours.held_out, config.move)
     require(
         len(undecided) >= config.num_games,
@@ -89,7 +89,7 @@ def _most_games(config: EncodingsConfig) -> int:
 def check_memory(config: EncodingsConfig) -> int:
     """Refuses a run that does not fit. Returns how many seeds should train side by side."""
     encodings, points = config.encodings(), residual_points(config.model.layers)
-    encodings.append(rungs.of(encodings[0].world).negative)
+    encodings.append(rungs.negative_control(encodings[0].world))
     # Each network, trained and untrained, is held at every turn and in eight views.
     copies = 2 * len(encodings) * (config.move + 3 + 8)
     # For the galleries, one is read at every turn, and all are held at the deciding token.
@@ -186,12 +186,7 @@ def _summarise(made: Tables, config: EncodingsConfig) -> Tables:
     ]
     table = made["calibration"]
     ends = table["step"].isin([0, config.train.steps]) & (table["readout"] == "decision")
-    rows += [
-        (
-            f"calibrated {x.metric}, {x.model_a} with {x.model_b}, {x.state_a}",
-            x.seed_a,
-            x.calibrated,
-        )
-        for x in table[ends & (table["metric"] == config.metrics[0])].itertuples()
-    ]
+    for row in table[ends & (table["metric"] == config.metrics[0])].itertuples():
+        name = f"calibrated {row.metric}, {row.model_a} with {row.model_b}, {row.state_a}"
+        rows.append((name, row.seed_a, row.calibrated))
     return {"summary": pd.DataFrame(rows, columns=["quantity", "seed", "value"])}

@@ -3,14 +3,7 @@
 import dataclasses
 
 from prh_jax.errors import require
-from prh_jax.settings.common import (
-    ANY_FLOAT32,
-    ANY_SEED,
-    MAX_FOLDS,
-    Train,
-    TrainingConfig,
-    setting,
-)
+from prh_jax.settings.common import ANY_FLOAT32, ANY_SEED, MAX_FOLDS, Train, TrainingConfig, setting
 from prh_jax.studies.game_rules import registry
 
 NUM_GAMES = 255_168  # of Tic-Tac-Toe; no study analyses more

@@ -5,7 +5,6 @@ Each is a one-to-one code for the world's games, so all their models have the sa
 
 import math
 import string
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -145,15 +144,10 @@ class Stranger(OneToken):
     name = "other_rules"
 
 
-class Rungs(NamedTuple):
-    anchor: Encoding
-    positive: Encoding
-    negative: Encoding
-    ciphered: Encoding
-    chained: Encoding
-    row_column: Encoding
+def negative_control(world: World) -> Encoding:
+    return Stranger(OtherRules(world))
 
 
-def of(world: World) -> Rungs:
-    controls = OneToken(world), Twin(world), Stranger(OtherRules(world))
-    return Rungs(*controls, Ciphered(world), Chained(world), RowColumn(world))
+def of(world: World) -> tuple[Encoding, ...]:
+    controls = Twin(world), negative_control(world)
+    return OneToken(world), *controls, Ciphered(world), Chained(world), RowColumn(world)

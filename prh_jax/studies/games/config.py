@@ -6,13 +6,7 @@ import math
 from typing import ClassVar
 
 from prh_jax.errors import require
-from prh_jax.settings.common import (
-    ANY_FLOAT32,
-    MAX_STEPS,
-    Train,
-    check_limit,
-    setting,
-)
+from prh_jax.settings.common import ANY_FLOAT32, MAX_STEPS, Train, check_limit, setting
 from prh_jax.studies.game_models.config import GameStudyConfig
 
 

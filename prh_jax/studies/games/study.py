@@ -74,11 +74,9 @@ def check_memory(config: GamesConfig) -> int:
 
 
 def _read(pair: list[Network], games: Games) -> dict[str, list[Side]]:
-    read = [
-        x
-        for step in (None, 0)
-        for x in threads.concurrently(methodcaller("read", games, step), pair)
-    ]
+    read = []
+    for step in (None, 0):
+        read += threads.concurrently(methodcaller("read", games, step), pair)
     return {readout: [each[readout] for each in read] for readout in read[0]}
 
 
@@ -217,9 +215,8 @@ def _decide(pair: list[Network], games: Games, config: GamesConfig) -> Tables:
     def calibrate(metric: str) -> pd.DataFrame:
         return _comparison(metric, len(games), lengths, config).headline(*models)
 
-    return {
-        "decision": pd.concat(alignment.by_metric(calibrate, config)).assign(readout="decision")
-    }
+    scores = pd.concat(alignment.by_metric(calibrate, config))
+    return {"decision": scores.assign(readout="decision")}
 
 
 def _summarise(made: Tables, dataset: Dataset, config: GamesConfig) -> Tables:
