@@ -1,5 +1,6 @@
 """The examples on which a model is run before any real work. `readers` says what they reveal."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 
 from prh_jax.errors import UserError
 from prh_jax.extraction import media_batches, readers, text_batches, towers
-from prh_jax.extraction.records import FRAMES, MAX_TOKENS, Arguments
+from prh_jax.extraction.records import MAX_TOKENS, Arguments, Options
 
 # One input alone, and a batch of two that ends with it.
 Examples = tuple[Arguments, Arguments]
@@ -21,10 +22,9 @@ def synthetic_input(module: Any, processor: Any, modality: str) -> Arguments:
         return text_batches.Texts(module, processor, MAX_TOKENS).example().arguments
     random = np.random.default_rng(0)
     if modality == "image":
-        return media_batches.photos(processor)(random.random((224, 224, 3))).arguments
+        return media_batches.photo(processor, random.random((224, 224, 3))).arguments
     if modality == "video":
-        prepare = media_batches.clips(processor, towers.clip_length(module) or FRAMES)
-        return prepare(random.random((2, 224, 224, 3))).arguments
+        return media_batches.clip(module, processor, random.random((2, 224, 224, 3))).arguments
     sound = random.normal(0, 0.1, processor.sampling_rate)
     return media_batches.Sounds(processor, None)(sound).arguments
 
@@ -45,16 +45,13 @@ def _paired_with_noise(arguments: Arguments) -> Examples:
     return _paired_with(arguments, torch.cat([main[:, :1], (main[:, 1:] - 1).abs()], dim=1))
 
 
-def examples_from(
-    module: Any, inputs: Any, prepare: media_batches.Prepare, batch_size: int | None
-) -> Examples:
+def examples_from(module: Any, inputs: Any, options: Options) -> Examples:
     """Examples for a module with no processor, from the user's inputs: others may not be valid."""
-    first, *second = (
-        x.arguments for x in itertools.islice(media_batches.batches(inputs, prepare, 1), 2)
-    )
+    singly = media_batches.batches(inputs, functools.partial(media_batches.tensors, options), 1)
+    first, *second = (x.arguments for x in itertools.islice(singly, 2))
     if towers.is_transformers_or_timm(module):
         return _paired_with_noise(first)
-    if batch_size == 1:
+    if options.batch_size == 1:
         return first, first
     main = towers.main_input(first)
     is_same_shape = second and media_batches.shapes(second[0]) == media_batches.shapes(first)

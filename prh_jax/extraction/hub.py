@@ -182,21 +182,20 @@ def modalities(model: torch.nn.Module, name: str) -> tuple[str, ...]:
 
 def processor(name: str, tower: Any, modality: str, trust_remote_code: bool) -> Any:
     """The tokeniser, feature extractor, or processor of images or clips, for a model's tower."""
-    trust = {"trust_remote_code": trust_remote_code}
+
+    def load(auto: Any, **options: Any) -> Any:
+        return _fetch(auto.from_pretrained, name, trust_remote_code=trust_remote_code, **options)
+
     with _loading(name):
         if modality == "audio":
-            return _fetch(transformers.AutoFeatureExtractor.from_pretrained, name, **trust)
+            return load(transformers.AutoFeatureExtractor)
         if modality == "video" and towers.takes(tower, "pixel_values_videos"):
-            return _fetch(transformers.AutoVideoProcessor.from_pretrained, name, **trust)
+            return load(transformers.AutoVideoProcessor)
         if modality in ("image", "video"):
             # Pillow always, so that installing torchvision does not change anyone's features.
-            return _fetch(
-                transformers.AutoImageProcessor.from_pretrained, name, backend="pil", **trust
-            )
+            return load(transformers.AutoImageProcessor, backend="pil")
         is_bare = os.path.isdir(name) and not any(map(_TOKENISER.search, os.listdir(name)))
-        tokenizer = (
-            None if is_bare else _fetch(transformers.AutoTokenizer.from_pretrained, name, **trust)
-        )
+        tokenizer = None if is_bare else load(transformers.AutoTokenizer)
     # Without its files, transformers makes a tokeniser to which every word is unknown.
     if tokenizer is None or len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise _NoProcessor(

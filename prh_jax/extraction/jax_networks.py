@@ -50,9 +50,9 @@ class Network(abc.ABC):
     def collections(self, batch: PyTree) -> dict[str, PyTree]:
         """The shapes of the parts of the weights that a checkpoint has to hold."""
 
-    @abc.abstractmethod
     def assemble(self, collections: dict[str, PyTree]) -> PyTree:
         """The weights, from the values of `collections`."""
+        return collections
 
     def parameters(self, weights: PyTree) -> int:
         return 0
@@ -134,9 +134,6 @@ class Linen(Network):
 
     def collections(self, batch: PyTree) -> dict[str, PyTree]:
         return dict(jax.eval_shape(self._init, jax.random.key(0), batch))
-
-    def assemble(self, collections: dict[str, PyTree]) -> PyTree:
-        return collections
 
     def parameters(self, weights: PyTree) -> int:
         return _size(weights.get("params"))
@@ -226,9 +223,6 @@ class Function(Network):
         return self._function(batch), {}
 
     def collections(self, batch: PyTree) -> dict[str, PyTree]:
-        raise self._refusal()
-
-    def assemble(self, collections: dict[str, PyTree]) -> PyTree:
         raise self._refusal()
 
 

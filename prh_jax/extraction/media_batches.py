@@ -16,7 +16,8 @@ from PIL.Image import Image
 
 from prh_jax.errors import require
 from prh_jax.extraction import inputs as kinds
-from prh_jax.extraction.records import POSITIONAL, Arguments, Batch, Options
+from prh_jax.extraction import towers
+from prh_jax.extraction.records import FRAMES, POSITIONAL, Arguments, Batch, Options
 from prh_jax.io import media
 
 # Turns one input into a batch of one, whose `rows` are left empty.
@@ -35,42 +36,31 @@ def _on_host(item: Any) -> Any:
     return item.numpy(force=True) if isinstance(item, torch.Tensor) else item
 
 
-def photos(processor: Any) -> Prepare:
-    def prepare(item: Any) -> Batch:
-        image = media.read_image(_on_host(item))
-        arguments = dict(processor(images=[image], return_tensors="pt"))
-        pixels = arguments.get("pixel_values")
-        require(
-            pixels is None or (pixels.ndim <= 4 and len(pixels) == 1),
-            f"{type(processor).__name__} makes several tiles or frames of one photo, so no layer "
-            "holds the features of a whole photo; choose another model for images.",
-        )
-        return Batch([], arguments, _mask(arguments))
-
-    return prepare
+def photo(processor: Any, item: Any) -> Batch:
+    image = media.read_image(_on_host(item))
+    arguments = dict(processor(images=[image], return_tensors="pt"))
+    pixels = arguments.get("pixel_values")
+    require(
+        pixels is None or (pixels.ndim <= 4 and len(pixels) == 1),
+        f"{type(processor).__name__} makes several tiles or frames of one photo, so no layer "
+        "holds the features of a whole photo; choose another model for images.",
+    )
+    return Batch([], arguments, _mask(arguments))
 
 
-def clips(processor: Any, length: int) -> Prepare:
-    """Prepares clips for a video model, as `length` frames that span each one."""
-
-    def prepare(item: Any) -> Batch:
-        frames = media.read_frames(_on_host(item), length)
-        return Batch([], dict(processor([frames], return_tensors="pt")))
-
-    return prepare
+def clip(module: Any, processor: Any, item: Any) -> Batch:
+    """Prepares a clip for a video model, as frames that span it."""
+    frames = media.read_frames(_on_host(item), towers.clip_length(module) or FRAMES)
+    return Batch([], dict(processor([frames], return_tensors="pt")))
 
 
-def frames(processor: Any, count: int) -> Prepare:
-    """Prepares clips for an image model. Each becomes `count` consecutive inputs of a batch."""
-
-    def prepare(item: Any) -> Batch:
-        parts = list(map(photos(processor), media.read_frames(_on_host(item), count)))
-        if len({shapes(part.arguments) for part in parts}) > 1:
-            raise media.Unreadable("has frames of different sizes")
-        arguments = joined([part.arguments for part in parts])
-        return Batch([], arguments, _mask(arguments))
-
-    return prepare
+def frames(processor: Any, count: int, item: Any) -> Batch:
+    """Prepares a clip for an image model, as `count` consecutive inputs of a batch."""
+    parts = [photo(processor, x).arguments for x in media.read_frames(_on_host(item), count)]
+    if len(set(map(shapes, parts))) > 1:
+        raise media.Unreadable("has frames of different sizes")
+    arguments = joined(parts)
+    return Batch([], arguments, _mask(arguments))
 
 
 @dataclasses.dataclass
@@ -108,16 +98,12 @@ class Sounds:
         return Batch([], arguments, None if mask is None or mask.all() else mask)
 
 
-def tensors(options: Options) -> Prepare:
-    """Prepares inputs for a module with no processor."""
-
-    def prepare(item: Any) -> Batch:
-        item = kinds.transformed(item, options)
-        named = item if hasattr(item, "keys") else {POSITIONAL: item}
-        arguments = {key: _batch_of_one(named[key]) for key in named}
-        return Batch([], arguments, _mask(arguments))
-
-    return prepare
+def tensors(options: Options, item: Any) -> Batch:
+    """Prepares an input for a module with no processor."""
+    item = kinds.transformed(item, options)
+    named = item if hasattr(item, "keys") else {POSITIONAL: item}
+    arguments = {key: _batch_of_one(named[key]) for key in named}
+    return Batch([], arguments, _mask(arguments))
 
 
 def _batch_of_one(item: Any) -> torch.Tensor:

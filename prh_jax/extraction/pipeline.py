@@ -1,6 +1,7 @@
 """From a PyTorch model and its inputs to features: load, batch, run and pool."""
 
 import collections
+import functools
 import gc
 import itertools
 import os
@@ -17,7 +18,7 @@ from prh_jax.backend import torch_device
 from prh_jax.errors import UserError, require
 from prh_jax.extraction import dry_run, gathering, media_batches, readers, text_batches, towers
 from prh_jax.extraction import inputs as kinds
-from prh_jax.extraction.records import FRAMES, Batch, Extracted, Options
+from prh_jax.extraction.records import Batch, Extracted, Options
 from prh_jax.extraction.untrained import twin
 from prh_jax.io import media
 
@@ -174,15 +175,16 @@ def _features(
         note = f"{cut} of {n} sounds were cut to {seconds:g} seconds for {model.name}."
         return features, [note] * bool(cut)
     if model.by_frame:
-        prepare, count = media_batches.frames(model.processor, options.frames), options.frames
+        count = options.frames
+        prepare = functools.partial(media_batches.frames, model.processor, count)
         clips = media_batches.batches(inputs, prepare, max(size // count, 1), threads)
         return _gather([_mean_over_frames(x, count, size) for x in reads], clips, n, label), []
     if model.modality == "image":
-        prepare = media_batches.photos(model.processor)
+        prepare = functools.partial(media_batches.photo, model.processor)
     elif model.modality == "video":
-        prepare = media_batches.clips(model.processor, towers.clip_length(model.module) or FRAMES)
+        prepare = functools.partial(media_batches.clip, model.module, model.processor)
     else:  # a user's transform need not be safe in threads
-        prepare, threads = media_batches.tensors(options), 0
+        prepare, threads = functools.partial(media_batches.tensors, options), 0
     return _gather(reads, media_batches.batches(inputs, prepare, size, threads), n, label), []
 
 
@@ -190,8 +192,7 @@ def _reader(model: _Model, inputs: Any, options: Options) -> readers.Reader:
     module, choices = model.module, (model.prefix, options.layers, options.pooling)
     if model.modality:
         return dry_run.make_reader(model.name, module, model.processor, model.modality, *choices)
-    prepare = media_batches.tensors(options)
-    examples = dry_run.examples_from(module, inputs, prepare, options.batch_size)
+    examples = dry_run.examples_from(module, inputs, options)
     return readers.reader(module, examples, towers.modality_of(module), *choices)
 
 

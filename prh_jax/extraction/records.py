@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ class ModelInfo(NamedTuple):
     modalities: tuple[str, ...]
     revision: str
     layers: Mapping[str, Mapping[str, int]]
-    refusals: Mapping[str, str] = types.MappingProxyType({})
+    refusals: Mapping[str, str]
 
 
 class Extracted(NamedTuple):

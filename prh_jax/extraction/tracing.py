@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -39,8 +38,7 @@ class HookPoint(NamedTuple):
     is_input: bool = False
 
 
-@dataclasses.dataclass
-class Activation:
+class Activation(NamedTuple):
     """The tensors that passed a hook point, as the `time`-th activation of the pass.
 
     `last_width` is that of the last layer with weights that had run; it reveals the feature axis.
