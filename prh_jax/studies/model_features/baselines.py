@@ -1,6 +1,6 @@
 """Features that no network computed, to show how much alignment the inputs hold by themselves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from prh_jax.io import media
 from prh_jax.io.tables.sample_table import Samples
 from prh_jax.studies.model_features.sources import FeatureFile, Layers, Reader, Source
 
+_NAMES = {"text": "words", "image": "pixels", "audio": "spectrum", "video": "pixels"}
 # The vocabulary's size is limited, and limited further where the counts would fill over 1 GiB.
 _MOST_WORDS, _MOST_COUNTS = 4096, 2**28
 # Chinese and Japanese put no spaces between words, so each character counts as one.
@@ -52,10 +53,6 @@ def word_counts(samples: Samples, column: str) -> tuple[Any, list[str]]:
     return weights, counter.get_feature_names_out().tolist()
 
 
-def _words(samples: Samples, column: str) -> Layers:
-    return {"tfidf": word_counts(samples, column)[0].toarray()}
-
-
 def _of_image(image: Image.Image) -> Layers:
     small = np.asarray(image.resize((4 * _THUMBNAIL,) * 2, Image.Resampling.BOX), "f") / 256
     counts, _ = np.histogramdd(small.reshape(-1, 3), _COLOUR_LEVELS, [(0, 1)] * 3)
@@ -63,20 +60,17 @@ def _of_image(image: Image.Image) -> Layers:
     return {"thumbnail": thumbnail, "colours": np.sqrt(counts / counts.sum())}
 
 
-def _pixels(samples: Samples, column: str) -> Layers:
-    return _stacked([_of_image(media.read_image(x or "")) for x in samples.columns[column].values])
+def _of_photo(path: Any) -> Layers:
+    return _of_image(media.read_image(path))
 
 
 def _of_clip(path: Any) -> Layers:
-    frames = list(map(_of_image, media.read_frames(path or "", FRAMES)))
+    frames = list(map(_of_image, media.read_frames(path, FRAMES)))
     return {name: np.mean([frame[name] for frame in frames], axis=0) for name in frames[0]}
 
 
-def _pixels_over_time(samples: Samples, column: str) -> Layers:
-    return _stacked(list(map(_of_clip, samples.columns[column].values)))
-
-
-def _of_sound(wave: np.ndarray) -> Layers:
+def _of_sound(path: Any) -> Layers:
+    wave = media.read_sound(path, _RATE)
     hertz, _, power = scipy.signal.spectrogram(wave, _RATE, "hann", _WINDOW, _WINDOW - _HOP)
     mels = np.log1p(hertz / 700)
     centres, step = np.linspace(0, mels[-1], _BANDS + 2, retstep=True)
@@ -88,17 +82,11 @@ def _of_sound(wave: np.ndarray) -> Layers:
     return {"average": average, "over_time": stretched - stretched.mean(axis=1, keepdims=True)}
 
 
-def _spectrum(samples: Samples, column: str) -> Layers:
-    paths = samples.columns[column].values
-    return _stacked([_of_sound(media.read_sound(path or "", _RATE)) for path in paths])
-
-
-_BY_MODALITY: dict[str, tuple[str, Callable[[Samples, str], Layers]]] = {
-    "text": ("words", _words),
-    "image": ("pixels", _pixels),
-    "audio": ("spectrum", _spectrum),
-    "video": ("pixels", _pixels_over_time),
-}
+def _layers(samples: Samples, column: str, modality: str) -> Layers:
+    if modality == "text":
+        return {"tfidf": word_counts(samples, column)[0].toarray()}
+    of_file = {"image": _of_photo, "audio": _of_sound, "video": _of_clip}[modality]
+    return _stacked([of_file(path or "") for path in samples.columns[column].values])
 
 
 def compute(samples: Samples, models: Sequence[Source]) -> tuple[list[Baseline], list[str]]:
@@ -106,15 +94,15 @@ def compute(samples: Samples, models: Sequence[Source]) -> tuple[list[Baseline],
     columns = {x.column: x.modality for x in models if isinstance(x, Reader)}
     if any(isinstance(model, FeatureFile) for model in models):
         held = {name: column.modality for name, column in samples.columns.items()}
-        columns = {name: kind for name, kind in held.items() if kind in _BY_MODALITY} | columns
-    names = [*(_BY_MODALITY[kind][0] for kind in columns.values()), *(x.name for x in models)]
+        columns = {name: kind for name, kind in held.items() if kind in _NAMES} | columns
+    names = [*(_NAMES[kind] for kind in columns.values()), *(x.name for x in models)]
     baselines, notes = [], []
     for column, modality in columns.items():
-        name, features = _BY_MODALITY[modality]
+        name = _NAMES[modality]
         if names.count(name) > 1:
             name = f"{name}@{column}"
         try:
-            baselines.append(Baseline(name, column, modality, features(samples, column)))
+            baselines.append(Baseline(name, column, modality, _layers(samples, column, modality)))
         except media.Unreadable as reason:
             notes.append(f"There is no baseline {name}: an entry of {column!r} {reason}.")
     return baselines, notes

@@ -39,6 +39,13 @@ def _shown(models: Models, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{name: table[name].map(models.short) for name in named}).head(_MOST_ROWS)
 
 
+def _leads(rows: pd.DataFrame, a: str, b: str, by: str) -> pd.DataFrame:
+    """Rows of `differences.csv`, under these headings for the two models and their difference."""
+    table = rows[["reference", "model_a", "model_b"]].rename(columns={"model_a": a, "model_b": b})
+    table[by] = list(map(interval, rows["difference"], rows["low"], rows["high"]))
+    return table.assign(p=rows["p_value"])
+
+
 def _pairs(found: Findings, models: Models) -> Section:
     calibration = found["calibration"]
     text = [
@@ -81,17 +88,7 @@ def _baselines(models: Models, trained: pd.DataFrame, tested: pd.DataFrame) -> l
     rows = lead.against_baselines(models, tested)
     rivals = zip(rows["reference"], rows["model_a"], strict=True)
     rows = _shown(models, rows.loc[[a in models.partners(x) for x, a in rivals]])
-    leads = pd.DataFrame(
-        {
-            "reference": rows["reference"],
-            "model": rows["model_a"],
-            "baseline": rows["model_b"],
-            "the model leads by": list(
-                map(interval, rows["difference"], rows["low"], rows["high"])
-            ),
-            "p": rows["p_value"],
-        }
-    )
+    leads = _leads(rows, "model", "baseline", by="the model leads by")
     own = _shown(models, models.ranked(trained[pairs.has_baseline(trained, models.baselines)]))
     scores = shared.calibration_table(own, ["model_a", "point_a", "model_b", "point_b"])
     return [Section("Without a network", [text], tables=[leads, scores.drop(columns="gain")])]
@@ -122,9 +119,8 @@ def _trends(models: Models, states: dict[str, pd.DataFrame], title: str) -> list
     )
     table = pd.DataFrame(rows, columns=["alignment with", "against", "models", "Spearman"])
     drawn = [plot for plot in plots if plot]
-    return [
-        Section("Do the better models agree more?", [text], drawn, [table] * bool(rows))
-    ] * bool(drawn)
+    section = Section("Do the better models agree more?", [text], drawn, [table] * bool(rows))
+    return [section] if drawn else []
 
 
 def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str) -> list[Section]:
@@ -150,15 +146,7 @@ def _differences(models: Models, tested: pd.DataFrame, alpha: float, title: str)
         + ("" if chosen.all() else f"Drawn are {len(rows):,} between two models of one modality. ")
         + "The table has those that are significant, and differences.csv has them all."
     )
-    table = pd.DataFrame(
-        {
-            "reference": real["reference"],
-            "closer": real["model_a"],
-            "further": real["model_b"],
-            "by": list(map(interval, real["difference"], real["low"], real["high"])),
-            "p": real["p_value"],
-        }
-    )
+    table = _leads(real, "closer", "further", by="by")
     plot = figures.differences(models, rows, alpha, title)
     return [Section("Which model is closer?", [text], [plot], [table] * bool(len(real)))]
 
@@ -177,14 +165,10 @@ def _neighbours(found: Findings, models: Models) -> Section:
         ["model_a", "model_b", "quantile", "model"], sort=False
     ):
         first = rows.iloc[0]
-        cards = [
-            Card(
-                row.text or row.id,
-                pictures.get(row.id),
-                "query" if row.rank == 0 else "marked" * row.shared,
-            )
-            for row in rows.itertuples()
-        ]
+        cards = []
+        for row in rows.itertuples():
+            mark = "query" if row.rank == 0 else "marked" * row.shared
+            cards.append(Card(row.text or row.id, pictures.get(row.id), mark))
         which = _QUANTILES.get(quantile, f"agreement at the {quantile:.0%} quantile")
         heading = (
             f"{models.short[first['model_a']]} and {models.short[first['model_b']]}: a sample with "

@@ -165,8 +165,8 @@ class Survey:
             metrics=(),
         )
 
-    def _trained(self, pair: Pair) -> Replicates:
-        return [(self.models[pair[0]].trained, self.models[pair[1]].trained)]
+    def _trained(self, pair: Pair) -> tuple[Features, Features]:
+        return self.models[pair[0]].trained, self.models[pair[1]].trained
 
     def _controls(self, pair: Pair) -> list[Replicates]:
         """Twins against twins, then each model against the other's twins, where there are any.
@@ -198,7 +198,7 @@ class Survey:
         every, seed = list(pairs_of(self.models, 2)), self.config.seed
         is_drawn = (metric, self.kind) == (self.config.metrics[0], self.config.preprocess[0])
         with reuse.layers_remembered(memory.available().free / 8):
-            trained = {pair: self._score(self._trained(pair), metric) for pair in every}
+            trained = {pair: self._score([self._trained(pair)], metric) for pair in every}
             curves = [self._layers(pair, trained[pair], metric) for pair in every if is_drawn]
             controls = {
                 pair: [self._score(x, metric) for x in self._controls(pair)] for pair in every
@@ -206,7 +206,7 @@ class Survey:
         tested = self.run.stage(
             f"{metric}, differences{self._suffix}",
             lambda: pairs.differences(trained, list(self.models), self.baselines, metric, seed),
-            key=self._key([x for pair in every for x in self._trained(pair)], self.baselines),
+            key=self._key([self._trained(pair) for pair in every], self.baselines),
             metrics=[metric],
         )
         made = pairs.tabulate(trained, controls, self.baselines, seed)
@@ -214,7 +214,7 @@ class Survey:
 
     def _layers(self, pair: Pair, scored: pairs.Scores, metric: str) -> Tables:
         """The intervals of the report's curves by layer."""
-        ((a, b),) = self._trained(pair)
+        a, b = self._trained(pair)
 
         def compute() -> Tables:
             sides = self.cache.side(a), self.cache.side(b)
@@ -230,8 +230,8 @@ class Survey:
             groups, seed = self.given.null.blocks, self.config.seed
             return {"maps": mapping.evaluate(a, b, kinds, groups=groups, folds=folds, seed=seed)}
 
-        controls = [x for pair in self.model_pairs for x in self._controls(pair)[:1]]
-        for (a, b), *_ in (*map(self._trained, self.model_pairs), *controls):
+        controls = [x[0] for pair in self.model_pairs for x in self._controls(pair)[:1]]
+        for a, b in (*map(self._trained, self.model_pairs), *controls):
             yield self._stage("maps", fit, a, b, self.config.map_kinds, self.config.num_folds)
 
     def _gallery_sizes(self, a: Side, b: Side, point_a: str, point_b: str) -> Tables:
@@ -248,7 +248,7 @@ class Survey:
         best = calibration[pairs.is_trained(calibration) & named.isin(self.model_pairs)]
         shown, ranked = [], pairs.ranked(best, self.facts["modality"])
         for place, row in enumerate(ranked.itertuples()):
-            ((a, b),) = self._trained((row.model_a, row.model_b))
+            a, b = self._trained((row.model_a, row.model_b))
             yield self._stage("gallery sizes", self._gallery_sizes, a, b, row.point_a, row.point_b)
             if place < _PAIRS_WITH_EXAMPLES:
                 found = self._stage("neighbours", self._neighbours, a, b, row.point_a, row.point_b)
@@ -265,7 +265,7 @@ class Survey:
 
     def _explained(self, best: pd.Series) -> Tables:
         """What the pair that leads the report agrees and disagrees about."""
-        ((a, b),), samples = self._trained((best["model_a"], best["model_b"])), self.given.samples
+        (a, b), samples = self._trained((best["model_a"], best["model_b"])), self.given.samples
         points, metrics = [best["point_a"], best["point_b"]], self.config.metrics[:1]
 
         def compute() -> Tables:

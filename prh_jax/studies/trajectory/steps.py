@@ -1,6 +1,5 @@
 """Lists the steps of a run, wherever they are kept. Listing them loads no weights or features."""
 
-import dataclasses
 import itertools
 import os
 import re
@@ -41,9 +40,6 @@ class Training(NamedTuple):
     name: str
     steps: list[Step]
     column: str
-
-    def name_of(self, step: Step) -> str:
-        return f"{step.location}@{self.column}" if self.column else step.location
 
 
 def _number(name: str) -> int | None:
@@ -122,8 +118,7 @@ def find(config: TrajectoryConfig) -> Training:
     return Training(config.model or name, steps, next(filter(None, columns), ""))
 
 
-@dataclasses.dataclass(frozen=True)
-class Opener:
+class Opener(NamedTuple):
     """Opens a run's steps as models.
 
     Attributes:
@@ -141,5 +136,5 @@ def opener(run: Training, samples: Samples, config: TrajectoryConfig) -> Opener:
         user = orbax_run.OrbaxRun(run.name, run.column, samples, config)
         return Opener(lambda step: user.at(Path(step.location)), user.fingerprint)
     require(not config.model, f"model is for Orbax steps, and {run.steps[0].location} is none.")
-
-    return Opener(lambda step: inputs.resolve(run.name_of(step), samples, config))
+    column = f"@{run.column}" if run.column else ""
+    return Opener(lambda step: inputs.resolve(step.location + column, samples, config))
