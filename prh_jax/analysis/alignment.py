@@ -39,9 +39,8 @@ class Side:
     seed: int
     layers: dict[str, np.ndarray]
 
-    def take(self, rows: Rows, *points: str) -> "Side":
-        layers = {point: self.layers[point][rows] for point in points or self.layers}
-        return dataclasses.replace(self, layers=layers)
+    def take(self, rows: Rows) -> "Side":
+        return dataclasses.replace(self, layers={name: x[rows] for name, x in self.layers.items()})
 
     def only(self, *points: str) -> "Side":
         return dataclasses.replace(self, layers={point: self.layers[point] for point in points})
@@ -167,17 +166,18 @@ def _size(side: Side) -> int:
     return len(next(iter(side.layers.values())))
 
 
-def keys(a: Side, b: Side, metric: str, analysis: Analysis) -> dict[str, Any]:
-    sides = {
+def pair_keys(a: Side, b: Side) -> dict[str, Any]:
+    """The columns that name a pair's networks in a table."""
+    return {
         f"{field}_{name}": getattr(side, field)
         for name, side in (("a", a), ("b", b))
         for field in ("model", "state", "seed")
     }
-    return sides | {
-        "metric": metric,
-        "k": analysis.k if _finds_neighbours(metric) else 0,
-        "n": _size(a),
-    }
+
+
+def keys(a: Side, b: Side, metric: str, analysis: Analysis) -> dict[str, Any]:
+    k = analysis.k if _finds_neighbours(metric) else 0
+    return pair_keys(a, b) | {"metric": metric, "k": k, "n": _size(a)}
 
 
 def tidy(a: Side, b: Side, metric: str, analysis: Analysis, **grids: np.ndarray) -> pd.DataFrame:
@@ -245,11 +245,6 @@ def against_chance(
     return calibration.summarise(scores, config.analysis.alpha, metric)
 
 
-def unbiased(a: np.ndarray, b: np.ndarray, metric: str) -> float:
-    """For the forms of CKA that rise as the rows get fewer, the score by unbiased HSIC."""
-    return registry.find(metric).unbiased_score(a, b)
-
-
 def averaged(
     replicates: Sequence[tuple[Side, Side]],
     metric: str,
@@ -275,11 +270,11 @@ def averaged(
         subsamples=analysis.subsamples,
     )
     layers = [(x.layers, y.layers) for x, y in replicates]
-    found = _described(
-        a, b, pairs.score(layers, protocol, interval=interval, excess=gain), metric, null, analysis
-    )
-    if interval and (names := found.scored.calibration.best_names):
-        values = [unbiased(x[names[0]], y[names[1]], metric) for x, y in layers]
+    scored = pairs.score(layers, protocol, interval=interval, excess=gain)
+    found = _described(a, b, scored, metric, null, analysis)
+    if interval and (names := scored.calibration.best_names):
+        # For the forms of CKA that rise as the rows get fewer, the score by unbiased HSIC.
+        values = [registry.find(metric).unbiased_score(x[names[0]], y[names[1]]) for x, y in layers]
         found.row["unbiased"] = np.mean(values)
     return found
 
@@ -351,7 +346,7 @@ def headline(
         trial = against_chance(a.take(first), b.take(first), metric, null.take(first), config)
         excess = np.nan_to_num(trial.grid - trial.grid_chance, nan=-np.inf)
         i, j = map(int, np.unravel_index(excess.argmax(), excess.shape))
-    a, b = a.take(second, list(a.layers)[i]), b.take(second, list(b.layers)[j])
+    a, b = a.only(list(a.layers)[i]).take(second), b.only(list(b.layers)[j]).take(second)
     return calibrated(a, b, metric, null.take(second), config, interval=interval)
 
 

@@ -33,6 +33,9 @@ class Estimate(NamedTuple):
     low: float = np.nan
     high: float = np.nan
 
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
 
 def estimate(
     score_without: ScoreWithout, fold_units: Sequence[Int[np.ndarray, " rows"]], is_ridge: bool

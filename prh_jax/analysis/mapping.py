@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from prh_jax import metrics
-from prh_jax.analysis import map_intervals, translation
+from prh_jax.analysis import alignment, map_intervals, translation
 from prh_jax.analysis.alignment import Rows, Side
 from prh_jax.analysis.limits import Need
 from prh_jax.errors import require
@@ -46,12 +46,7 @@ def evaluate(
     x, y = inputs.as_pair(a.layers[point_a], b.layers[point_b])
     tests = _test_folds(tested, None if groups is None else units, folds, seed)
 
-    keys = {
-        f"{field}_{name}": getattr(side, field)
-        for name, side in (("a", a), ("b", b))
-        for field in ("model", "state", "seed")
-    }
-    keys |= {"point_a": point_a, "point_b": point_b}
+    keys = alignment.pair_keys(a, b) | {"point_a": point_a, "point_b": point_b}
     design = {"n": len(tested), "chosen_on": n - len(tested)}
     folded = {"folds": "plain" if groups is None else "grouped"}
 
@@ -143,9 +138,8 @@ def _held_out(
     r2, *recalls = map_intervals.estimate(score_without, fold_units, is_ridge=kind == "ridge")
     sizes = np.array([len(test) for test in tests])
 
-    columns = dict(zip(("r2", "r2_low", "r2_high"), r2, strict=True))
+    columns = r2.columns("r2")
     for k, recall in zip(scoring.KS, recalls, strict=True):
-        names = (f"recall_{k}{end}" for end in ("", "_low", "_high"))
-        columns |= dict(zip(names, recall, strict=True))
+        columns |= recall.columns(f"recall_{k}")
         columns[f"chance_{k}"] = np.minimum(k, sizes).sum() / sizes.sum()
     return columns | {"gallery": float(sizes.mean())}

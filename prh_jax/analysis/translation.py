@@ -36,24 +36,17 @@ def split(rows: Rows, units: Rows, seed: int) -> tuple[Rows, Rows, Rows]:
 
 def _scores(found: maps.UnpairedMap, x: np.ndarray, y: np.ndarray, units: Rows) -> dict[str, Any]:
     """The columns of one direction. Its intervals are over the tested rows, for this one map."""
-    translated = found.transform(x)
     scored = scoring.score(found, x, y)
-    columns: dict[str, Any] = {"r2": scored.r2, "r2_low": np.nan, "r2_high": np.nan}
+    columns = map_intervals.Estimate(scored.r2).columns("r2")
     draws = len(np.unique(units))
     recalls = scored.hits.mean(axis=0)
     variances = map_intervals.variance_of_sum((scored.hits - recalls) / len(x), units)
     for k, recall, variance in zip(scoring.KS, recalls, variances, strict=True):
         estimate = map_intervals.wilson(recall, variance, statistics.student(draws), len(x), draws)
-        columns |= dict(
-            zip((f"recall_{k}{x}" for x in ("", "_low", "_high")), estimate, strict=True)
-        )
+        columns |= estimate.columns(f"recall_{k}")
         columns[f"chance_{k}"] = min(k / len(x), 1)
-    judged = {"agreement": found.agreement, "trusted": found.trusted}
-    return (
-        columns
-        | {"gallery": float(len(x)), "foscttm": maps.retrieval(translated, y).foscttm}
-        | judged
-    )
+    columns |= {"gallery": float(len(x)), "foscttm": maps.retrieval(found.transform(x), y).foscttm}
+    return columns | {"agreement": found.agreement, "trusted": found.trusted}
 
 
 def evaluate(x: np.ndarray, y: np.ndarray, rows: Rows, units: Rows, seed: int) -> list[dict]:
