@@ -130,8 +130,9 @@ def test_words_mark_a_set_as_a_g_test_says():
     has[:14, 0] = has[30:40, 0] = has[::2, 1] = has[20:, 2] = 1
     table = [[14, 6], [10, 170]]
     assert scipy.stats.chi2_contingency(table, False, "log-likelihood").statistic > 15.1
-    words = tables._Words(scipy.sparse.csr_matrix(has), ["dog", "the", "cat"])
-    assert words.marking(np.arange(20)) == "dog" and words.marking(np.arange(100, 120)) == ""
+    words = scipy.sparse.csr_matrix(has), ["dog", "the", "cat"]
+    assert tables._marking_words(np.arange(20), *words) == "dog"
+    assert tables._marking_words(np.arange(100, 120), *words) == ""
 
 
 @pytest.mark.parametrize(

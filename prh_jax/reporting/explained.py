@@ -12,6 +12,8 @@ from prh_jax.reporting.page import Card, Plot, Section, Strip, interval
 # Of each kind of finding, so many are shown with their samples. The tables have them all.
 _MOST_SHOWN, _MOST_LABELS = 3, 24
 _ENDS = {"high": "one end", "low": "the other end", "all": "its most central samples"}
+# The side that has a finding of this kind, and the other.
+_SIDES = {"only_a": ("a", "b"), "only_b": ("b", "a")}
 _METHOD = (
     "Directions and groups were found on half of the samples, and are listed only if the other "
     "half confirms them. A group is close in one model only if the other keeps under half as much "
@@ -30,10 +32,6 @@ class _Pair:
         texts = found["explained_samples"].reindex(columns=["marked_by", "text"]).astype(object)
         self.samples = found["explained_samples"].assign(**texts.fillna(""))
 
-    def sides(self, kind: str) -> tuple[str, str]:
-        """For "only_a" or "only_b": the side that has the finding, and the other."""
-        return ("a", "b") if kind == "only_a" else ("b", "a")
-
     def words(self, finding: str, kind: str, place: int, count: int) -> list[str]:
         """Up to `count` words that mark each end of a finding, in quotation marks."""
         rows = self.samples.query("finding == @finding and kind == @kind and place == @place")
@@ -47,9 +45,8 @@ def carried(found: Findings, name_of: Callable[[str], str] = str) -> list[str]:
         return []
     pair, rows = _Pair(found, name_of), found["explained_carriers"].query("share > 0.5")
     causes = [f"{_cause(pair, row)} ({row.share:.0%} of it)" for row in rows.head(3).itertuples()]
-    return [f"Most of this alignment is carried by {', or equally by '.join(causes)}."] * bool(
-        causes
-    )
+    sentence = f"Most of this alignment is carried by {', or equally by '.join(causes)}."
+    return [sentence] if causes else []
 
 
 def _cause(pair: _Pair, row: Any) -> str:
@@ -86,7 +83,7 @@ def _disagreed(pair: _Pair, kind: str) -> str:
         if rest := count - len(named):
             unnamed = " that no word of the texts marks" * bool(pair.samples["marked_by"].any())
             parts.append(f"has {rest} {finding}{'s' * (rest > 1)}{unnamed}")
-    name = pair.names[pair.sides(kind)[0]]
+    name = pair.names[_SIDES[kind][0]]
     if not parts:
         return f"No group or direction was confirmed in {name} alone."
     return f"Only {name} {'. It also '.join(parts)}."
@@ -114,12 +111,10 @@ def _by_label(pair: _Pair) -> tuple[list[str], list[Plot], list[pd.DataFrame]]:
         "Agreement by label, with 95% intervals. Orange differs from all samples, after Holm's "
         f"correction. Drawn are {len(rows)} of the {len(table)} labels with enough samples."
     )
+    by_word = {"higher": rows["score"] > overall, "lower": rows["score"] < overall}
     text = [
         f"Agreement is {word} than usual for {', '.join(names[differs & chosen])}."
-        for word, chosen in (
-            ("higher", rows["score"] > overall),
-            ("lower", rows["score"] < overall),
-        )
+        for word, chosen in by_word.items()
         if (differs & chosen).any()
     ]
     shown = rows[["column", "label", "n"]].assign(
@@ -140,9 +135,8 @@ def _carriers(pair: _Pair) -> tuple[list[str], list[pd.DataFrame]]:
         "or what is kept when samples are swapped only with others of the same label or length."
     )
     causes = [_cause(pair, row) for row in rows.itertuples()]
-    return [text], [
-        pd.DataFrame({"cause": causes, "accounts for": rows["share"].map("{:.0%}".format)})
-    ]
+    table = pd.DataFrame({"cause": causes, "accounts for": rows["share"].map("{:.0%}".format)})
+    return [text], [table]
 
 
 def _heading(pair: _Pair, finding: str, kind: str, place: int) -> str:
@@ -151,7 +145,7 @@ def _heading(pair: _Pair, finding: str, kind: str, place: int) -> str:
     row = pair.found[f"explained_{finding}s"].query("kind == @kind and place == @place").iloc[0]
     if kind == "shared":
         return f"A direction that both models have (correlation {row['correlation']:.2f})"
-    own, other = pair.sides(kind)
+    own, other = _SIDES[kind]
     if finding == "direction":
         return (
             f"A direction in {pair.names[own]} only: {row[f'share_{own}']:.0%} of its variance, "
@@ -188,7 +182,7 @@ def sections(
     causes, carriers = _carriers(pair)
     text = [
         " ".join([_agreed(pair), *differing]),
-        " ".join(_disagreed(pair, kind) for kind in ("only_a", "only_b")),
+        " ".join(_disagreed(pair, kind) for kind in _SIDES),
         " ".join([_METHOD, *causes]),
     ]
     if pair.samples["marked_by"].any():

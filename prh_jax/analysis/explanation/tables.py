@@ -24,21 +24,17 @@ _END_SHARE = 0.1
 _MOST_WORDS, _MARKED = 6, 15.1
 
 
-class _Words:
-    """Finds the words that some samples' texts use far more than the others do."""
-
-    def __init__(self, counts: Any, vocabulary: Sequence[str]) -> None:
-        self._has, self._vocabulary = counts > 0, np.asarray(vocabulary)
-
-    def marking(self, rows: Indices) -> str:
-        n, inside, overall = self._has.shape[0], self._has[rows].sum(axis=0), self._has.sum(axis=0)
-        seen = np.array([inside, overall - inside], float).reshape(2, -1)
-        sizes, rates = np.array([[len(rows)], [n - len(rows)]]), seen.sum(axis=0) / n
-        cells = (seen, sizes * rates), (sizes - seen, sizes * (1 - rates))
-        g = 2 * np.sum([scipy.special.rel_entr(*each) for each in cells], axis=(0, 1))
-        g[seen[0] <= len(rows) * rates] = 0
-        best = np.argsort(-g, kind="stable")[:_MOST_WORDS]
-        return ", ".join(self._vocabulary[best[g[best] > _MARKED]])
+def _marking_words(rows: Indices, counts: Any, vocabulary: Sequence[str]) -> str:
+    """The words that these samples' texts use far more than the others do."""
+    has = counts > 0
+    n, inside, overall = has.shape[0], has[rows].sum(axis=0), has.sum(axis=0)
+    seen = np.array([inside, overall - inside], float).reshape(2, -1)
+    sizes, rates = np.array([[len(rows)], [n - len(rows)]]), seen.sum(axis=0) / n
+    cells = (seen, sizes * rates), (sizes - seen, sizes * (1 - rates))
+    g = 2 * np.sum([scipy.special.rel_entr(*each) for each in cells], axis=(0, 1))
+    g[seen[0] <= len(rows) * rates] = 0
+    best = np.argsort(-g, kind="stable")[:_MOST_WORDS]
+    return ", ".join(vocabulary[word] for word in best if g[word] > _MARKED)
 
 
 def _sets(why: Explanation, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[dict, Indices]]:
@@ -87,9 +83,9 @@ def of_pair(
     why = explanation.of_sample(
         sample, labels, search.checked(len(x)), analysis.alpha, metric, options
     )
-    names, marked, shown = np.asarray(ids).astype(str), words and _Words(*words), []
+    names, shown = np.asarray(ids).astype(str), []
     for keys, rows in _sets(why, x, y):
-        described = {"marked_by": marked.marking(rows) if marked else ""}
+        described = {"marked_by": _marking_words(rows, *words) if words else ""}
         shown += [keys | described | {"id": name} for name in names[rows[:_SHOWN]]]
     directions = why.directions[["kind", "correlation", "share_a", "share_b", "p_value"]]
     made = {
