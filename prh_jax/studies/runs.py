@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +20,7 @@ from prh_jax.reporting import drawing
 from prh_jax.settings.common import Config, TrainingConfig
 from prh_jax.settings.known_metrics import BUILT_IN
 from prh_jax.studies.result import Result
+from prh_jax.training import progress
 from prh_jax.workdir import (
     files,
     locking,
@@ -32,11 +32,6 @@ from prh_jax.workdir import (
     tables,
 )
 from prh_jax.workdir.tables import Tables
-
-
-def _say(message: str) -> None:
-    if cluster.is_leader():
-        print(message, file=sys.stderr, flush=True)
 
 
 def _headline(made: Tables) -> pd.Series:
@@ -74,7 +69,7 @@ class Run:
         for note in notes:
             if note not in self.notes:
                 self.notes.append(note)
-                _say(f"note: {note}")
+                progress.say(f"note: {note}")
 
     def attach(self, name: str, content: bytes) -> None:
         """Adds a `.npz` file to those that `finish` writes."""
@@ -86,7 +81,7 @@ class Run:
         start = time.perf_counter()
         yield
         self.seconds[name] = round(time.perf_counter() - start, 2)
-        _say(f"{name}: {self.seconds[name]:.1f} s")
+        progress.say(f"{name}: {self.seconds[name]:.1f} s")
 
     def stage(
         self,
@@ -119,7 +114,7 @@ class Run:
         # The processes compute together, so all must do it if any one cannot read the stage.
         if cluster.any_process(stage is None) or stage is None:
             if is_cached and file.exists():
-                _say(f"note: {file} is damaged, so its stage is computed again.")
+                progress.say(f"note: {file} is damaged, so its stage is computed again.")
             stage = self._compute(name, compute)
             if is_cached:
                 cluster.from_leader(functools.partial(stages.write, file, stage))
