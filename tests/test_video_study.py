@@ -45,7 +45,7 @@ def test_the_output_keeps_the_contract(smoke):
 def test_the_scores_are_those_of_the_saved_models_on_held_out_clips(smoke):
     config = cli.read_request(SMOKE, {}).config
     clips = moving_mnist.load(config.data)
-    gallery = Gallery.of(clips, retrieval.gallery_rows(clips, config))
+    gallery = Gallery(clips, retrieval.gallery_rows(clips, config))
     clip = gallery.indices.ravel() // 20
     assert clips.held_out[clip].all()
     a = prh_jax.load_model(smoke, "autoencoder").activations(gallery.frames)["latent"]

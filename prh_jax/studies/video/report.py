@@ -39,10 +39,6 @@ class _Sides(NamedTuple):
     reference: str
     objective: str
 
-    @classmethod
-    def of(cls, found: Findings) -> "_Sides":
-        return cls(found.config["reference"], found.config["objective"])
-
     def is_main(self, rows: pd.DataFrame) -> pd.Series:
         """Marks the rows of the two trained encoders. All others are controls."""
         return (rows["model_b"] == self.objective) & (rows["state_b"] == "trained")
@@ -159,11 +155,9 @@ def _alignment(rows: pd.DataFrame, sides: _Sides, name: str, published: tuple | 
         f"The {_encoder(sides.reference)} against each of the others. Intervals are 95%: over "
         "seeds (dots), or over clips when there is one seed."
     )
-    return Plot(
-        name,
-        caption + " The published curve does not say which gallery it used." * bool(published),
-        figure,
-    )
+    if published:
+        caption += " The published curve does not say which gallery it used."
+    return Plot(name, caption, figure)
 
 
 def _sheet(axes: Axes, frames: np.ndarray, names: list[str]) -> None:
@@ -202,14 +196,8 @@ def _pictures(found: Findings) -> list[Plot]:
         queries = np.broadcast_to(query, (len(shown), 1, *query.shape))
         _sheet(axes, np.concatenate([queries, lists], axis=1), list(names[shown]))
         axes.axvline(len(query) + 1.5, color=style.COLOURS[1], linewidth=3)
-    return [
-        *plots,
-        Plot(
-            "neighbours",
-            "A query (left), and its nearest frames from other clips in each space.",
-            nearest,
-        ),
-    ]
+    caption = "A query (left), and its nearest frames from other clips in each space."
+    return [*plots, Plot("neighbours", caption, nearest)]
 
 
 def _likeness(table: pd.DataFrame, sides: _Sides) -> Plot:
@@ -308,7 +296,8 @@ def _errors(found: Findings) -> list[str]:
 
 def build(found: Findings) -> tuple[str, str, list[Section]]:
     """The title, the finding in words, and the sections."""
-    calibration, sides = found["calibration"], _Sides.of(found)
+    calibration = found["calibration"]
+    sides = _Sides(found.config["reference"], found.config["objective"])
     as_published = sides == ("autoencoder", "contrastive")
     source = found.config["data"]["source"]
     clips = found.results["clips"]

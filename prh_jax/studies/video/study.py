@@ -39,10 +39,9 @@ _REUSED_BYTES = 2**26
 def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
     names = config.reference, config.objective
     # These come first, so that a refused run leaves no workdir behind.
-    objectives = [registry.from_config(name, dataclasses.asdict(config)) for name in names]
+    objectives = {name: registry.from_config(name, dataclasses.asdict(config)) for name in names}
     at_once = check_memory(config)
     pretrained = f", {_pinned(config.pretrained)}" if config.pretrained else ""
-    reconstructing = {name for name, x in zip(names, objectives, strict=True) if x.reconstructs}
     with open_run(config, workdir) as run:
         pinned = cluster.from_leader(lambda: bookkeeping.read(run.path, "data.json")) or {}
         with run.timed("data"):
@@ -50,7 +49,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
         clips = looks.shown(clips, config.data)
         rows = retrieval.gallery_rows(clips, config)
         check_memory(config, gallery_frames=rows.size)
-        gallery = Gallery.of(clips, rows)
+        gallery = Gallery(clips, rows)
         run.use_data(clips.fingerprint)
         with_next = range(config.seed, config.seeds.stop + 1)
         reference = Encoders(config.reference, with_next, config, clips, run, at_once)
@@ -64,7 +63,7 @@ def run(config: TemporalConfig, workdir: epath.PathLike) -> Result:
             # The next seed's reference shows how far one objective agrees with itself, at best.
             a, twin, b = reference.of_seed(seed), reference.of_seed(seed + 1), other.of_seed(seed)
             models = [*a.values(), *b.values()]
-            decoders = [model for model in models if model.keys["model"] in reconstructing]
+            decoders = [model for model in models if objectives[model.keys["model"]].reconstructs]
             parts += [
                 run.stage(f"alignment seed{seed}", _align, a, twin, b, gallery, config),
                 run.stage(
@@ -169,9 +168,7 @@ def _align(
 
     def calibrate(metric: str) -> pd.DataFrame:
         parts = []
-        for name, null in gallery.nulls().items():
-            if null.exclude is not None and not find_metric(metric).neighbours:
-                continue
+        for name, null in gallery.nulls(metric).items():
             comparison = Comparison(
                 metric,
                 blocks=null.blocks,

@@ -53,6 +53,8 @@ def read_mnist(folder: str) -> Digits:
             f"{found[prefix, 'images']} has {len(images[-1])} images but {len(labels[-1])} "
             "labels; download both files again.",
         )
+    count = sum(map(len, images))
+    require(count >= 4, f"{folder} holds only {count} digits; give at least 4.")
     return np.concatenate(images), np.concatenate(labels).astype(np.int64)
 
 

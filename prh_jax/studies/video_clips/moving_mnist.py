@@ -64,7 +64,6 @@ def render(
 
 
 def _generate(images: np.ndarray, classes: np.ndarray, data: VideoData, origin: str) -> clips.Clips:
-    require(len(images) >= 4, f"{data.path} holds only {len(images)} digits; give at least 4.")
     count, rng = data.num_clips, np.random.default_rng([data.split_seed, 1])
     held_out = clips.hold_out(np.arange(count), data.held_out_fraction, data.split_seed)
     reserved = clips.hold_out(np.arange(len(images)), data.held_out_fraction, data.split_seed)

@@ -13,7 +13,6 @@ from matplotlib.colors import hsv_to_rgb
 from numpy.lib.stride_tricks import sliding_window_view
 
 from prh_jax import array_bytes
-from prh_jax.errors import require
 from prh_jax.studies.video_clips import clips, digits
 from prh_jax.studies.video_clips.clips import Clips
 from prh_jax.studies.video_worlds.config import WorldData
@@ -64,12 +63,9 @@ class Film:
 def read_digits(data: WorldData) -> digits.Digits:
     """The digit images at the frames' scale, and their classes."""
     images, classes = digits.read_mnist(data.path) if data.path else digits.stand_ins()
-    require(len(images) >= 4, f"{data.path} holds only {len(images)} digits; give at least 4.")
     factor = clips.SIZE // data.frame_size
-    shrunk = images.reshape(len(images), digits.SIZE // factor, factor, -1, factor).mean(
-        axis=(2, 4)
-    )
-    return shrunk.round().astype(np.uint8), classes
+    blocks = images.reshape(len(images), digits.SIZE // factor, factor, -1, factor)
+    return blocks.mean(axis=(2, 4)).round().astype(np.uint8), classes
 
 
 def paths(rng: np.random.Generator, count: int, things: int, speed: float) -> np.ndarray:

@@ -5,7 +5,6 @@ seed's slope is the least-squares slope of that score against log2 Δt, and `ana
 whether it rises or falls. A world reverses the trend if it rises there and falls in its parent.
 """
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +13,6 @@ import pandas as pd
 from prh_jax import maps
 from prh_jax.analysis import alignment, verdict
 from prh_jax.analysis.alignment import Side
-from prh_jax.metrics.registry import find as find_metric
 from prh_jax.models import readout
 from prh_jax.studies.video_models.gallery import Gallery
 from prh_jax.studies.video_worlds.config import VideoWorldsConfig
@@ -41,8 +39,8 @@ def align(
     rows = [
         alignment.calibrated(a, b, metric, null, config, interval=False).row
         | {"world": reference.keys["world"], "gallery": name, "stop": stop, "dt": dt}
-        for metric, (name, null) in itertools.product(config.metrics, gallery.nulls().items())
-        if null.exclude is None or find_metric(metric).neighbours
+        for metric in config.metrics
+        for name, null in gallery.nulls(metric).items()
         for a, b, stop, dt in pairs
     ]
     return {"calibration": pd.DataFrame(rows).assign(readout="latent")}

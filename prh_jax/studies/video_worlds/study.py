@@ -81,7 +81,7 @@ def _study(
 
     models = [*train("autoencoder", [None]), *train("contrastive", list(config.dts))]
     rows = batches.gallery(film.clips, config.gallery_clips, LENGTH, config.data.split_seed)
-    gallery = Gallery.of(film.clips, rows)
+    gallery = Gallery(film.clips, rows)
     parts = [{"plateaus": pd.DataFrame(map(plateau.outcome, models))}]
     parts += [{"training": model.history} for model in models]
     for seed in config.seeds:
