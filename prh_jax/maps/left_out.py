@@ -28,6 +28,7 @@ def rows_to_score(groups: Int[np.ndarray, " n"], coefficients: int) -> Int[np.nd
 
 def squared_errors(
     left: Float[np.ndarray, "m r"],
+    intercept: Float[np.ndarray, "m 1"],
     targets: Float[np.ndarray, "r t"],
     y: Float[np.ndarray, "m t"],
     shrinkages: Float[np.ndarray, "penalties r"],
@@ -35,8 +36,12 @@ def squared_errors(
 ) -> Float[np.ndarray, "penalties t"]:
     """The left-out squared error of each penalty on each target, summed over the rows.
 
-    `left` is U and `targets` is UᵀY. The rows must be in the order that `rows_to_score` gives.
+    `left` is U, `intercept` is the intercept's unit vector and `targets` is UᵀY. The rows must be
+    in the order that `rows_to_score` gives.
     """
+    # The intercept is one more direction, which no penalty shrinks.
+    left = np.hstack([left, intercept])
+    targets, shrinkages = np.pad(targets, ((0, 1), (0, 0))), np.pad(shrinkages, ((0, 0), (0, 1)))
     # A residual is that of least squares plus what the penalty takes away. Written so, nothing
     # cancels where the fit is nearly exact, and each penalty's product can be in float32.
     unit = np.maximum(np.abs(y).max(axis=0), np.abs(targets).max(axis=0))

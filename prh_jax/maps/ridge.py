@@ -83,13 +83,10 @@ def path(
         left = product(x[rows], spectrum.directions) / np.sqrt(values)
     else:
         left = spectrum.left[rows]
-    # The intercept is one more direction, which no penalty shrinks.
+    intercept = intercept[rows] / np.linalg.norm(intercept)
+    shrinkages = penalties[:, None] / (values + penalties[:, None])
     errors = left_out.squared_errors(
-        np.hstack([left, intercept[rows] / np.linalg.norm(intercept)]),
-        np.pad(spectrum.targets, ((0, 1), (0, 0))),
-        y[rows],
-        np.pad(penalties[:, None] / (values + penalties[:, None]), ((0, 0), (0, 1))),
-        groups[rows],
+        left, intercept, spectrum.targets, y[rows], shrinkages, groups[rows]
     )
     return Path(mean_x, mean_y, spectrum, penalties, errors)
 

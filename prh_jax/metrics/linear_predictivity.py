@@ -62,13 +62,9 @@ def _best_shrinkage(fold: Fold, y: np.ndarray, targets: np.ndarray) -> Float[np.
     if len(fold.shrinkages) == 1 or targets.size == 0:
         return fold.shrinkages[0]
     rows = left_out.rows_to_score(fold.groups, targets.size)
-    # The intercept is one more direction, which no penalty shrinks.
+    intercept = np.full((len(rows), 1), len(y) ** -0.5)
     errors = left_out.squared_errors(
-        np.hstack([fold.left[rows], np.full((len(rows), 1), len(y) ** -0.5)]),
-        np.pad(targets, ((0, 1), (0, 0))),
-        y[rows],
-        np.pad(fold.shrinkages, ((0, 0), (0, 1))),
-        fold.groups[rows],
+        fold.left[rows], intercept, targets, y[rows], fold.shrinkages, fold.groups[rows]
     )
     return fold.shrinkages[errors.sum(axis=1).argmin()]
 
