@@ -79,7 +79,6 @@ def _sparse_kernel(found: Neighbours, space: Space) -> SparseKernel:
 
 class CKNNA(NeighbourMeasure[SparseKernel]):
     differentiable = True  # through the similarities, with the neighbours held fixed
-    costly_interval = False
 
     def plan(self, job: Job) -> Self:
         if job.n < 4 or self.k == 1:

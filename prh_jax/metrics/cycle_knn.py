@@ -11,8 +11,6 @@ from prh_jax.metrics.knn import Lists
 
 
 class CycleKNN(knn.ListMeasure):
-    costly_interval = False
-
     @staticmethod
     def row_scores(a: Lists, b: Lists) -> Bool[Array, " n"]:
         return knn.lists_back(a, b).any(axis=1)

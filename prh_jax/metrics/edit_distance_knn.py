@@ -13,8 +13,6 @@ from prh_jax.metrics.knn import Lists
 
 
 class EditDistanceKNN(knn.ListMeasure):
-    costly_interval = False
-
     @staticmethod
     def row_scores(a: Lists, b: Lists) -> Float[Array, " n"]:
         n, k = a.shape

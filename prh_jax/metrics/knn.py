@@ -34,6 +34,7 @@ class NeighbourMeasure(Search, Measure, Plan[State]):
     """A metric that takes the options of `nearest_neighbors`."""
 
     neighbours = True
+    costly_interval = False
     accepts_sharded = True
     settings = {"k": "k", "similarity": "similarity", "center": "center"}
 

@@ -18,7 +18,6 @@ def overlap(a: Lists, b: Lists) -> Float[Array, " n"]:
 
 
 class MutualKNN(knn.ListMeasure):
-    costly_interval = False
     row_scores = staticmethod(overlap)
 
 
