@@ -75,19 +75,9 @@ class Difference:
         return notebook.interval(ax, "a − b", self.difference, self.low, self.high, label)
 
 
-def _protocol(
-    sides: dict[str, Any],
-    metric: AnyMetric,
-    level: float,
-    groups: Any,
-    blocks: Any,
-    seed: int,
-    options: dict[str, Any],
-) -> pairs.Protocol:
+def _check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level={level} is impossible; it must be between 0 and 1, such as 0.95.")
-    blocks = repeats.blocks_for(sides, metric, groups, blocks, options)
-    return pairs.Protocol(metric, options, groups, blocks, seed)
 
 
 def _require_interval(found: pairs.Scored) -> None:
@@ -145,7 +135,9 @@ def interval(
         Efron and Stein, "The Jackknife Estimate of Variance", 1981. Chernozhukov, Lee and Rosen,
         "Intersection Bounds: Estimation and Inference", 2013.
     """
-    protocol = _protocol({"a": a, "b": b}, metric, level, groups, blocks, seed, options)
+    _check_level(level)
+    blocks = repeats.blocks_for({"a": a, "b": b}, metric, groups, blocks, options)
+    protocol = pairs.Protocol(metric, options, groups, blocks, seed)
     if len(inputs.as_layers(a, "a")) == len(inputs.as_layers(b, "b")) == 1:
         protocol = dataclasses.replace(protocol, permutations=1)  # there is nothing to choose
     with reuse.neighbours_remembered():
@@ -203,7 +195,9 @@ def difference(
     References:
         Chernozhukov, Lee and Rosen, "Intersection Bounds: Estimation and Inference", 2013.
     """
-    protocol = _protocol({"x": x, "a": a, "b": b}, metric, level, groups, blocks, seed, options)
+    _check_level(level)
+    blocks = repeats.blocks_for({"x": x, "a": a, "b": b}, metric, groups, blocks, options)
+    protocol = pairs.Protocol(metric, options, groups, blocks, seed)
     with reuse.neighbours_remembered():
         with_a, with_b = (pairs.score([(x, y)], protocol, excess=True) for y in (a, b))
     _require_interval(with_a)

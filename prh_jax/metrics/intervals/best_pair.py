@@ -150,9 +150,7 @@ class _LargestError:
 
 
 def bounds(found: Contest, level: float = 0.95, seed: int = 0) -> tuple[float, float]:
-    """An interval for the mean score of the truly best pair."""
-    if not found.spreads:
-        return math.nan, math.nan
+    """An interval for the mean score of the truly best pair. `found` must have spreads."""
     largest = _LargestError(found.spreads, found.gaps, found.multiple, seed)
     low, high = found.spreads[0].interval(found.score, level)
     if largest.alone or largest.errors[0] == 0:

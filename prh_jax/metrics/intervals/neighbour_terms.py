@@ -45,11 +45,9 @@ class Sum(NamedTuple):
 
 def _by_row(factors: Float[np.ndarray, " n"], edges: Edges) -> Edges:
     """`edges`, with row i multiplied by `factors[i]`."""
-    edges = edges.tocsr()
-    scaled = edges.data * factors.repeat(np.diff(edges.indptr))
-    return scipy.sparse.csr_array(
-        (scaled, edges.indices, edges.indptr), shape=edges.shape, copy=True
-    )
+    scaled = edges.tocsr(copy=True)
+    scaled.data = scaled.data * factors.repeat(np.diff(scaled.indptr))
+    return scaled
 
 
 def _edges(lists: np.ndarray, values: Any = 1.0) -> Edges:

@@ -49,14 +49,14 @@ class Totals(Spread):
     unit_count: int
     least_variance: float
 
+    def _with_terms(self, within: np.ndarray, between: np.ndarray, sketch: np.ndarray) -> "Totals":
+        """Another statistic's totals on the same units, with `squares` estimated from `sketch`."""
+        squares = np.square(sketch).mean(axis=1, dtype=float)
+        return Totals(within, between, squares, sketch, self.unit_count, self.least_variance)
+
     def __sub__(self, other: Self) -> "Totals":
-        sketch = self.sketch - other.sketch
-        return dataclasses.replace(
-            self,
-            within=self.within - other.within,
-            between=self.between - other.between,
-            squares=np.square(sketch).mean(axis=1, dtype=float),
-            sketch=sketch,
+        return self._with_terms(
+            self.within - other.within, self.between - other.between, self.sketch - other.sketch
         )
 
     def times(self, factor: float) -> "Totals":
@@ -67,13 +67,10 @@ class Totals(Spread):
     def mean(cls, spreads: Sequence["Totals"]) -> "Totals":
         if len(spreads) == 1:
             return spreads[0]
-        sketch = np.mean([x.sketch for x in spreads], axis=0)
-        return dataclasses.replace(
-            spreads[0],
+        return spreads[0]._with_terms(
             within=np.mean([x.within for x in spreads], axis=0),
             between=np.mean([x.between for x in spreads], axis=0),
-            squares=np.square(sketch).mean(axis=1, dtype=float),
-            sketch=sketch,
+            sketch=np.mean([x.sketch for x in spreads], axis=0),
         )
 
     @classmethod
