@@ -78,9 +78,8 @@ class Search:
             found = jax.block_until_ready(passes.search(space, tie_seed, k, by_distance))
             return _unpad(found, len(x)), space
         if not space.finite:
-            return Neighbours(
-                np.zeros((len(x), k), np.int32), np.zeros(len(x), bool), np.False_
-            ), space
+            invalid = Neighbours(np.zeros((len(x), k), np.int32), np.zeros(len(x), bool), np.False_)
+            return invalid, space
         with host.quietly():
             found = host_passes.settle(space, self._proposals(x, space), tie_seed, k, by_distance)
         if not found.settled.all():

@@ -72,10 +72,8 @@ def _residual(layer: Matrix, folds: list[_Fold]) -> Float[np.ndarray, "n d"]:
         # Generalised cross-validation: the training error over the squared degrees of freedom left.
         shrinkage = singular**2 / (singular**2 + _PENALTIES * singular.max(initial=0) ** 2)
         explained = np.square(parts).sum(axis=1)
-        errors = (
-            np.square(train - float64.product(u, parts)).sum()
-            + np.square(1 - shrinkage) @ explained
-        )
+        unexplained = np.square(train - float64.product(u, parts)).sum()
+        errors = unexplained + np.square(1 - shrinkage) @ explained
         freedom = len(train) - 1 - shrinkage.sum(axis=1)
         best = int(np.where(freedom >= 1, errors / np.maximum(freedom, 1) ** 2, np.inf).argmin())
         best = best if len(train) < _ROWS_FOR_PLAIN * len(singular) else 0

@@ -33,9 +33,8 @@ class History(NamedTuple):
         xp = host.namespace(step)
         new = xp.arange(MEMORY) == slot
         inverse = xp.where(new | new[:, None], 0, self.inverse)
-        column = (new - _apply(inverse, _apply(self.steps, change))) * divide(
-            1, total(step * change)
-        )
+        curvature = total(step * change)
+        column = (new - _apply(inverse, _apply(self.steps, change))) * divide(1, curvature)
         return History(
             xp.where(new[:, None], step[:, None], self.steps),
             xp.where(new[:, None], change[:, None], self.changes),

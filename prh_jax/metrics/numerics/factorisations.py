@@ -15,8 +15,7 @@ def qr_triangle(matrix: Float[Array, "n d"]) -> Float[Array, "r d"]:
 
 @threads.one_matrix_at_a_time
 def _qr(matrix: Float[Array, "n d"]) -> tuple[Array, Array]:
-    basis, triangle = jnp.linalg.qr(matrix)
-    return basis, triangle
+    return jnp.linalg.qr(matrix)
 
 
 @threads.one_matrix_at_a_time

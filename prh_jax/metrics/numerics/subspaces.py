@@ -65,8 +65,7 @@ def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Arra
         return values, vt, jnp.abs(vt * lengths).sum(axis=1)
 
     precise = in_float64 if choices.has_float64() else in_float32
-    values, vt, size = jax.lax.cond(_has_massive(lengths, dim), precise, in_float32)
-    return values, vt, size
+    return jax.lax.cond(_has_massive(lengths, dim), precise, in_float32)
 
 
 def _whitening(top: tuple[Any, Any, Any], scale: Any, noise: Any, n: Any) -> tuple[Any, Any, Any]:
