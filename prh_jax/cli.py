@@ -87,10 +87,9 @@ def _own_flags() -> list[flags.Flag]:
     return [flag for module in modules for flag in flags.FLAGS.get_flags_for_module(module)]
 
 
-def _parse_flags(argv: list[str], overrides: Overrides) -> list[str]:
+def _parse_flags(argv: list[str]) -> Overrides:
     try:
-        found, others = split_overrides(flags.FLAGS.read_flags_from_files(argv[1:]))
-        overrides.update(found)
+        overrides, others = split_overrides(flags.FLAGS.read_flags_from_files(argv[1:]))
         stray = flags.FLAGS([argv[0], *(each for each in others if each not in _HELP)])[1:]
     except flags.UnrecognizedFlagError as error:
         raise UserError(_unknown_flag(error.flagname, others)) from None
@@ -104,7 +103,7 @@ def _parse_flags(argv: list[str], overrides: Overrides) -> list[str]:
             f"Unexpected argument {stray[0]!r}; write flags as --name=value, and quote a value "
             "that holds spaces."
         )
-    return argv[:1]
+    return overrides
 
 
 def _unknown_flag(name: str, arguments: list[str]) -> str:
@@ -202,9 +201,9 @@ def run(main: Callable[[Request], int | None], *, workdir_suffix: str = "") -> N
       main: the program.
       workdir_suffix: follows the config's name in the default workdir.
     """
-    overrides: Overrides = {}
+
+    def start(overrides: Overrides) -> int | None:
+        return main(read_request(_CONFIG.value, overrides, _WORKDIR.value, workdir_suffix))
+
     with as_program():
-        app.run(
-            lambda _: main(read_request(_CONFIG.value, overrides, _WORKDIR.value, workdir_suffix)),
-            flags_parser=lambda argv: _parse_flags(argv, overrides),
-        )
+        app.run(start, flags_parser=_parse_flags)
