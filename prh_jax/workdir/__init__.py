@@ -79,11 +79,10 @@ def _flatten(settings: Json, prefix: str = "") -> Json:
     """Nested settings by dotted name, such as "train.steps"."""
     flat: Json = {}
     for name, value in settings.items():
-        flat |= (
-            _flatten(value, f"{prefix}{name}.")
-            if isinstance(value, dict)
-            else {prefix + name: value}
-        )
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat
 
 

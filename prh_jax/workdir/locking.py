@@ -39,16 +39,6 @@ def _has_locks(folder: epath.Path) -> bool:
     return True
 
 
-@contextlib.contextmanager
-def _lock(folder: epath.Path) -> Iterator[None]:
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise _in_use(folder) from None
-    with held:
-        yield
-
-
 def _create(path: epath.Path) -> bool:
     """Creates the file, or returns False if it exists. This is atomic on a disk only."""
     try:
@@ -96,9 +86,14 @@ def lease(folder: epath.Path, seconds: float) -> contextlib.AbstractContextManag
     return _leased(folder / ".lease", seconds, wait=False)
 
 
-def hold(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
+def hold(folder: epath.Path) -> contextlib.AbstractContextManager[object]:
     """Takes a folder, or raises `UserError` if it is in use. A killed run leaves it free."""
-    return _lock(folder) if _has_locks(folder) else lease(folder, _LEASE_SECONDS)
+    if not _has_locks(folder):
+        return lease(folder, _LEASE_SECONDS)
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise _in_use(folder) from None
 
 
 def take_turns(target: epath.PathLike) -> contextlib.AbstractContextManager[object]:

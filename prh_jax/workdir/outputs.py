@@ -1,7 +1,6 @@
 """Moves a report and its tables to `earlier/N/` before a run with other results replaces them."""
 
 import itertools
-import os
 from collections.abc import Mapping
 
 from etils import epath
@@ -22,8 +21,8 @@ def _names(workdir: epath.Path) -> list[str]:
 
 def _keep(workdir: epath.Path, results: Json | None) -> epath.Path:
     """Copies the report into a new folder, with all that `report.draw` needs to draw it again."""
-    folders = (workdir / "earlier" / str(number) for number in itertools.count(1))
-    folder = next(each for each in folders if not each.exists() and not os.path.islink(each))
+    folders = (f"earlier/{number}" for number in itertools.count(1))
+    folder = workdir / next(each for each in folders if not ownership.is_taken(workdir, each))
     for name in (*_names(workdir), "report.html"):
         if ownership.owns(workdir, name):
             files.write(folder / name, (workdir / name).read_bytes())

@@ -41,7 +41,7 @@ def owns(workdir: epath.Path, name: str) -> bool:
     return found is not None and _entry(workdir, name, found).exists()
 
 
-def _is_taken(workdir: epath.Path, name: str) -> bool:
+def is_taken(workdir: epath.Path, name: str) -> bool:
     # A symbolic link counts even if its target is gone.
     return (workdir / name).exists() or os.path.islink(workdir / name)
 
@@ -53,7 +53,7 @@ def was_written(workdir: epath.Path, name: str) -> bool:
 
 def may_write(workdir: epath.Path, name: str, new: bytes) -> bool:
     """Whether writing `new` would lose nothing that a run did not write."""
-    if not _is_taken(workdir, name) or owns(workdir, name):
+    if not is_taken(workdir, name) or owns(workdir, name):
         return True
     # A truncated copy of the new content holds nothing that would be lost.
     found = files.read(workdir / name)
@@ -64,7 +64,7 @@ def require_free(workdir: epath.Path, *names: str) -> None:
     """Raises `UserError` if the user keeps a file under one of these names."""
     for name in names:
         require(
-            not _is_taken(workdir, name) or was_written(workdir, name),
+            not is_taken(workdir, name) or was_written(workdir, name),
             f"{workdir / name} was not written by a run, and this run would replace it; move it, "
             "or choose another --workdir.",
         )

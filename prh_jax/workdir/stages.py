@@ -30,10 +30,8 @@ def write(file: epath.Path, stage: Stage) -> None:
 
 def read(file: epath.Path) -> Stage | None:
     """The stage, or None if either of its files is missing or damaged."""
-    record, npz = (
-        files.read_record(file, Stage._fields),
-        files.read(file.with_suffix(".npz")) or b"",
-    )
+    record = files.read_record(file, Stage._fields)
+    npz = files.read(file.with_suffix(".npz")) or b""
     if record is None or record["npz"] != files.digest(npz):
         return None
     return Stage(record["tables"], record["notes"], record["seconds"], npz)
