@@ -1,6 +1,6 @@
 """Reads photos, sounds and clips from files or arrays. Loads no PyTorch."""
 
-import math
+import itertools
 import os
 from pathlib import Path, PurePath
 from typing import Any
@@ -147,7 +147,7 @@ def _decode(path: Path, rate: int) -> np.ndarray:
 
 
 def _sound_of_array(wave: np.ndarray, rate: int, own_rate: int) -> np.ndarray:
-    if wave.dtype.kind not in "fi" or wave.ndim not in (1, 2) or min(wave.shape[:2]) == 0:
+    if wave.dtype.kind not in "fi" or wave.ndim not in (1, 2) or not wave.size:
         raise Unreadable("is not a sound: an array of samples, with or without an axis of channels")
     if wave.dtype.kind == "i":
         wave = wave / (np.iinfo(wave.dtype).max + 1)
@@ -157,8 +157,7 @@ def _sound_of_array(wave: np.ndarray, rate: int, own_rate: int) -> np.ndarray:
     if own_rate != rate:
         from scipy import signal
 
-        common = math.gcd(rate, own_rate)
-        wave = signal.resample_poly(wave, rate // common, own_rate // common)
+        wave = signal.resample_poly(wave, rate, own_rate)
     return wave.astype(np.float32)
 
 
@@ -188,16 +187,14 @@ def _frames_of_file(path: Path, count: int) -> list[np.ndarray]:
         # A header's count of frames is often wrong, so a first pass counts them, and finds damage.
         with video_streams.opened(epath.Path(path)) as video:
             wanted = _evenly_spaced(sum(1 for _ in video_streams.frames_of(*video)), count)
+        kept = {}
         with video_streams.opened(epath.Path(path)) as video:
-            kept = {
-                place: video_streams.as_displayed(
-                    frame.to_ndarray(format="rgb24"), video_streams.display_matrix(frame)
-                )
-                for place, frame in zip(
-                    range(wanted[-1] + 1), video_streams.frames_of(*video), strict=False
-                )
-                if place in wanted
-            }
+            frames = itertools.islice(video_streams.frames_of(*video), wanted[-1] + 1)
+            for place, frame in enumerate(frames):
+                if place in wanted:
+                    pixels = frame.to_ndarray(format="rgb24")
+                    matrix = video_streams.display_matrix(frame)
+                    kept[place] = video_streams.as_displayed(pixels, matrix)
     except video_streams.Unusable as reason:
         raise Unreadable(f"cannot be used as a video ({reason})") from None
     return [kept[place] for place in wanted]

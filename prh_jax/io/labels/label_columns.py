@@ -155,10 +155,9 @@ def _without_features(arrays: Arrays, role: str, is_feature_file: bool) -> Array
 
 def _read_arrays(path: epath.Path, num_rows: int, role: str, is_feature_file: bool) -> Table:
     columns: list[Column] = []
+    open_file = open_features if is_feature_file and format_of(path).is_table else open_arrays
     with contextlib.ExitStack() as stack:
-        found = (open_features if is_feature_file and format_of(path).is_table else open_arrays)(
-            path, stack
-        )
+        found = open_file(path, stack)
         # A scalar beside the arrays, such as a count of classes, is no label.
         arrays = {key: array for key, array in found.items() if array.shape} or found
         listed = {k: a for k, a in arrays.items() if any(isinstance(part, int) for part in k)}
