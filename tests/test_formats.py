@@ -99,6 +99,7 @@ WITH_IDS = [
     ("a.parquet", pd.DataFrame({"id": IDS, "top": list(X), "label": KINDS}).to_parquet),
     ("a.parquet", pd.DataFrame({"top": list(X), "label": KINDS}, index=IDS).to_parquet),
     ("a.parquet", WIDE.assign(label=KINDS).set_axis(IDS).to_parquet),
+    ("a.parquet", WIDE.assign(label=KINDS).set_axis(pd.CategoricalIndex(IDS)).to_parquet),
     ("a.csv", lambda p: WIDE.assign(ID=IDS, label=KINDS).to_csv(p, index=False)),
     ("a.csv", lambda p: WIDE.assign(id=IDS, subject=KINDS).to_csv(p, sep=";", decimal=",")),
     ("a.csv", pd.DataFrame(X, index=IDS).assign(kind=np.array([*"abc"])[KINDS]).to_csv),

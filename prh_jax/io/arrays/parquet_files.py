@@ -87,10 +87,12 @@ def _scalars(column: Any) -> np.ndarray:
 
 def _index_of_ids(schema: Any) -> str | None:
     """The name of pandas' index column, unless it may be row numbers or there is an `id` column."""
+    import pyarrow as pa
+
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     if len(index) != 1 or not isinstance(index[0], str) or any(map(is_id_name, schema.names)):
         return None
-    is_numbers = "int" in str(schema.field(index[0]).type)
+    is_numbers = pa.types.is_integer(schema.field(index[0]).type)
     return None if is_numbers and index[0].startswith("__index_level_") else index[0]
 
 
