@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from prh_jax import metrics
-from prh_jax.metrics import pairs
+from prh_jax.metrics import intervals, pairs
 from prh_jax.metrics.intervals import best_pair
 from prh_jax.metrics.intervals.pair_terms import Totals
 
@@ -122,3 +122,21 @@ def test_bad_input_is_named():
         metrics.difference(x, a, a[1:], "cka")
     with pytest.raises(ValueError, match="needs 10 rows or blocks"):
         metrics.interval(x, a, "cka", blocks=np.arange(ROWS) % 4)
+
+
+@pytest.mark.parametrize("metric", ["cka", "mutual_knn"])
+def test_memory_mapped_layers_do_not_take_each_others_spreads(metric):
+    a, *layers = views(0.1, 0.1, 0.5, 1, 2)
+    shared = {}
+    found = [intervals.spreads(a, x.view(np.memmap), metric, shared=shared) for x in layers]
+    for (spread,), x in zip(found, layers, strict=True):
+        assert spread.variance() == intervals.spreads(a, x, metric)[0].variance()
+
+
+def test_cka_of_many_rows_has_the_spread_that_float64_products_give(monkeypatch):
+    a, b = views(0.5, 1)
+    a[:, 2] += 1000
+    expected = intervals.spreads(a, b, "cka")[0].variance().estimate
+    monkeypatch.setattr(intervals.kernel_terms, "_BATCH_ENTRIES", 64 * ROWS)
+    found = intervals.spreads(1e20 * a.astype(float), b, "cka")[0].variance().estimate
+    assert found == pytest.approx(expected, rel=1e-4)

@@ -32,7 +32,7 @@ def spreads(
     seed: int = 0,
     subsamples: int = 20,
     excess: bool = False,
-    shared: dict[int, Any] | None = None,
+    shared: dict[Any, Any] | None = None,
     **options: Any,
 ) -> list[Spread | None]:
     """The spread of the score of two [n, d] arrays and, with `excess`, of the score less chance.

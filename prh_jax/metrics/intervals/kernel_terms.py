@@ -253,12 +253,10 @@ def terms(sample: Sample, measure: Measure, excess: bool) -> list[PairTerms]:
     def gram_of(x: np.ndarray, side: int) -> GramRows:
         if len(batches) > 1 and entries > _KEPT_ENTRIES:
             return _gram(x, batches, measure, side)
-        shared = {} if sample.shared is None else sample.shared
-        if id(x) not in shared:
-            if shared and (len(shared) + 1) * size > SHARED_BYTES:
-                shared.popitem()
-            shared[id(x)] = _kept(_gram(x, batches, measure, side), batches)
-        return shared[id(x)]
+        most = max(SHARED_BYTES // size, 1)
+        return sample.work_on(
+            side, lambda x: _kept(_gram(x, batches, measure, side), batches), most
+        )
 
     grams = [gram_of(sample.a, 0), gram_of(sample.b, 1)]
     cosine, of_cosine = _cosine_terms(sample, batches, grams, grams)

@@ -127,12 +127,8 @@ def _cknna(sample: Sample, a: Graph, b: Graph, search: Search) -> Sum:
 
 def terms(sample: Sample, measure: NeighbourMeasure) -> PairTerms:
     measure = dataclasses.replace(measure, seed=sample.seed)
-    graphs = {} if sample.shared is None else sample.shared
-    keys = 2 * id(sample.a), 2 * id(sample.b) + 1  # the sides break their ties differently
-    for side, (key, x) in enumerate(zip(keys, (sample.a, sample.b), strict=True)):
-        if key not in graphs:
-            graphs[key] = _graph(x, side, sample, measure)
-    a, b = (graphs[key] for key in keys)
+    a = sample.work_on(0, lambda x: _graph(x, 0, sample, measure))
+    b = sample.work_on(1, lambda x: _graph(x, 1, sample, measure))
     if isinstance(measure, CKNNA):
         return _pair_terms(sample, _cknna(sample, a, b, measure))
     if isinstance(measure, CycleKNN):

@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,8 +24,20 @@ class Sample:
     groups: Codes | None
     blocks: Codes | None
     exclude: Codes | None
-    # A cache of work on single layers, by `id`, for samples with the same layers and labels.
-    shared: dict[int, Any] | None = None
+    # A cache of work on single layers, for samples with the same layers and labels.
+    shared: dict[Any, Any] | None = None
+
+    def work_on(self, side: int, compute: Callable[[np.ndarray], Any], most: float = np.inf) -> Any:
+        """`compute` of a (side 0) or of b, from `shared`, which keeps at most so many results."""
+        x, shared = (self.a, self.b)[side], {} if self.shared is None else self.shared
+        layer, result = shared.get((id(x), side), (lambda: None, None))
+        # Once an array is freed, such as a temporary view, another may get its id.
+        if layer() is not x:
+            if len(shared) >= most:
+                shared.popitem()
+            result = compute(x)
+            shared[id(x), side] = weakref.ref(x), result
+        return result
 
     @functools.cached_property
     def units(self) -> Codes:
