@@ -180,6 +180,16 @@ def test_a_character_matrix_of_ids_loses_its_padding():
     assert read("a.mat", lambda p: old_mat(p, x=X, ids=np.array(IDS))).ids.tolist() == IDS
 
 
+def test_evenly_spaced_ids_in_a_named_index_pair_the_rows():
+    table = WIDE.set_axis(pd.RangeIndex(10, 22, 2, name="photo"))
+    table.to_parquet("a.parquet")
+    table.iloc[[3, 1, 0, 5, 4, 2]].to_parquet("b.parquet")
+    a, b = feature_files.read_pair("a.parquet", "b.parquet")
+    np.testing.assert_array_equal([*a.layers.values(), *b.layers.values()], [X, X])
+    pd.DataFrame({"kind": KINDS}, index=table.index)[::-1].to_parquet("y.parquet")
+    assert row_labels.read_row_labels("y.parquet", a).codes.T.tolist() == [KINDS]
+
+
 def test_a_table_of_labels_may_be_parquet():
     features = read("a.h5", lambda p: hdf5(p, x=X, ids=IDS))
     pd.DataFrame({"kind": pd.Categorical(KINDS)}, index=IDS)[::-1].to_parquet("y.parquet")

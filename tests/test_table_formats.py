@@ -199,3 +199,9 @@ def test_a_compressed_table_has_the_same_limit(photos, tmp_path, monkeypatch):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a\n" * 2**20))
     with pytest.raises(UserError, match="larger than the limit of 1 MiB"):
         read_samples("t.csv.gz")
+
+
+def test_evenly_spaced_ids_in_a_parquet_index_are_kept():
+    index = pd.RangeIndex(10, 70, 3, name="id")
+    pd.DataFrame({"caption": [f"a dog, number {i}" for i in index]}, index).to_parquet("t.parquet")
+    assert list(read_samples("t.parquet").ids) == list(map(str, index))

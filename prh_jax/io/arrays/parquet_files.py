@@ -85,11 +85,23 @@ def _scalars(column: Any) -> np.ndarray:
     return np.array(["" if value is None else str(value) for value in column.to_pylist()])
 
 
+def _index_levels(schema: Any) -> list[Any]:
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def unwritten_index(schema: Any, count: int) -> dict[str, range]:
+    """A named pandas index of evenly spaced numbers, which is saved as metadata and no column."""
+    described = [x for x in _index_levels(schema) if isinstance(x, dict) and x["name"]]
+    ranges = {x["name"]: range(x["start"], x["stop"], x["step"]) for x in described}
+    # A tool that drops rows may leave the metadata behind, and pandas then ignores it too.
+    return {name: x for name, x in ranges.items() if len(x) == count and name not in schema.names}
+
+
 def _index_of_ids(schema: Any) -> str | None:
     """The name of pandas' index column, unless it may be row numbers or there is an `id` column."""
     import pyarrow as pa
 
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = _index_levels(schema)
     if len(index) != 1 or not isinstance(index[0], str) or any(map(is_id_name, schema.names)):
         return None
     is_numbers = pa.types.is_integer(schema.field(index[0]).type)
@@ -120,6 +132,9 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arr
 
     arrays: Arrays = {}
     index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
+    if not any(map(is_id_name, schema.names)):
+        for ids in unwritten_index(schema, count).values():
+            arrays["ids",] = StoredArray(where, (count,), functools.partial(np.array, ids))
     for name in schema.names:
         described = f"{where}, column {name!r},"
         width: tuple[int, ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from prh_jax.io.arrays.parquet_files import unwritten_index
 from prh_jax.io.arrays.stored_arrays import explaining_damage, import_reader
 from prh_jax.io.tables.records import Record
 
@@ -27,11 +28,12 @@ def read(path: Path) -> Iterator[Record]:
     with explaining_damage(str(path)), parquet.ParquetFile(path, **_STREAMED) as file:
         classes = _class_names(file.schema_arrow)
         columns = [x for x in file.schema_arrow.names if not x.startswith("__index_level_")]
-        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
-            for record in batch.to_pylist():
-                for column in classes.keys() & record.keys():
-                    number = record[column]
-                    # A test split with secret labels has -1.
-                    is_known = number is not None and number >= 0
-                    record[column] = classes[column][number] if is_known else None
-                yield record
+        index = unwritten_index(file.schema_arrow, file.metadata.num_rows)
+        batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
+        for row, record in enumerate(x for batch in batches for x in batch.to_pylist()):
+            for column in classes.keys() & record.keys():
+                number = record[column]
+                # A test split with secret labels has -1.
+                is_known = number is not None and number >= 0
+                record[column] = classes[column][number] if is_known else None
+            yield record | {name: numbers[row] for name, numbers in index.items()}
