@@ -106,6 +106,20 @@ def test_a_symmetric_world_is_trusted_only_once_pairs_tell_its_maps_apart(shape)
 
 
 @pytest.mark.slow
+def test_pairs_that_settle_one_of_two_symmetries_earn_no_trust():
+    rng = np.random.default_rng(1)
+    centres = rng.normal(size=(6, 8)) * [0, 0, 1, 1, 1, 1, 1, 1]
+    centres[:4, 0], centres[4:, 1] = rng.uniform(1, 2, 4), rng.uniform(1.5, 2.5, 2)
+    centres = np.vstack([centres, centres * [-1, -1, 1, 1, 1, 1, 1, 1]])
+    turn = np.linalg.qr(rng.normal(size=(8, 8)))[0].T
+    a = rng.choice(centres, 2 * ROWS + 200) + 0.3 * rng.normal(size=(2 * ROWS + 200, 8))
+    # Two rows of one cluster, among those that only the first axis tells apart.
+    x, y = centres[rng.choice([0, 1, 2, 3, 6, 7, 8, 9], 20)] + 0.3 * rng.normal(size=(2, 20, 8))
+    with pytest.warns(RuntimeWarning, match="not to be trusted"):
+        assert not fit(a, a @ turn, pairs=(x, y @ turn))[0].trusted
+
+
+@pytest.mark.slow
 def test_a_mirror_image_that_both_starts_found_is_not_trusted():
     with pytest.warns(RuntimeWarning, match="not to be trusted"):
         assert not fit(*views(2 * ROWS + 200, 13))[0].trusted

@@ -35,7 +35,7 @@ class UnpairedMap(LinearMap):
         penalty: NaN, since the map is orthogonal.
         agreement: The share of up to 1,000 rows that the best-fitting start and another translate
             alike: a row's translation by one is nearest to its own translation by the other.
-            If another map, such as a mirror image, fits about as well, it is the share for that.
+            If a rival, such as a mirror image, fits no worse, that counts as the other start.
         trusted: Whether `agreement` is at least 0.75, and both starts fit rows that they had not
             seen better than their negatives do.
     """
@@ -133,8 +133,8 @@ def fit_unpaired(
     The map is a rotation and a scale between the first 128 principal axes of each side. It is
     found from the shapes of the two clouds, on up to 20,000 distinct rows of each: clusters are
     matched by the cosines between them, and then rows are paired with their nearest neighbours,
-    again and again. Up to six starts begin on disjoint halves of the rows and pairs, and the two
-    that agree best give the map. Check `trusted` before you use it.
+    again and again. Up to six starts begin on disjoint halves of the rows and pairs. The
+    best-fitting one gives the map, unless a mirror image fits better. Check `trusted` before use.
 
     Args:
         a: Features to translate from, with a row for each sample.

@@ -88,9 +88,13 @@ def _fits_and_agreements(
 
 
 def _unlike(rotation: Rotation, others: np.ndarray, rows: Rows) -> list[Rotation]:
-    """Those of `others` that are another map than `rotation`, the best-fitting first."""
+    """Those of `others` that are another map than `rotation`, the best-fitting first.
+
+    Any that the pairs rule out come last, or they would hide a symmetry that the pairs leave open.
+    """
     fits, agreements = jax.device_get(_fits_and_agreements(rotation, others, rows, _RANKED_ROWS))
-    return [others[i] for i in np.argsort(-fits) if agreements[i] < starts.SAME_MAP]
+    unlike = [others[i] for i in np.argsort(-fits) if agreements[i] < starts.SAME_MAP]
+    return sorted(unlike, key=lambda other: starts.pairs_prefer(rotation, other, rows))
 
 
 def strongest(key: Array, rotation: Rotation, rows: Rows) -> Rotation | None:

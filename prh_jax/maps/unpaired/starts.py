@@ -34,16 +34,24 @@ def _is_clearly_positive(values: np.ndarray) -> bool:
     return len(values) > 2 and values.mean() * len(values) ** 0.5 > _CLEAR * values.std(ddof=1)
 
 
+def pairs_prefer(rotation: Rotation, other: Rotation, rows: Rows) -> bool:
+    """Whether the true pairs fit `rotation` clearly better than they fit `other`."""
+    a, b = np.asarray(rows.pairs_a), np.asarray(rows.pairs_b)
+    # As logarithms, or a few large errors would hide that nearly every pair has gained.
+    errors = [
+        np.log(np.square(a @ np.asarray(x) - b).sum(axis=1) + 1e-9) for x in (rotation, other)
+    ]
+    return _is_clearly_positive(errors[1] - errors[0])
+
+
 def fits_better(rotation: Rotation, other: Rotation, rows: Rows) -> bool:
     """Whether the pairs, or else the rows, fit `rotation` clearly better than they fit `other`."""
-    a, b, pairs_a, pairs_b = map(np.asarray, rows)
-    turns = np.asarray(rotation), np.asarray(other)
-    # As logarithms, or a few large errors would hide that nearly every pair has gained.
-    errors = [np.log(np.square(pairs_a @ turn - pairs_b).sum(axis=1) + 1e-9) for turn in turns]
-    by_pairs = errors[1] - errors[0]
-    if _is_clearly_positive(by_pairs) or _is_clearly_positive(-by_pairs):
-        return by_pairs.mean() > 0
-    first, second = (a[:_JUDGED_ROWS] @ turn @ b[: 2 * _JUDGED_ROWS].T for turn in turns)
+    if pairs_prefer(rotation, other, rows):
+        return True
+    if pairs_prefer(other, rotation, rows):
+        return False
+    a, b = np.asarray(rows.a)[:_JUDGED_ROWS], np.asarray(rows.b)[: 2 * _JUDGED_ROWS]
+    first, second = (a @ np.asarray(x) @ b.T for x in (rotation, other))
     # The gain in the nearest row's cosine. Rows of one side share their neighbours, so each side
     # must show it.
     return all(_is_clearly_positive(first.max(axis) - second.max(axis)) for axis in (0, 1))
