@@ -25,8 +25,8 @@ def best() -> torch.device:
 
 
 def spare() -> list[torch.device]:
-    """The accelerators besides the current one."""
-    if best().type == "cpu":
+    """The accelerators besides the current one. Their threads would not share an autocast."""
+    if best().type == "cpu" or torch.is_autocast_enabled(best().type):
         return []
     indices = set(range(torch.accelerator.device_count()))
     indices.remove(torch.accelerator.current_device_index())

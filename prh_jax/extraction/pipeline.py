@@ -1,6 +1,7 @@
 """From a PyTorch model and its inputs to features: load, batch, run and pool."""
 
 import collections
+import contextlib
 import functools
 import gc
 import itertools
@@ -30,8 +31,8 @@ class _Model(NamedTuple):
     """A model that is ready to run: `module` is its tower, and `prefix` that tower's path in it.
 
     `modality` is that of the tower, which with `by_frame` reads the frames of clips. It and
-    `processor` are None for a module that is given tensors. A user's own module is not copied to
-    other accelerators, since its forward pass may keep state.
+    `processor` are None for a module that is given tensors. Only transformers' and timm's own code
+    is copied to other accelerators: any other may keep state, or assume the current device.
     """
 
     name: str
@@ -71,7 +72,7 @@ def _by_name(name: str, inputs: Any, options: Options) -> _Model:
         tower = hub.load_tower(name, modality, options)
     # timm's layers go by timm's own names, and not by those of the wrapper around them.
     prefix = "" if towers.is_timm(tower) else prefix
-    return _Model(name, tower, modality, processor, prefix, by_frame, may_copy=True)
+    return _Model(name, tower, modality, processor, prefix, by_frame, not options.trust_remote_code)
 
 
 def _timm_processor(module: Any) -> Callable[..., dict]:
@@ -155,7 +156,10 @@ def _features(
     size = options.batch_size or torch_device.batch_size(model.modality or "image")
     size = size if read.may_batch else 1
     spare = torch_device.spare()[: n // (_BATCHES_A_COPY * size)] if model.may_copy else []
-    reads = [read, *(torch_device.copied(read, model.module, device) for device in spare)]
+    reads = [read]
+    for device in spare:
+        with contextlib.suppress(torch.OutOfMemoryError, torch.AcceleratorError):  # it is in use
+            reads.append(torch_device.copied(read, model.module, device))
     if model.modality == "text":
         texts = text_batches.Texts(model.module, model.processor, options.max_tokens)
         rows, cut = texts.tokenise(inputs)
