@@ -97,6 +97,20 @@ def _directions(
     return _whitening(_top_singular_vectors(triangle / scale, dim), scale, centre.noise, n)
 
 
+def _directions_on_host(
+    triangle: np.ndarray, centre: Centring, n: int, dim: int
+) -> tuple[Any, Any, Any] | None:
+    """`_directions` for a device with no float64, or None if no massive column calls for it."""
+    lengths = np.linalg.norm(triangle, axis=0)
+    if not _has_massive(lengths, dim):
+        return None
+    values, vt = (part[:dim] for part in np.linalg.svd(triangle, full_matrices=False)[1:])
+    top = values, vt, np.abs(vt * lengths).sum(axis=1)
+    with host.quietly():
+        whiten, loadings, kept = _whitening(top, np.ones_like(lengths), np.asarray(centre.noise), n)
+    return whiten.astype(np.float32), loadings.astype(np.float32), kept
+
+
 @jax.jit
 def _project(x: Array, centre: Centring, whiten: Array) -> Array:
     return dot(centre(x), whiten)
@@ -152,6 +166,9 @@ def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = Fa
         centring.chunks(x, max(_QR_ROWS, 8 * x.shape[1])),
     )
     whiten, loadings, kept = _directions(triangle, centre, np.float32(len(x)), dim, balance)
+    if not (choices.has_float64() or balance or inputs.is_traced(triangle)):
+        precise = _directions_on_host(np.asarray(triangle, float), centre, len(x), dim)
+        whiten, loadings, kept = precise or (whiten, loadings, kept)
     pieces = [jax.block_until_ready(_project(p, centre, whiten)) for p in centring.chunks(x)]
     return _assemble(pieces, loadings if weighted else None, kept)
 
