@@ -190,6 +190,89 @@ def test_evenly_spaced_ids_in_a_named_index_pair_the_rows():
     assert row_labels.read_row_labels("y.parquet", a).codes.T.tolist() == [KINDS]
 
 
+ORDER = [3, 1, 0, 5, 4, 2]
+COUNTED = WIDE.set_axis(pd.Index(np.arange(1, 7), name="stimulus"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"ids": IDS}, {"image_ids": IDS}),
+        ({"path": IDS}, {"path": IDS}),
+        ({"trial": np.arange(6)}, {"ids": np.arange(6)}),
+    ],
+)
+def test_rows_that_both_sides_name_in_other_orders_never_pair_by_position(first, second):
+    np.savez("a.npz", x=X, **first)
+    np.savez("b.npz", x=X, **second)
+    feature_files.read_pair("a.npz", "b.npz")
+    np.savez("b.npz", x=X[ORDER], **{name: np.array(x)[ORDER] for name, x in second.items()})
+    with pytest.raises(UserError, match="hold the same values in different orders"):
+        feature_files.read_pair("a.npz", "b.npz")
+
+
+@pytest.mark.parametrize("table", [WIDE, COUNTED])
+def test_a_shuffled_index_is_not_paired_with_a_sorted_one(table):
+    table.reset_index().to_csv("a.csv", index=False)
+    table.iloc[ORDER].to_parquet("b.parquet")
+    with pytest.raises(UserError, match="hold the same values in different orders"):
+        feature_files.read_pair("a.csv", "b.parquet")
+
+
+def test_row_numbers_in_other_orders_do_not_matter_if_names_agree():
+    np.savez("a.npz", x=X, path=IDS, index=np.arange(6))
+    np.savez("b.npz", x=X, path=IDS, index=ORDER)
+    assert feature_files.read_pair("a.npz", "b.npz")[1].rows.tolist() == list(range(6))
+
+
+def test_ids_outlast_pandas_metadata_and_lie_beside_a_sparse_matrix():
+    pq.write_table(pa.table(WIDE.set_axis(IDS)).replace_schema_metadata(None), "a.parquet")
+    scipy.sparse.save_npz("b.npz", scipy.sparse.csr_array(X[ORDER]))
+    np.savez("c.npz", **np.load("b.npz"), ids=np.array(IDS)[ORDER])
+    a, b = feature_files.read_pair("a.parquet", "c.npz")
+    np.testing.assert_array_equal([*a.layers.values(), *b.layers.values()], [X, X])
+    assert "Only a.parquet has ids" in feature_files.read_pair("a.parquet", "b.npz")[0].notes[-1]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        WIDE.assign(label1=KINDS, label2=ORDER),
+        pd.DataFrame(X).add_prefix("column_").assign(rating=X[:, 0] + 0.3),
+        pd.DataFrame(X, pd.MultiIndex.from_arrays([KINDS, KINDS], names=[*"pq"]), [*"abcde"]),
+    ],
+)
+def test_numbered_labels_and_index_levels_are_no_features(table):
+    np.testing.assert_array_equal(read("a.parquet", table.to_parquet).layers["a"], X)
+
+
+def test_a_column_vector_of_groups_is_no_layer():
+    found = read("a.npz", lambda p: np.savez(p, x=X, labels=[0, 1] * 3, groups=np.c_[KINDS]))
+    assert list(found.layers) == ["x"]
+    assert row_labels.read_row_labels("a.npz", found, "groups").codes.T.tolist() == [KINDS]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"labels": KINDS}, index=np.arange(1, 7)),
+        pd.DataFrame({"image_id": np.arange(1, 7), "labels": KINDS, "x": list(X)}, index=[0] * 6),
+    ],
+)
+def test_parquet_labels_pair_by_their_key(table):
+    features = read("a.npz", lambda p: np.savez(p, x=X, ids=np.arange(1, 7)))
+    table.iloc[ORDER].to_parquet("y.parquet")
+    assert row_labels.read_row_labels("y.parquet", features).codes.T.tolist() == [KINDS]
+
+
+def test_a_key_with_one_repeat_is_refused_and_not_probed():
+    ids = np.array([f"img{i}" for i in range(30)])
+    features = read("a.npz", lambda p: np.savez(p, x=np.tile(X, (5, 1)), ids=ids))
+    pd.DataFrame({"image_id": [*ids[:0:-1], "img7"], "kind": KINDS * 5}).to_csv("y.csv")
+    with pytest.raises(UserError, match="has the id 'img7' 2 times"):
+        row_labels.read_row_labels("y.csv", features)
+
+
 def test_a_table_of_labels_may_be_parquet():
     features = read("a.h5", lambda p: hdf5(p, x=X, ids=IDS))
     pd.DataFrame({"kind": pd.Categorical(KINDS)}, index=IDS)[::-1].to_parquet("y.parquet")

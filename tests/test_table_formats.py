@@ -5,6 +5,7 @@ import io
 import json
 import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from prh_jax.errors import UserError
 from prh_jax.io import media
 from prh_jax.io.tables import table_files
 from prh_jax.io.tables.sample_table import read_samples
+from prh_jax.studies.model_features import inputs, sources
 
 KINDS = tiers.slow_but([*table_formats.WRITERS], *(x for x in table_formats.WRITERS if x != "tfds"))
 
@@ -201,7 +203,22 @@ def test_a_compressed_table_has_the_same_limit(photos, tmp_path, monkeypatch):
         read_samples("t.csv.gz")
 
 
-def test_evenly_spaced_ids_in_a_parquet_index_are_kept():
-    index = pd.RangeIndex(10, 70, 3, name="id")
+@pytest.mark.parametrize("index", [pd.RangeIndex(10, 70, 3, name="id"), pd.Index([*"zyxw"])])
+def test_the_ids_in_a_parquet_index_are_kept(index, photos):
     pd.DataFrame({"caption": [f"a dog, number {i}" for i in index]}, index).to_parquet("t.parquet")
     assert list(read_samples("t.parquet").ids) == list(map(str, index))
+
+
+@pytest.mark.parametrize("key", ["ids", "sample_ids"])
+def test_a_file_is_not_paired_with_a_table_whose_column_orders_it_otherwise(key, photos):
+    numbers = np.array([3, 1, 0, 5, 4, 2])
+    table = pd.DataFrame({"sample_id": numbers, "caption": [f"a dog, {i}" for i in numbers]})
+    table.to_csv("t.csv", index=False)
+    np.savez("x.npz", x=np.eye(6), **{key: numbers if key == "ids" else numbers[::-1]})
+    file = sources.open_file("x", Path("x.npz"), with_twins=False)
+    with pytest.raises(UserError, match="column 'sample_id'"):
+        inputs.rows_in(file, read_samples("t.csv"), "t.csv", "")
+    table.rename(columns={"sample_id": "id"}).to_csv("t.csv", index=False)
+    np.savez("x.npz", x=np.eye(6), ids=numbers[::-1])
+    file = sources.open_file("x", Path("x.npz"), with_twins=False)
+    assert inputs.rows_in(file, read_samples("t.csv"), "t.csv", "").tolist() == [5, 4, 3, 2, 1, 0]

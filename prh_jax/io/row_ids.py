@@ -1,8 +1,10 @@
 """Ids, which name the rows of features and labels, and when two spellings are the same id."""
 
 import collections
+import itertools
 import re
 import unicodedata
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -81,3 +83,24 @@ def find(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     keys, known = exact if merges else plain
     position = {key: i for i, key in enumerate(known)}
     return np.array([position.get(key, -1) for key in keys], int)
+
+
+def check_same_order(a: Mapping[str, np.ndarray], b: Mapping[str, np.ndarray]) -> None:
+    """Refuses to pair rows by position if both sides name the same rows, in different orders.
+
+    Each side gives its arrays in which no value repeats, by where they are.
+    """
+    plain_a, plain_b = (
+        {where: list(map(normalise, as_text(x).tolist())) for where, x in side.items()}
+        for side in (a, b)
+    )
+    pairs = list(itertools.product(plain_a.items(), plain_b.items()))
+    # Row numbers agree whatever the order of the samples, so they prove nothing.
+    if any(x == y and not counts_rows(x) for (_, x), (_, y) in pairs):
+        return
+    for (where_a, x), (where_b, y) in pairs:
+        require(
+            x == y or set(x) != set(y),
+            f"{where_a} and {where_b} hold the same values in different orders; name both 'id' to "
+            "pair the rows by them, or remove one to pair by position.",
+        )

@@ -58,10 +58,12 @@ def open_npz(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arrays:
 
     arrays: Arrays = {}
     with zipfile.ZipFile(path) as archive:
-        if set(archive.namelist()) >= _SPARSE_MEMBERS:
+        members = archive.namelist()
+        if set(members) >= _SPARSE_MEMBERS:
             shape = tuple(read("shape.npy").tolist())
-            return {(): StoredArray(where, shape, lambda: scipy.sparse.load_npz(path).toarray())}
-        for member in archive.namelist():
+            arrays[()] = StoredArray(where, shape, lambda: scipy.sparse.load_npz(path).toarray())
+            members = [member for member in members if member == "ids.npy"]
+        for member in members:
             key = (member.removesuffix(".npy"),)
             with archive.open(member) as stream:
                 name = array_name(where, key)

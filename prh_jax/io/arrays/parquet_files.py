@@ -86,7 +86,10 @@ def _scalars(column: Any) -> np.ndarray:
 
 
 def _index_levels(schema: Any) -> list[Any]:
-    return (schema.pandas_metadata or {}).get("index_columns", [])
+    """pandas' index. Another library that rewrites the file keeps only the columns' names."""
+    described = (schema.pandas_metadata or {}).get("index_columns", [])
+    unnamed = [name for name in schema.names if name.startswith("__index_level_")]
+    return [x for x in described if isinstance(x, dict) or x in schema.names] or unnamed
 
 
 def unwritten_index(schema: Any, count: int) -> dict[str, range]:
@@ -97,7 +100,7 @@ def unwritten_index(schema: Any, count: int) -> dict[str, range]:
     return {name: x for name, x in ranges.items() if len(x) == count and name not in schema.names}
 
 
-def _index_of_ids(schema: Any) -> str | None:
+def index_of_ids(schema: Any) -> str | None:
     """The name of pandas' index column, unless it may be row numbers or there is an `id` column."""
     import pyarrow as pa
 
@@ -105,7 +108,7 @@ def _index_of_ids(schema: Any) -> str | None:
     if len(index) != 1 or not isinstance(index[0], str) or any(map(is_id_name, schema.names)):
         return None
     is_numbers = pa.types.is_integer(schema.field(index[0]).type)
-    return None if is_numbers and index[0].startswith("__index_level_") else index[0]
+    return None if is_numbers and is_unnamed(index[0]) else index[0]
 
 
 def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arrays:
@@ -131,7 +134,8 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arr
         return _vectors(column, described) if name in lists else _scalars(column)
 
     arrays: Arrays = {}
-    index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
+    index, metadata = index_of_ids(schema), _metadata_lists(schema, lists)
+    levels = _index_levels(schema)
     if not any(map(is_id_name, schema.names)):
         for ids in unwritten_index(schema, count).values():
             arrays["ids",] = StoredArray(where, (count,), functools.partial(np.array, ids))
@@ -142,8 +146,7 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arr
             width = (len(first[name][0].as_py() or ()),)
         elif first and name in lists:
             width = _vectors(first[name], described).shape[1:]
+        load, is_metadata = functools.partial(read, name, described), name in (*metadata, *levels)
         key = "ids" if name == index else name
-        if not (key.startswith("__index_level_") or (lists and is_unnamed(key))):
-            load = functools.partial(read, name, described)
-            arrays[key,] = StoredArray(described, (count, *width), load, name in metadata)
+        arrays[key,] = StoredArray(described, (count, *width), load, is_metadata)
     return arrays

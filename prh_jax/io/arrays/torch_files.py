@@ -21,7 +21,9 @@ from prh_jax.io.arrays.stored_arrays import (
     array_name,
     holds_ids,
     import_reader,
+    last_name,
 )
+from prh_jax.io.row_ids import names_ids
 
 # A crafted file can run code in spite of `weights_only`: before 2.6 by CVE-2025-32434, and before
 # 2.10 by CVE-2026-24747.
@@ -107,5 +109,5 @@ def open_torch(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Array
 def platonic_rep_features(arrays: Arrays, _: epath.Path) -> Arrays:
     """Only `feats` and the ids, if there is a `feats`: platonic-rep also saves masks and losses."""
     feats = {key[1:]: array for key, array in arrays.items() if key[:1] == ("feats",)}
-    ids = {key: array for key, array in arrays.items() if holds_ids(key, array)}
+    ids = {key: x for key, x in arrays.items() if holds_ids(key, x) or names_ids(last_name(key))}
     return feats | ids if feats else arrays

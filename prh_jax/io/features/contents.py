@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from etils import epath
@@ -12,7 +13,7 @@ from prh_jax.errors import UserError, require
 from prh_jax.io.arrays.formats import FORMATS, format_of, open_arrays
 from prh_jax.io.arrays.stored_arrays import Arrays, Key, StoredArray, holds_ids, key_name, last_name
 from prh_jax.io.features import batch_files, wide_tables
-from prh_jax.io.row_ids import as_ids, is_id_name, names_ids
+from prh_jax.io.row_ids import as_ids, is_id_name, is_unique, names_ids
 
 # Unbiased CKA divides by n - 3.
 MIN_ROWS = 4
@@ -22,13 +23,16 @@ _NOT_FEATURES = re.compile(
     r"b?box(es)?|index|indices|timestamps?",
     re.I,
 )
+# A wider array of such a name may well be a layer.
+_NOT_A_FEATURE = re.compile(r"y|target|class(es)?|groups?|blocks?|exclude", re.I)
 
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
     """The layers of a file or folder, checked but not yet loaded, and the ids of their rows.
 
-    `advice` says how to join the arrays if they look like batches, and is otherwise empty.
+    `advice` says how to join the arrays if they look like batches, and is otherwise empty. `keys`
+    has the ids, or else any other arrays that could name the rows, by where they are.
     """
 
     path: str
@@ -36,6 +40,7 @@ class Contents:
     ids: np.ndarray | None
     notes: tuple[str, ...]
     advice: str
+    keys: dict[str, np.ndarray]
 
     @property
     def first(self) -> StoredArray:
@@ -50,7 +55,8 @@ def is_layer(key: Key, array: StoredArray) -> bool:
     """Whether an array is features, and not the ids, labels or masks saved beside them."""
     name = last_name(key)
     is_named_otherwise = is_id_name(name) or names_ids(name) or _NOT_FEATURES.fullmatch(name)
-    return len(array.shape) > 1 and not (is_named_otherwise or array.is_metadata)
+    is_one_label = array.shape[1:] == (1,) and _NOT_A_FEATURE.fullmatch(name)
+    return len(array.shape) > 1 and not (is_named_otherwise or is_one_label or array.is_metadata)
 
 
 def open_features(file: epath.Path, stack: contextlib.ExitStack) -> Arrays:
@@ -70,7 +76,9 @@ def _find_files(root: epath.Path) -> tuple[list[epath.Path], list[str]]:
     rank = min(format_of(file).rank for file in found)
     read = [file for file in found if format_of(file).rank == rank]
     # A text table beside other features is most likely their labels, and needs no note.
-    unread = [file.name for file in found if rank < format_of(file).rank < FORMATS[".csv"].rank]
+    passed = [file for file in found if rank < format_of(file).rank]
+    text = FORMATS[".csv"].rank
+    unread = [file.name for file in passed if format_of(file).rank < text or is_id_name(file.stem)]
     note = f"Read only the {read[0].suffix} files of {root}, and not {', '.join(unread[:3])}."
     return read, [note] if unread else []
 
@@ -153,6 +161,17 @@ def _read_ids(stored: list[StoredArray], num_rows: int) -> np.ndarray | None:
     return ids[0] if ids else None
 
 
+def _keys(arrays: Iterable[StoredArray], num_rows: int) -> dict[str, np.ndarray]:
+    """The arrays that have another value for each row."""
+    found = {}
+    for array in (each for each in arrays if each.shape == (num_rows,)):
+        # One that cannot be read, such as pickled text, is not needed either.
+        with contextlib.suppress(UserError):
+            if (values := array.load()).dtype.kind in "iufSU" and is_unique(values):
+                found[array.where] = values
+    return found
+
+
 def _check_unmasked(others: Arrays, layers: Arrays) -> None:
     """Refuses a masked array that was saved as `data` and `mask`, since no format holds one."""
     shapes = {layer.shape for layer in layers.values()}
@@ -215,7 +234,13 @@ def open_contents(
         )
     try:
         named = _name_layers(layers, root, by_file=in_folder and not batches)
-        row_ids = _read_ids(list(ids.values()), next(iter(named.values())).shape[0])
+        num_rows = next(iter(named.values())).shape[0]
+        row_ids = _read_ids(list(ids.values()), num_rows)
     except UserError as error:
         raise UserError(f"{error} {advice}".strip()) from None
-    return Contents(str(root), named, row_ids, tuple(filter(None, [*notes, advice])), advice)
+    notes += [advice] if advice else []
+    if row_ids is None:
+        keys = _keys((others[key] for key in skipped), num_rows)
+    else:
+        keys = {f"{root}, in its ids,": row_ids}
+    return Contents(str(root), named, row_ids, tuple(notes), advice, keys)

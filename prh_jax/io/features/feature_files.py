@@ -119,8 +119,12 @@ def read_pair(
         if a.ids is None or b.ids is None:
             remedy = ["save the same samples in both, or ids in both", a.advice, b.advice]
             check_same_rows(a.first, b.first, ". ".join(x.rstrip(".") for x in remedy if x))
+            row_ids.check_same_order(a.keys, b.keys)
             rows_a = rows_b = np.arange(a.num_rows)
             ids = b.ids if a.ids is None else a.ids
+            if ids is not None:
+                note = f"Only {(b if a.ids is None else a).path} has ids, so rows pair by position."
+                a = dataclasses.replace(a, notes=(*a.notes, note))
         else:
             in_b = row_ids.find(a.ids, b.ids)
             rows_a, rows_b = np.flatnonzero(in_b >= 0), in_b[in_b >= 0]

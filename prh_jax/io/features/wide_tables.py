@@ -12,6 +12,8 @@ from prh_jax.io.row_ids import counts_rows, is_id_name, is_unique, names_ids
 from prh_jax.io.tables.delimited import MISSING, is_unnamed, number_advice, to_numbers
 
 _LABELS = re.compile(r"(label|target|group|block)s?|class", re.I)
+# Numbered labels and the levels of a pandas index, as `_stem` gives them.
+_NUMBERED_LABELS = re.compile(r"(label|target|class|level)[\W_]*0", re.I)
 _WORD = re.compile(r"[^\W\d_]")
 # Names of columns that say where or when a row was recorded, such as frameTime or onset_ms.
 _PLACE = (
@@ -23,7 +25,9 @@ _BOOKKEEPING = re.compile(
 )
 # Numbered names of an embedding's dimensions, such as f0 or dim_0, as `_stem` gives them.
 _UNITS = re.compile(
-    r"([efhuvxz]|col|pc|.*(dim|emb|feat|hidden|latent|layer|neuron|unit).*)?[\W_]*0\W*", re.I
+    r"([efhuvxz]|col(umn)?|field|pc|pixel|.*(dim|emb|feat|hidden|latent|layer|neuron|unit).*)?"
+    r"[\W_]*0\W*",
+    re.I,
 )
 _SUMMARY = re.compile(
     r"\W*((grand|sub|column)\W?)?(total|sum|mean|average|avg|median|std|stdev|sd|min|max|count)s?\W*",
@@ -111,8 +115,8 @@ def gather(columns: Arrays, where: str) -> Arrays:
     others = {key: column for key, column in columns.items() if len(column.shape) > 1}
     values = {name: column.load() for name, column in stored.items()}
     _check_last_name(values.values(), where)
-    stems = collections.Counter(map(_stem, values))
-    series = next((stem for stem, count in stems.items() if 2 * count > len(values)), None)
+    stems = collections.Counter(_stem(name) for name in values if not stored[name].is_metadata)
+    series = next((stem for stem, count in stems.items() if 2 * count > stems.total()), None)
     fractional = 2 * sum(x.dtype.kind == "f" for x in values.values()) > len(values)
     has_ids = any(map(is_id_name, values))
     times = {name for name, x in values.items() if _looks_like_time(x)}
@@ -124,7 +128,10 @@ def gather(columns: Arrays, where: str) -> Arrays:
         # A lone name among numbered ones, such as `subject` beside f0, f1, f2...
         stands_out = has_own_name and series is not None and stems[series] > 1
         may_be_ids = position == 0 and not has_ids and is_unique(x)
-        if is_id_name(name) or _LABELS.fullmatch(name):
+        is_label = _LABELS.fullmatch(name) or (
+            _NUMBERED_LABELS.fullmatch(_stem(name)) and series not in (None, _stem(name))
+        )
+        if is_id_name(name) or is_label or stored[name].is_metadata:
             others[name,] = stored[name]
         elif _is_text(x, described):
             others["ids" if may_be_ids else name,] = stored[name]
@@ -136,6 +143,8 @@ def gather(columns: Arrays, where: str) -> Arrays:
                 f"{described} may hold ids, old row numbers or a feature; name it 'id' "
                 "(index_label='id' in pandas), remove it (index=False), or give it a later place.",
             )
+            if not is_unnamed(name):  # It may be the other side's ids.
+                others[name,] = stored[name]
         elif (
             (stands_out and (_is_whole(x) or _UNITS.fullmatch(series or "")))
             or (has_own_name and (names_ids(name) or _BOOKKEEPING.fullmatch(name)))

@@ -8,11 +8,17 @@ from etils import epath
 
 from prh_jax.errors import require
 from prh_jax.io.arrays.formats import FORMATS, format_of, open_arrays
-from prh_jax.io.arrays.stored_arrays import Arrays, StoredArray, explaining_no_memory
+from prh_jax.io.arrays.stored_arrays import (
+    Arrays,
+    Key,
+    StoredArray,
+    explaining_no_memory,
+    last_name,
+)
 from prh_jax.io.features import batch_files
 from prh_jax.io.features.contents import is_layer, open_features
 from prh_jax.io.features.feature_files import Features
-from prh_jax.io.row_ids import find, is_id_name, normalise
+from prh_jax.io.row_ids import as_text, find, is_id_name, names_ids, normalise
 from prh_jax.io.tables import delimited
 from prh_jax.io.tables.delimited import MISSING, NUMBER, is_unnamed
 
@@ -136,7 +142,20 @@ def _has_fractions(array: StoredArray) -> bool:
     return values.dtype.kind in "fV" and bool((values.astype(float) % 1 > 0).any())
 
 
-def _without_features(arrays: Arrays, role: str, is_feature_file: bool) -> Arrays:
+def _is_index(key: Key) -> bool:
+    return bool(last_name(key)) and is_unnamed(last_name(key))
+
+
+def _is_key(key: Key, array: StoredArray, ids: np.ndarray | None) -> bool:
+    """Whether an array may pair the rows: it is `id`, an index, or `image_id`, say, with `ids`."""
+    if ids is not None and names_ids(last_name(key)) and len(array.shape) == 1:
+        return bool((find(ids, as_text(array.load())) >= 0).all())
+    return is_id_name(last_name(key)) or _is_index(key)
+
+
+def _without_features(
+    arrays: Arrays, role: str, is_feature_file: bool, row_ids: np.ndarray | None
+) -> Arrays:
     """The arrays that may be labels, from a file that may also hold features.
 
     Beside features, those are the ids and the array named `role`, or else all that are no layer. In
@@ -144,7 +163,7 @@ def _without_features(arrays: Arrays, role: str, is_feature_file: bool) -> Array
     """
     layers = [key for key, array in arrays.items() if is_layer(key, array)]
     rest = {key: array for key, array in arrays.items() if key not in layers}
-    ids = {key: array for key, array in rest.items() if is_id_name(str(key[-1:] and key[-1]))}
+    ids = {key: array for key, array in rest.items() if _is_key(key, array, row_ids)}
     if len(rest) == len(ids) or not layers:
         return arrays
     if not is_feature_file and not any(_has_fractions(arrays[key]) for key in layers):
@@ -153,19 +172,22 @@ def _without_features(arrays: Arrays, role: str, is_feature_file: bool) -> Array
     return ids | named if named else rest
 
 
-def _read_arrays(path: epath.Path, num_rows: int, role: str, is_feature_file: bool) -> Table:
+def _read_arrays(path: epath.Path, features: Features, role: str) -> Table:
+    is_feature_file, num_rows = str(path) == features.path, features.num_stored
     columns: list[Column] = []
     open_file = open_features if is_feature_file and format_of(path).is_table else open_arrays
     with contextlib.ExitStack() as stack:
         found = open_file(path, stack)
         # A scalar beside the arrays, such as a count of classes, is no label.
         arrays = {key: array for key, array in found.items() if array.shape} or found
+        if is_feature_file:  # Its rows are the features' own, whatever its index says.
+            arrays = {key: array for key, array in arrays.items() if not _is_index(key)}
         listed = {k: a for k, a in arrays.items() if any(isinstance(part, int) for part in k)}
         # The entries of a list are separate targets if each has all the rows, or else batches.
         if any(array.shape[:1] != (num_rows,) for array in listed.values()):
             arrays = {key: array for key, array in arrays.items() if key not in listed}
             arrays |= batch_files.join(listed, False, str(path))
-        for key, stored in _without_features(arrays, role, is_feature_file).items():
+        for key, stored in _without_features(arrays, role, is_feature_file, features.ids).items():
             values = stored.load()
             require(
                 values.ndim in (1, 2) and values.size,
@@ -173,6 +195,8 @@ def _read_arrays(path: epath.Path, num_rows: int, role: str, is_feature_file: bo
             )
             if values.dtype.names:
                 columns += [Column(name, values[name].ravel()) for name in values.dtype.names]
+            elif _is_index(key):
+                columns.append(Column("", values, is_index=True))
             else:
                 values = values.astype(np.float32) if values.dtype.kind == "V" else values
                 name = "/".join(map(str, key)) or path.stem
@@ -193,8 +217,7 @@ def read(path: epath.Path, features: Features, role: str) -> Table:
     suffix, known = path.suffix.lower(), dict.fromkeys((*FORMATS, *_TEXT_SUFFIXES))
     require(path.exists(), f"{path} does not exist; check the path.")
     require(suffix in known, f"{path} is no file of labels; use {', '.join(known)}.")
-    is_feature_file = str(path) == features.path
     with explaining_no_memory(str(path)):
-        if suffix in _TEXT_SUFFIXES and not is_feature_file:
+        if suffix in _TEXT_SUFFIXES and str(path) != features.path:
             return _read_text(path, features.num_stored, features.ids)
-        return _read_arrays(path, features.num_stored, role, is_feature_file)
+        return _read_arrays(path, features, role)

@@ -47,9 +47,14 @@ def _describe(column: Column, path: epath.Path) -> str:
     return f"{path}, column {column.name!r}," if column.name else f"{path}, in its unnamed column,"
 
 
-def _names_rows(column: Column) -> bool:
+def _names_rows(column: Column, ids: np.ndarray | None) -> bool:
     """Whether a column identifies rows. One in which no value repeats cannot hold classes."""
-    return column.is_index or row_ids.is_id_name(column.name) or row_ids.is_unique(column.values)
+    if column.is_index or row_ids.is_id_name(column.name) or row_ids.is_unique(column.values):
+        return True
+    # An `image_id` with a repeat or two is a faulty key, to be refused, and no target.
+    if ids is None or not row_ids.names_ids(column.name):
+        return False
+    return bool((row_ids.find(ids, row_ids.as_text(column.values)) >= 0).mean() > 0.9)
 
 
 def _normalised(column: Column) -> list[str]:
@@ -212,7 +217,7 @@ def _targets(
     targets: list[Column] = []
     for column in table.columns:
         if not any(column is each for each in measured):
-            (keys if _names_rows(column) else targets).append(column)
+            (keys if _names_rows(column, features.ids) else targets).append(column)
     others = [c for c in keys if not c.is_index and not row_ids.is_id_name(c.name)]
     require(targets or others or measured, f"{path} holds no labels; add a column of them.")
     # With no column of classes, try the last one, so that `_encode` explains what is wrong with it.

@@ -26,7 +26,7 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _QUOTED = re.compile(r'(?:"[^"]*")+')
 # A cell as np.savetxt and R's write.table write it between spaces. Spaces in prose must not split.
 _VALUE = rf'({NUMBER.pattern}|"[^"]*"|nan|-?inf|NA|TRUE|FALSE)'
-_UNNAMED = re.compile(r"(unnamed: \d+(\.\d+)?)?", re.I)
+_UNNAMED = re.compile(r"(unnamed: \d+(\.\d+)?|__index_level_\d+__)?", re.I)
 
 
 class Grid(NamedTuple):
@@ -59,7 +59,7 @@ class Grid(NamedTuple):
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether a column's name is empty, or is the "Unnamed: 0" that pandas gives such a column."""
+    """Whether a column's name is empty, or is one that pandas gives such a column: "Unnamed: 0"."""
     return bool(_UNNAMED.fullmatch(name))
 
 

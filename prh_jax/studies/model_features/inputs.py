@@ -56,7 +56,21 @@ def _files(models: list[Source]) -> list[FeatureFile]:
 def _samples_of(files: list[FeatureFile]) -> Samples:
     """The samples of a survey with no table: the ids of the first file that has any, or 0, 1..."""
     ids = next((file.ids.tolist() for file in files if file.ids is not None), None)
+    for file in files[1:] if ids is None else ():
+        row_ids.check_same_order(files[0].keys, file.keys)
     return Samples(tuple(map(str, ids or range(files[0].count))), {})
+
+
+def _keys(samples: Samples, where: str) -> dict[str, np.ndarray]:
+    """The columns that could name the samples, and their ids unless those are only row numbers."""
+    columns = {
+        f"{where}, column {name!r},": np.array([cell[0] if cell else "" for cell in column.cells])
+        for name, column in samples.columns.items()
+        if column.modality == "other"
+    }
+    if not row_ids.counts_rows(list(samples.ids)):
+        columns[f"{where}, in its ids,"] = np.array(samples.ids)
+    return {described: x for described, x in columns.items() if row_ids.is_unique(x)}
 
 
 def rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Rows:
@@ -68,6 +82,7 @@ def rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Row
             "samples; save a row for each sample, in order, or an array `ids` such as "
             f"{samples.ids[0]!r}. {advice}".strip(),
         )
+        row_ids.check_same_order(file.keys, _keys(samples, where))
         return np.arange(file.count)
     rows = row_ids.find(np.array(samples.ids), file.ids)
     require(
@@ -75,6 +90,15 @@ def rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Row
         f"{file.path} shares no id with {where}: its first is {file.ids.item(0)!r}, and the first "
         f"sample's is {samples.ids[0]!r}. Give the same sample the same id in both.",
     )
+    # A table with no ids has its row numbers for them, which a file's ids may match by chance.
+    if all(map(str.isdecimal, samples.ids)) and not any(map(row_ids.is_id_name, samples.columns)):
+        for described, values in _keys(samples, where).items():
+            other = row_ids.find(values, file.ids)
+            require(
+                np.array_equal(other, rows) or (other >= 0).sum() < (rows >= 0).sum(),
+                f"The ids of {file.path} may be row numbers or those of {described} which pair the "
+                "rows differently; give the table a column named 'id'.",
+            )
     return rows
 
 

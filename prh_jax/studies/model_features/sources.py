@@ -72,6 +72,7 @@ class FeatureFile:
         twins: The files beside it that hold the same model's features with random weights.
         count: The number of its rows.
         advice: If its arrays look like batches, a sentence for errors on how to join them.
+        keys: Its ids, or else any other arrays that could name its rows.
     """
 
     name: str
@@ -83,6 +84,7 @@ class FeatureFile:
     widths: tuple[int, ...]
     notes: tuple[str, ...]
     advice: str
+    keys: dict[str, np.ndarray]
 
     def digest(self) -> str:
         """A digest of the file's bytes, or of all a folder's files, read as a stream."""
@@ -130,7 +132,7 @@ def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) ->
         shapes = [array.shape for array in contents.arrays.values()]
         widths = [shape[-1] for shape in shapes for _ in range(shape[1] if len(shape) > 2 else 1)]
         header = contents.ids, contents.num_rows, tuple(widths), contents.notes, contents.advice
-    return FeatureFile(name, path, batches, twins, *header)
+    return FeatureFile(name, path, batches, twins, *header, contents.keys)
 
 
 def split_column(name: str) -> tuple[str, str]:
