@@ -252,17 +252,27 @@ def test_a_column_vector_of_groups_is_no_layer():
     assert row_labels.read_row_labels("a.npz", found, "groups").codes.T.tolist() == [KINDS]
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        pd.DataFrame({"labels": KINDS}, index=np.arange(1, 7)),
-        pd.DataFrame({"image_id": np.arange(1, 7), "labels": KINDS, "x": list(X)}, index=[0] * 6),
-    ],
-)
-def test_parquet_labels_pair_by_their_key(table):
+def test_parquet_labels_pair_by_their_key_and_never_by_an_unnamed_index():
     features = read("a.npz", lambda p: np.savez(p, x=X, ids=np.arange(1, 7)))
-    table.iloc[ORDER].to_parquet("y.parquet")
-    assert row_labels.read_row_labels("y.parquet", features).codes.T.tolist() == [KINDS]
+
+    def labels(table):
+        table.to_parquet("y.parquet")
+        return row_labels.read_row_labels("y.parquet", features).codes.T.tolist()
+
+    keyed = pd.DataFrame({"image_id": np.arange(1, 7), "labels": KINDS, "x": list(X)})
+    assert labels(keyed.iloc[ORDER]) == [KINDS]
+    assert labels(pd.DataFrame({"kind": KINDS}, index=[1, 4, 5, 9, 9, 20])) == [KINDS]
+    assert labels(pd.DataFrame({"kind": KINDS}).rename_axis("row")) == [KINDS]
+    with pytest.raises(UserError, match="may hold old row numbers or the ids"):
+        labels(pd.DataFrame({"kind": KINDS}, index=np.arange(1, 7)).iloc[ORDER])
+
+
+def test_ranks_and_classes_are_not_taken_for_ids():
+    np.savez("a.npz", x=X, ids=np.arange(6))
+    np.savez("b.npz", x=X, rank=ORDER)
+    features = feature_files.read_pair("a.npz", "b.npz")[0]
+    pd.DataFrame({"id": range(24), "class_id": np.arange(24) // 2 % 6}).to_csv("y.csv")
+    assert row_labels.read_row_labels("y.csv", features).names == ("class_id",)
 
 
 def test_a_key_with_one_repeat_is_refused_and_not_probed():

@@ -203,8 +203,8 @@ def test_a_compressed_table_has_the_same_limit(photos, tmp_path, monkeypatch):
         read_samples("t.csv.gz")
 
 
-@pytest.mark.parametrize("index", [pd.RangeIndex(10, 70, 3, name="id"), pd.Index([*"zyxw"])])
-def test_the_ids_in_a_parquet_index_are_kept(index, photos):
+def test_evenly_spaced_ids_in_a_parquet_index_are_kept(photos):
+    index = pd.RangeIndex(10, 70, 3, name="id")
     pd.DataFrame({"caption": [f"a dog, number {i}" for i in index]}, index).to_parquet("t.parquet")
     assert list(read_samples("t.parquet").ids) == list(map(str, index))
 

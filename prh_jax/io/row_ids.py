@@ -15,6 +15,9 @@ _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+", re.ASCII)
 _NAMES_IDS = re.compile(
     r".*[a-z]I[dD]s?|(?i:(.*[\W_]|sent|sentence|img|image|cap|caption|ann|coco|doc|token|word|user)ids?)"
 )
+_NAMES_ROWS = re.compile(
+    r"(.*[\W_])?(index|indices|idx|stimul(us|i)|(file)?(path|name)s?|(file|key|trial|item)s?)", re.I
+)
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)
 
 
@@ -25,6 +28,11 @@ def is_id_name(name: str) -> bool:
 def names_ids(name: str) -> bool:
     """Whether a name is like image_id, userId or sentids, and not like centroids."""
     return bool(_NAMES_IDS.fullmatch(name))
+
+
+def may_name_rows(name: str) -> bool:
+    """Whether a name is like image_id, file_name or trial, and not like rank or caption."""
+    return names_ids(name) or bool(_NAMES_ROWS.fullmatch(name))
 
 
 def is_unique(values: np.ndarray) -> bool:
@@ -90,6 +98,8 @@ def check_same_order(a: Mapping[str, np.ndarray], b: Mapping[str, np.ndarray]) -
 
     Each side gives its arrays in which no value repeats, by where they are.
     """
+    if not (a and b):
+        return
     plain_a, plain_b = (
         {where: list(map(normalise, as_text(x).tolist())) for where, x in side.items()}
         for side in (a, b)

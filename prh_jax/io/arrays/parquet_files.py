@@ -100,7 +100,7 @@ def unwritten_index(schema: Any, count: int) -> dict[str, range]:
     return {name: x for name, x in ranges.items() if len(x) == count and name not in schema.names}
 
 
-def index_of_ids(schema: Any) -> str | None:
+def _index_of_ids(schema: Any) -> str | None:
     """The name of pandas' index column, unless it may be row numbers or there is an `id` column."""
     import pyarrow as pa
 
@@ -134,11 +134,8 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arr
         return _vectors(column, described) if name in lists else _scalars(column)
 
     arrays: Arrays = {}
-    index, metadata = index_of_ids(schema), _metadata_lists(schema, lists)
+    index, metadata = _index_of_ids(schema), _metadata_lists(schema, lists)
     levels = _index_levels(schema)
-    if not any(map(is_id_name, schema.names)):
-        for ids in unwritten_index(schema, count).values():
-            arrays["ids",] = StoredArray(where, (count,), functools.partial(np.array, ids))
     for name in schema.names:
         described = f"{where}, column {name!r},"
         width: tuple[int, ...] = ()
@@ -149,4 +146,9 @@ def open_parquet(path: pathlib.Path, where: str, _: contextlib.ExitStack) -> Arr
         load, is_metadata = functools.partial(read, name, described), name in (*metadata, *levels)
         key = "ids" if name == index else name
         arrays[key,] = StoredArray(described, (count, *width), load, is_metadata)
+    for name, numbers in unwritten_index(schema, count).items():
+        counts_rows = numbers.start in (0, 1) and numbers.step == 1
+        key = name if counts_rows or any(map(is_id_name, schema.names)) else "ids"
+        load = functools.partial(np.array, numbers)
+        arrays[key,] = StoredArray(f"{where}, index {name!r},", (count,), load, is_metadata=True)
     return arrays

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterable
 
 import numpy as np
 from etils import epath
@@ -13,7 +12,8 @@ from prh_jax.errors import UserError, require
 from prh_jax.io.arrays.formats import FORMATS, format_of, open_arrays
 from prh_jax.io.arrays.stored_arrays import Arrays, Key, StoredArray, holds_ids, key_name, last_name
 from prh_jax.io.features import batch_files, wide_tables
-from prh_jax.io.row_ids import as_ids, is_id_name, is_unique, names_ids
+from prh_jax.io.row_ids import as_ids, is_id_name, is_unique, may_name_rows, names_ids
+from prh_jax.io.tables.delimited import is_unnamed
 
 # Unbiased CKA divides by n - 3.
 MIN_ROWS = 4
@@ -161,10 +161,14 @@ def _read_ids(stored: list[StoredArray], num_rows: int) -> np.ndarray | None:
     return ids[0] if ids else None
 
 
-def _keys(arrays: Iterable[StoredArray], num_rows: int) -> dict[str, np.ndarray]:
-    """The arrays that have another value for each row."""
+def _keys(arrays: Arrays, num_rows: int) -> dict[str, np.ndarray]:
+    """The arrays that could name the rows: an index or the like, in which no value repeats."""
     found = {}
-    for array in (each for each in arrays if each.shape == (num_rows,)):
+    for key, array in arrays.items():
+        name = last_name(key)
+        is_index = array.is_metadata or is_unnamed(name)
+        if array.shape != (num_rows,) or not (is_index or may_name_rows(name)):
+            continue
         # One that cannot be read, such as pickled text, is not needed either.
         with contextlib.suppress(UserError):
             if (values := array.load()).dtype.kind in "iufSU" and is_unique(values):
@@ -240,7 +244,7 @@ def open_contents(
         raise UserError(f"{error} {advice}".strip()) from None
     notes += [advice] if advice else []
     if row_ids is None:
-        keys = _keys((others[key] for key in skipped), num_rows)
+        keys = _keys({key: others[key] for key in skipped}, num_rows)
     else:
         keys = {f"{root}, in its ids,": row_ids}
     return Contents(str(root), named, row_ids, tuple(notes), advice, keys)

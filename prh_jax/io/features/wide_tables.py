@@ -1,6 +1,7 @@
 """Reads a table with a column for each feature as one layer, and sets its other columns aside."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterable
 
@@ -144,7 +145,7 @@ def gather(columns: Arrays, where: str) -> Arrays:
                 "(index_label='id' in pandas), remove it (index=False), or give it a later place.",
             )
             if not is_unnamed(name):  # It may be the other side's ids.
-                others[name,] = stored[name]
+                others[name,] = dataclasses.replace(stored[name], is_metadata=True)
         elif (
             (stands_out and (_is_whole(x) or _UNITS.fullmatch(series or "")))
             or (has_own_name and (names_ids(name) or _BOOKKEEPING.fullmatch(name)))

@@ -142,15 +142,26 @@ def _has_fractions(array: StoredArray) -> bool:
     return values.dtype.kind in "fV" and bool((values.astype(float) % 1 > 0).any())
 
 
-def _is_index(key: Key) -> bool:
-    return bool(last_name(key)) and is_unnamed(last_name(key))
+def _without_index(arrays: Arrays, features: Features) -> Arrays:
+    """Drops a Parquet file's unnamed index, and refuses one that may be ids in another order."""
+    index = {key: x for key, x in arrays.items() if last_name(key) and is_unnamed(last_name(key))}
+    has_ids = any(is_id_name(last_name(key)) for key in arrays)
+    if features.ids is not None and not has_ids:
+        for array in index.values():
+            rows = find(features.ids, as_text(array.load()))
+            require(
+                (rows < 0).any() or np.array_equal(rows, features.rows),
+                f"{array.where} may hold old row numbers or the ids of {features.path}, which pair "
+                "the rows differently; remove it (index=False), or name it 'id' (rename_axis).",
+            )
+    return {key: array for key, array in arrays.items() if key not in index}
 
 
 def _is_key(key: Key, array: StoredArray, ids: np.ndarray | None) -> bool:
-    """Whether an array may pair the rows: it is `id`, an index, or `image_id`, say, with `ids`."""
+    """Whether an array may pair the rows: it is `id`, or is like `image_id` and holds `ids`."""
     if ids is not None and names_ids(last_name(key)) and len(array.shape) == 1:
         return bool((find(ids, as_text(array.load())) >= 0).all())
-    return is_id_name(last_name(key)) or _is_index(key)
+    return is_id_name(last_name(key))
 
 
 def _without_features(
@@ -180,8 +191,7 @@ def _read_arrays(path: epath.Path, features: Features, role: str) -> Table:
         found = open_file(path, stack)
         # A scalar beside the arrays, such as a count of classes, is no label.
         arrays = {key: array for key, array in found.items() if array.shape} or found
-        if is_feature_file:  # Its rows are the features' own, whatever its index says.
-            arrays = {key: array for key, array in arrays.items() if not _is_index(key)}
+        arrays = _without_index(arrays, features)
         listed = {k: a for k, a in arrays.items() if any(isinstance(part, int) for part in k)}
         # The entries of a list are separate targets if each has all the rows, or else batches.
         if any(array.shape[:1] != (num_rows,) for array in listed.values()):
@@ -195,8 +205,6 @@ def _read_arrays(path: epath.Path, features: Features, role: str) -> Table:
             )
             if values.dtype.names:
                 columns += [Column(name, values[name].ravel()) for name in values.dtype.names]
-            elif _is_index(key):
-                columns.append(Column("", values, is_index=True))
             else:
                 values = values.astype(np.float32) if values.dtype.kind == "V" else values
                 name = "/".join(map(str, key)) or path.stem

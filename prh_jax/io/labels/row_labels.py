@@ -54,7 +54,9 @@ def _names_rows(column: Column, ids: np.ndarray | None) -> bool:
     # An `image_id` with a repeat or two is a faulty key, to be refused, and no target.
     if ids is None or not row_ids.names_ids(column.name):
         return False
-    return bool((row_ids.find(ids, row_ids.as_text(column.values)) >= 0).mean() > 0.9)
+    distinct = np.unique(row_ids.as_text(column.values))
+    found = row_ids.find(ids, distinct) >= 0
+    return len(distinct) > 0.9 * len(column.values) and bool(found.mean() > 0.9)
 
 
 def _normalised(column: Column) -> list[str]:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prh_jax.io.arrays.parquet_files import index_of_ids, unwritten_index
+from prh_jax.io.arrays.parquet_files import unwritten_index
 from prh_jax.io.arrays.stored_arrays import explaining_damage, import_reader
-from prh_jax.io.tables.delimited import is_unnamed
 from prh_jax.io.tables.records import Record
 
 _ROWS_AT_ONCE = 16
@@ -28,13 +27,10 @@ def read(path: Path) -> Iterator[Record]:
     parquet = import_reader("pyarrow.parquet", "pyarrow", "'prh_jax[parquet]'", str(path))
     with explaining_damage(str(path)), parquet.ParquetFile(path, **_STREAMED) as file:
         classes = _class_names(file.schema_arrow)
-        ids = index_of_ids(file.schema_arrow)
-        columns = [x for x in file.schema_arrow.names if x == ids or not is_unnamed(x)]
+        columns = [x for x in file.schema_arrow.names if not x.startswith("__index_level_")]
         index = unwritten_index(file.schema_arrow, file.metadata.num_rows)
         batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
         for row, record in enumerate(x for batch in batches for x in batch.to_pylist()):
-            if ids is not None and is_unnamed(ids):
-                record["id"] = record.pop(ids)
             for column in classes.keys() & record.keys():
                 number = record[column]
                 # A test split with secret labels has -1.

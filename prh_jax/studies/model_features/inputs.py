@@ -66,7 +66,7 @@ def _keys(samples: Samples, where: str) -> dict[str, np.ndarray]:
     columns = {
         f"{where}, column {name!r},": np.array([cell[0] if cell else "" for cell in column.cells])
         for name, column in samples.columns.items()
-        if column.modality == "other"
+        if column.modality == "other" and row_ids.may_name_rows(name)
     }
     if not row_ids.counts_rows(list(samples.ids)):
         columns[f"{where}, in its ids,"] = np.array(samples.ids)
