@@ -14,9 +14,12 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks import explanations
 from benchmarks.explanations import Draw
 from prh_jax import analysis, metrics
-from prh_jax.analysis.explanation import tables
+from prh_jax.analysis.explanation import by_label, carriers, tables
 from prh_jax.analysis.explanation.halves import Halves
+from prh_jax.io.labels.row_labels import RowLabels
 from prh_jax.io.tables.sample_table import Column, Samples
+from prh_jax.metrics.intervals.spread import Sample
+from prh_jax.studies.compare import inputs as compare_inputs
 from prh_jax.studies.survey import labels
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -115,6 +118,62 @@ def test_the_carrier_of_an_alignment_is_named(cause):
 def test_an_alignment_of_many_factors_has_no_carrier():
     a, b, codes = equal()
     assert analysis.explain(a, b, codes).carriers["share"].max() < 0.25
+
+
+@pytest.mark.parametrize("dependence", ["exclude", "repeats", "frames"])
+def test_rows_that_depend_on_each_other_make_no_carrier(dependence):
+    rng, clips = np.random.default_rng(0), np.arange(400) // 5
+    a, b = rng.normal(size=(400, 8)) + 0.3 * rng.normal(size=(2, 400, 8))
+    if dependence != "exclude":
+        jitter = 0.01 * (dependence == "frames")
+        a, b = (x[clips] + jitter * rng.normal(size=x.shape) for x in (a, b))
+    given = {"exclude": {"exclude": clips}, "repeats": {}, "frames": {"blocks": clips}}[dependence]
+    found = analysis.explain(a, b, rng.integers(8, size=400), **given).carriers
+    assert len(found) == 4 and found["share"].max() < 0.4
+
+
+def test_a_quantity_is_a_carrier_across_a_few_large_blocks_too():
+    rng = np.random.default_rng(0)
+    length = rng.uniform(1, 9, size=600)
+    a, b = (x / 10 + length[:, None] * rng.normal(size=16) for x in rng.normal(size=(2, 600, 16)))
+    why = analysis.explain(a, b, length, similarity="euclidean", blocks=np.arange(600) % 20)
+    assert "labels" in set(why.carriers.query("share > 0.5")["cause"])
+
+
+def test_noise_has_no_carrier():
+    for seed in range(8):
+        a, b = np.random.default_rng(seed).normal(size=(2, 200, 16))
+        sample = Sample(a, b, seed, None, None, None)
+        assert carriers.table(sample, {}, "mutual_knn", {}).empty
+
+
+def test_the_one_unit_that_varies_carries_everything():
+    a = np.column_stack([np.random.default_rng(0).normal(size=100), np.ones(100)])
+    found = carriers.table(Sample(a, a, 0, None, None, None), {}, "cka", {})
+    assert found.set_index("kind")["share"]["unit"] == 1
+
+
+def test_rows_that_tie_for_the_least_agreement_come_from_all_over_the_file():
+    a, b = np.random.default_rng(0).normal(size=(2, 600, 16))
+    _, (keys, rows), *_ = tables._sets(analysis.explain(a, b), a, b, seed=0)
+    assert keys["end"] == "low" and 0.3 < (rows < 300).mean() < 0.7
+
+
+def test_ranges_of_timestamps_have_names_of_their_own():
+    (column,) = by_label.as_columns(1.7e9 + np.arange(100) * 0.5, 100).values()
+    assert len(set(column.names)) == 5
+
+
+def test_two_files_columns_of_one_name_are_both_explained():
+    def labelled(codes):
+        return RowLabels(np.c_[codes], ("label",), classes=(["x", "y"],))
+
+    given = {"labels": [0, 0, 1, 1], "groups": [0, 1, 0, 1], "blocks": [0, 0, 1, 1]}
+    found = compare_inputs._columns({role: labelled(x) for role, x in given.items()})
+    assert {name: "".join(x) for name, x in found.items()} == {
+        "label": "xxyy",
+        "label (groups)": "xyxy",
+    }
 
 
 def test_the_halves_keep_blocks_whole_and_test_them_as_scipy_tests_their_means():

@@ -117,7 +117,7 @@ def of_sample(
     with reuse.neighbours_remembered():
         overlaps = neighbour_terms.overlaps(sample, search)
         members, described = _groups(sample, search, halves, alpha, rng)
-        causes = carriers.table(sample.a, sample.b, columns, metric, options, sample.seed)
+        causes = carriers.table(sample, columns, metric, options)
     return Explanation(
         rows=pd.DataFrame({"agreement": overlaps.own.round(12)}),
         by_label=by_label.table(columns, sample, overlaps, search.k),

@@ -36,8 +36,13 @@ def _column(given: Any, name: str, n: int) -> Column:
         return Column(codes, values[np.unique(codes, return_index=True)[1]].tolist())
     edges = np.quantile(values, np.arange(1, _RANGES) / _RANGES, method="lower")
     codes = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
-    ranges = (values[codes == code] for code in range(codes.max() + 1))
-    return Column(codes, [f"{x.min():.4g} to {x.max():.4g}" for x in ranges], values)
+    ranges = [values[codes == code] for code in range(codes.max() + 1)]
+    # Four digits may not tell two ranges apart, as of timestamps.
+    for digits in range(4, 18):
+        names = [f"{x.min():.{digits}g} to {x.max():.{digits}g}" for x in ranges]
+        if len(set(names)) == len(names):
+            break
+    return Column(codes, names, values)
 
 
 def as_columns(labels: Any, n: int) -> dict[str, Column]:

@@ -37,12 +37,16 @@ def _marking_words(rows: Indices, counts: Any, vocabulary: Sequence[str]) -> str
     return ", ".join(vocabulary[word] for word in best if g[word] > _MARKED)
 
 
-def _sets(why: Explanation, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[dict, Indices]]:
+def _sets(
+    why: Explanation, a: np.ndarray, b: np.ndarray, seed: int
+) -> Iterator[tuple[dict, Indices]]:
     """Each set of samples that a finding is about, the most typical first, with its keys."""
     count = max(round(_END_SHARE * len(a)), _SHOWN)
+    # Many rows tie, as at no agreement. In their own order, a sorted file's first topic would lead.
+    draws = np.random.default_rng(seed).random(len(a))
 
     def ends(keys: dict, places: np.ndarray) -> Iterator[tuple[dict, Indices]]:
-        order = np.argsort(places, kind="stable")
+        order = np.lexsort([draws, places])
         yield keys | {"end": "high"}, order[::-1][:count]
         yield keys | {"end": "low"}, order[:count]
 
@@ -84,7 +88,7 @@ def of_pair(
         sample, labels, search.checked(len(x)), analysis.alpha, metric, options
     )
     names, shown = np.asarray(ids).astype(str), []
-    for keys, rows in _sets(why, x, y):
+    for keys, rows in _sets(why, x, y, config.seed):
         described = {"marked_by": _marking_words(rows, *words) if words else ""}
         shown += [keys | described | {"id": name} for name in names[rows[:_SHOWN]]]
     directions = why.directions[["kind", "correlation", "share_a", "share_b", "p_value"]]

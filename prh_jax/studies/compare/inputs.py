@@ -60,14 +60,20 @@ def read(config: CompareConfig) -> Inputs:
     notes += [note for side in pair for note in side.notes]
     notes += [note for given in labels.values() for note in given.notes]
     ids = next((side.ids for side in pair if side.ids is not None), np.arange(n))
-    columns = {
-        name or role: values
-        for role, given in labels.items()
-        for name, values in given.columns.items()
-        if values.dtype.kind == "f" or not row_ids.is_unique(values)
-    }
+    columns = _columns(labels)
     fingerprint = _fingerprint([a, b], labels, ids, columns)
     return Inputs(a, b, labels.get("labels"), null, notes, fingerprint, ids, columns)
+
+
+def _columns(labels: dict[str, RowLabels]) -> dict[str, np.ndarray]:
+    """Every column that can explain the agreement. Two files may have given theirs one name."""
+    columns: dict[str, np.ndarray] = {}
+    for role, given in labels.items():
+        for name, values in given.columns.items():
+            if values.dtype.kind == "f" or not row_ids.is_unique(values):
+                is_taken = name in columns and not np.array_equal(columns[name], values)
+                columns[f"{name} ({role})" if is_taken else name or role] = values
+    return columns
 
 
 def _null(
