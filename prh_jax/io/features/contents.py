@@ -24,7 +24,7 @@ _NOT_FEATURES = re.compile(
     re.I,
 )
 # A wider array of such a name may well be a layer.
-_NOT_A_FEATURE = re.compile(r"y|target|class(es)?|groups?|blocks?|exclude", re.I)
+_LABEL_IF_ONE_WIDE = re.compile(r"y|target|class(es)?|groups?|blocks?|exclude", re.I)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ def is_layer(key: Key, array: StoredArray) -> bool:
     """Whether an array is features, and not the ids, labels or masks saved beside them."""
     name = last_name(key)
     is_named_otherwise = is_id_name(name) or names_ids(name) or _NOT_FEATURES.fullmatch(name)
-    is_one_label = array.shape[1:] == (1,) and _NOT_A_FEATURE.fullmatch(name)
+    is_one_label = array.shape[1:] == (1,) and _LABEL_IF_ONE_WIDE.fullmatch(name)
     return len(array.shape) > 1 and not (is_named_otherwise or is_one_label or array.is_metadata)
 
 

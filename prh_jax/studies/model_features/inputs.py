@@ -56,8 +56,9 @@ def _files(models: list[Source]) -> list[FeatureFile]:
 def _samples_of(files: list[FeatureFile]) -> Samples:
     """The samples of a survey with no table: the ids of the first file that has any, or 0, 1..."""
     ids = next((file.ids.tolist() for file in files if file.ids is not None), None)
-    for file in files[1:] if ids is None else ():
-        row_ids.check_same_order(files[0].keys, file.keys)
+    if ids is None:
+        for file in files[1:]:
+            row_ids.check_same_order(files[0].keys, file.keys)
     return Samples(tuple(map(str, ids or range(files[0].count))), {})
 
 
