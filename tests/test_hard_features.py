@@ -263,6 +263,16 @@ def test_massive_columns_need_the_slow_decomposition_only_past_float64(scale, on
     assert metrics.svcca(a, b) == pytest.approx(expected, abs=2e-5)
 
 
+@pytest.mark.oracle
+@pytest.mark.parametrize("scales", [[1e7], [1e6, 1e6], [1e9, 1e6, 3e3], 10.0 ** np.arange(1, 8)])
+def test_traced_svcca_resolves_massive_columns_without_float64(scales):
+    a, b = (x.astype(np.float32) for x in oracles.related(0))
+    a[:, : len(scales)] *= np.float32(scales)
+    assert "f64" not in jax.jit(metrics.svcca).lower(a, b).as_text()
+    expected = oracles.svcca(a.astype(float), b.astype(float))
+    assert jax.jit(metrics.svcca)(a, b) == pytest.approx(expected, abs=2e-5)
+
+
 def test_a_study_decomposes_a_wide_layer_once(monkeypatch):
     a, b = oracles.related(0, 200, 170, 180)
     find, calls = subspaces.subspace, []

@@ -19,6 +19,8 @@ from prh_jax.metrics.numerics.float32 import EPS, dot
 _QR_ROWS = 2**13
 # A float64 covariance gives six digits of singular values down to this fraction of the largest.
 _RESOLVED = 1e-5
+# A float32 SVD gives five digits of singular values down to one part in this many of the largest.
+_SPAN = 100
 
 
 class Subspace(NamedTuple):
@@ -46,26 +48,42 @@ def _has_massive(lengths: Any, dim: int) -> Any:
     return (ordinary < (lengths > 0).sum()) & (ordinary < dim)
 
 
+def _next_singular_vectors(
+    triangle: Array, values: Array, vt: Array, known: Array
+) -> tuple[Array, Array, Array]:
+    """Keeps the first `known` singular values and right vectors, and finds the next without them.
+
+    The last result is how many are now known: those within `_SPAN` of the largest new value.
+    """
+    is_known = jnp.arange(len(values)) < known
+    right, inverse = is_known[:, None] * vt, jnp.where(is_known, 1 / values, 0)
+    left, rest = dot(triangle, right.T) * inverse, triangle
+    # The second round takes out what rounding left of the massive columns in the first.
+    for _ in range(2):
+        rest -= dot(dot(rest, right.T), right)
+        rest -= dot(left, dot(left.T, rest))
+    new_values, new_vt = (part[: len(values)] for part in factorisations.svd(rest)[1:])
+    # A massive column would magnify even the rounding of its weight in a new vector.
+    new_vt -= dot(dot(dot(new_vt, triangle.T), left) * inverse, right)
+    values = jnp.where(is_known, values, jnp.roll(new_values, known))
+    vt = jnp.where(is_known[:, None], vt, jnp.roll(new_vt, known, axis=0))
+    return values, vt, known + (~(new_values < new_values[0] / _SPAN)).sum(dtype=np.int32)
+
+
 def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Array]:
     """The top `dim` singular values and right vectors, and the scale of each one's rounding error.
 
     QR rounds each column in proportion to its own size, but an SVD rounds all in proportion to the
-    largest. Where a few massive columns would thus hide the rest, the SVD is taken in float64.
+    largest. Where massive columns would thus hide the rest, it is repeated on what they leave.
     """
     lengths = jnp.linalg.norm(triangle, axis=0)
-
-    def in_float32() -> tuple[Array, Array, Array]:
-        _, values, vt = factorisations.svd(triangle)
-        return values[:dim], vt[:dim], jnp.full_like(values[:dim], values[0])
-
-    def in_float64() -> tuple[Array, Array, Array]:
-        with jax.enable_x64(True):
-            _, values, vt = factorisations.svd(triangle.astype(jnp.float64))
-            values, vt = values[:dim].astype(jnp.float32), vt[:dim].astype(jnp.float32)
-        return values, vt, jnp.abs(vt * lengths).sum(axis=1)
-
-    precise = in_float64 if choices.has_float64() else in_float32
-    return jax.lax.cond(_has_massive(lengths, dim), precise, in_float32)
+    massive = _has_massive(lengths, dim)
+    values, vt, _ = jax.lax.while_loop(
+        lambda found: found[2] < jnp.where(massive, dim, 1),
+        lambda found: _next_singular_vectors(triangle, *found),
+        (jnp.zeros(dim, np.float32), jnp.zeros((dim, len(lengths)), np.float32), np.int32(0)),
+    )
+    return values, vt, jnp.where(massive, jnp.abs(vt * lengths).sum(axis=1), values[0])
 
 
 def _whitening(top: tuple[Any, Any, Any], scale: Any, noise: Any, n: Any) -> tuple[Any, Any, Any]:
@@ -95,20 +113,6 @@ def _directions(
     scale = jnp.linalg.norm(triangle, axis=0) if balance else jnp.ones(width, jnp.float32)
     scale = jnp.where(scale > 0, scale, 1)
     return _whitening(_top_singular_vectors(triangle / scale, dim), scale, centre.noise, n)
-
-
-def _directions_on_host(
-    triangle: np.ndarray, centre: Centring, n: int, dim: int
-) -> tuple[Any, Any, Any] | None:
-    """`_directions` for a device with no float64, or None if no massive column calls for it."""
-    lengths = np.linalg.norm(triangle, axis=0)
-    if not _has_massive(lengths, dim):
-        return None
-    values, vt = (part[:dim] for part in np.linalg.svd(triangle, full_matrices=False)[1:])
-    top = values, vt, np.abs(vt * lengths).sum(axis=1)
-    with host.quietly():
-        whiten, loadings, kept = _whitening(top, np.ones_like(lengths), np.asarray(centre.noise), n)
-    return whiten.astype(np.float32), loadings.astype(np.float32), kept
 
 
 @jax.jit
@@ -166,9 +170,6 @@ def subspace(x: Matrix, dim: int, standardize: bool = False, weighted: bool = Fa
         centring.chunks(x, max(_QR_ROWS, 8 * x.shape[1])),
     )
     whiten, loadings, kept = _directions(triangle, centre, np.float32(len(x)), dim, balance)
-    if not (choices.has_float64() or balance or inputs.is_traced(triangle)):
-        precise = _directions_on_host(np.asarray(triangle, float), centre, len(x), dim)
-        whiten, loadings, kept = precise or (whiten, loadings, kept)
     pieces = [jax.block_until_ready(_project(p, centre, whiten)) for p in centring.chunks(x)]
     return _assemble(pieces, loadings if weighted else None, kept)
 
