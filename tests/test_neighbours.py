@@ -77,7 +77,9 @@ def on_the_host(points, n, k, by_distance):
     with np.errstate(all="ignore"):
         proposals = host_passes.propose(points, k + 2, by_distance, grouped=True)
         found = host_passes.settle(points, proposals, np.uint32(0), k, by_distance)
-    return found if found.settled.all() else passes.last_pass(points, found, np.uint32(0), k, True)
+    if found.settled.all():
+        return found
+    return passes.last_pass(points, found, np.uint32(0), k, by_distance)
 
 
 @pytest.mark.slow
@@ -101,6 +103,20 @@ def test_the_host_and_the_compiled_search_break_every_tie_alike(k, similarity, l
             chosen = np.take_along_axis(distances, found.indices[:1100], 1)
             real = x.any(axis=1) | (similarity != "cosine")
             np.testing.assert_allclose(chosen[real], np.sort(distances)[real, :k], atol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.oracle
+@pytest.mark.parametrize(("k", "similarity"), [(3, "cosine"), (1, "dot"), (20, "euclidean")])
+def test_measuring_every_pair_breaks_every_tie_as_the_host_does(k, similarity, monkeypatch):
+    monkeypatch.setattr(choices, "search_is_exhaustive", lambda rows, width: True)
+    by_distance, labels = similarity != "dot", np.arange(1100, dtype="i") // 3
+    search = jax.jit(lambda x: passes.search.__wrapped__(x, np.uint32(0), k, by_distance))
+    for kind in ("distinct", "small sets", "large sets", "indicators", "dead units"):
+        points = space.embed(hard_rows(kind), labels, similarity, center=False, on_host=False)
+        found = jax.device_get(search(points))
+        for ours, expected in zip(found, on_the_host(points, 1100, k, by_distance), strict=True):
+            np.testing.assert_array_equal(ours[:1100], expected, kind)
 
 
 def proposed(x, count):

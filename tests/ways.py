@@ -42,6 +42,8 @@ def install(way):
     from prh_jax import metrics
     from prh_jax.backend import choices
 
+    if way != "eager":
+        choices.search_is_exhaustive = lambda *sizes: False
     if way == "jit":
         for name in _TRACEABLE:
             setattr(metrics, name, _under_jit(getattr(metrics, name)))

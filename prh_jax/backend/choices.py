@@ -140,6 +140,14 @@ def probe_runs_uncompiled(rows: int, columns: int, problems: int) -> bool:
 # The compiled nearest-neighbour search. Outside `jax.jit`, a lone CPU searches in NumPy.
 
 
+def search_is_exhaustive(rows: int, width: int) -> bool:
+    """Whether to measure every pair of rows, and propose nothing.
+
+    An accelerator does so many subtractions in milliseconds, and compiles tiles in ten seconds.
+    """
+    return not _on_cpu() and rows * rows * width <= 2**36
+
+
 def proposal_dtype() -> DTypeLike:
     """The type whose products propose candidates. The neighbours are exact whichever it is.
 

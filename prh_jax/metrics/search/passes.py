@@ -6,7 +6,8 @@
 3. Any other query is ranked against every row. If its sets are sure to hold its neighbours, their
    distances serve again. A near tie or a very tight cluster needs the distance to every row.
 
-Each device holds a shard of the points, and ranks its own share of the queries.
+Each device holds a shard of the points, and ranks its own share of the queries. An accelerator takes
+a small search straight to the last pass, which it finishes before it could compile the others.
 """
 
 import dataclasses
@@ -106,6 +107,18 @@ class _Searcher:
         start = jnp.full((len(near), len(sets.first)), np.inf, np.float32)
         return jax.lax.scan(with_set, start, (near.T, distance.T), unroll=16)[0]
 
+    def in_turns(self, answer: Callable[[Queries], Any], most: int) -> Any:
+        """The answers for all rows, of which each device takes up to `most` at a time."""
+        turns = self.ring.all_rows(self.shard, block_size(self.shard, most))
+        answers = jax.lax.map(
+            answer, turns.reshape(self.ring.size, -1, turns.shape[1]).swapaxes(0, 1)
+        )
+        return self.ring.gather(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), answers))
+
+    def among_all(self, queries: Queries) -> Found:
+        columns = jnp.arange(len(self.space.labels), dtype=np.int32)
+        return self.choose(queries, columns, self.distances_to_all(queries))[0]
+
     def against_every_row(self, found: Found, is_sure: Array, by_set: Callable, most: int) -> Found:
         """Pass 3, `most` queries at a time. `by_set` measures those that `is_sure` marks."""
         size, shares = len(is_sure), self.ring.size
@@ -139,18 +152,17 @@ def search(space: Space, tie_seed: Any, k: int, by_distance: bool) -> Found:
 
     def on_device(ring: Ring, shard: Shard, lengths: Space, tie_seed: Array) -> Found:
         searcher = _Searcher(ring, shard, lengths, tie_seed, k, by_distance)
+        if choices.search_is_exhaustive(*space.points.shape):
+            most = choices.queries_per_exhaustive_search(len(space.labels))
+            return searcher.in_turns(searcher.among_all, most)
         sets = duplicates.find(ring, shard, lengths)
         proposals = tiles.propose(ring, shard, lengths, sets, count, by_distance)
         # The points of all devices' candidates must stay small beside a shard, unless that is tiny.
         values = (count + 1) * shard.shape[1]
         most = min(choices.queries_per_reranking(values), max(shard.size, 2**16) // values)
         most = max(most // ring.size, 1)
-        turns = ring.all_rows(shard, block_size(shard, most))
-        turns = turns.reshape(ring.size, -1, turns.shape[1]).swapaxes(0, 1)
-        answers = jax.lax.map(
-            functools.partial(searcher.among_proposals, sets=sets, proposals=proposals), turns
-        )
-        found, is_sure = ring.gather(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), answers))
+        second_pass = functools.partial(searcher.among_proposals, sets=sets, proposals=proposals)
+        found, is_sure = searcher.in_turns(second_pass, most)
         found = found._replace(settled=found.settled & (lengths.labels >= 0))
         by_set = functools.partial(searcher.by_set, sets=sets, proposals=proposals)
         return searcher.against_every_row(found, is_sure, by_set, most)
