@@ -20,7 +20,7 @@ from prh_jax.backend import interrupt
 from prh_jax.errors import Preempted, require
 from prh_jax.settings import grid
 from prh_jax.settings.common import TrainingConfig, walk
-from prh_jax.workdir import bookkeeping, files, ownership, provenance
+from prh_jax.workdir import bookkeeping, files, outputs, ownership, provenance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,12 +107,19 @@ def _data_settings(results: files.Json) -> str:
     )
 
 
+def _wrote_its_own_inputs(results: files.Json) -> bool:
+    """Whether a point ran a built-in example, whose files differ in their paths and times."""
+    field = {"survey": "models", "trajectory": "checkpoints"}.get(results["study"])
+    return field is not None and not results["config"][field]
+
+
 def _statuses(workdir: epath.Path, points: Sequence[grid.Point]) -> list[str]:
     """Each point's `status`, or `MIXED` if a file changed between its run and another point's."""
     statuses = {point.name: status(workdir, point) for point in points}
     data_read: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for name, state in statuses.items():
-        if state == FINISHED and (results := stored.read_results(workdir / name)):
+        results = stored.read_results(workdir / name)
+        if state == FINISHED and results and not _wrote_its_own_inputs(results):
             data_read[_data_settings(results)][name] = results["data"]
     for by_point in data_read.values():
         if len(set(by_point.values())) > 1:
@@ -143,6 +150,13 @@ def _labelled(table: "pd.DataFrame", point: grid.Point) -> "pd.DataFrame":
     return pd.concat([pd.DataFrame(columns, index=table.index), table], axis=1)
 
 
+def _keep_if_scores_go(workdir: epath.Path, summary: str) -> None:
+    """Copies the last merge to `earlier/`, if it has a score that the new `summary` lacks."""
+    before = (files.read(workdir / "summary.csv") or b"").decode()
+    if not set(before.splitlines()) <= set(summary.splitlines()):
+        print(f"note: The earlier tables are kept: {outputs.keep(workdir)}", file=sys.stderr)
+
+
 def _write_merge(workdir: epath.Path, points: Sequence[grid.Point], statuses: list[str]) -> None:
     # Imported here, so that --help, --dry_run and an early Ctrl-C do not wait seconds for them.
     import pandas as pd
@@ -168,6 +182,7 @@ def _write_merge(workdir: epath.Path, points: Sequence[grid.Point], statuses: li
         "tables": list(merged),
     }
     contents = {name: tables.dumps(table) for name, table in merged.items()}
+    _keep_if_scores_go(workdir, contents.get("summary.csv", ""))
     ownership.write(workdir, {"sweep.json": files.to_json(record)} | contents)
     ownership.remove(workdir, *set(ownership.recorded(workdir, "*.csv")) - set(merged))
     report.write(workdir, points[0].config.study, merged["runs.csv"], merged.get("summary.csv"))
@@ -205,6 +220,8 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
 
     stored.prepare(workdir)
     ownership.require_free(workdir, "sweep.json", "runs.csv", *stored.COMMON_OUTPUTS)
+    for point in own:
+        stored.require_resumable(workdir / point.name, point.config)
     failed = []
     for number, point in enumerate(own, 1):
         done = status(workdir, point) == FINISHED
@@ -215,7 +232,9 @@ def run(request: cli.Request, axes: Sequence[str], shard: str = "0/1", dry: bool
         bookkeeping.mark_incomplete(workdir / point.name)
         ownership.remove(workdir, _failure_file(point))
         code = launch(command(request, point))
-        if code != 0:
+        if code == 0:  # A second sweep may have failed on this point meanwhile, for its lock.
+            ownership.remove(workdir, _failure_file(point))
+        else:
             cause = f"signal {-code}" if code < 0 else f"exit status {code}"
             ownership.write(workdir, {_failure_file(point): f"failed ({cause})"})
             failed.append(point.name)

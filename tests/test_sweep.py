@@ -172,6 +172,44 @@ def test_a_point_that_fails_when_scored_again_has_no_score(stand_in, tmp_path, s
     assert statuses == ["failed (exit status 3)", "finished"]
     assert tables.read(tmp_path / "alignment.csv")["seed"].tolist() == [1]
     assert not files.read_json(tmp_path / "seed=0/results.json")["complete"]
+    assert tables.read(tmp_path / "earlier/1/alignment.csv")["seed"].tolist() == [0, 1]
+
+
+def test_more_points_leave_no_earlier_copy(stand_in, asked, tmp_path):
+    for axis in ("seed=0", "seed=0,1", "seed=0,1"):
+        sweep.run(asked, [axis])
+    assert not (tmp_path / "earlier").exists()
+
+
+def test_other_training_settings_are_refused_before_anything_changes(stand_in, asked, tmp_path):
+    sweep.run(asked, ["seed=0"])
+    ownership.write(tmp_path / "seed=0", {"checkpoints/text-seed0/model.json": "{}"})
+    (tmp_path / "seed=0/checkpoints/text-seed0/40").mkdir()
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    longer = cli.read_request(asked.spec, asked.overrides | {"train.steps": "60"}, asked.workdir)
+    with pytest.raises(UserError, match=r"train.steps \(was 40, now 60\)"):
+        sweep.run(longer, ["seed=0"])
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_second_sweep_does_not_fail_a_busy_point(stand_in, asked, tmp_path, monkeypatch):
+    def launch(arguments):
+        monkeypatch.setattr(sweep, "launch", lambda _: 2)
+        assert sweep.run(asked, ["seed=0"]) == 1
+        return stand_in(arguments)
+
+    monkeypatch.setattr(sweep, "launch", launch)
+    assert sweep.run(asked, ["seed=0"]) == 0
+    assert tables.read(tmp_path / "runs.csv")["status"].tolist() == ["finished"]
+
+
+@pytest.mark.parametrize("spec", ["survey:smoke", "trajectory:smoke"])
+def test_points_that_write_their_own_example_are_merged(stand_in, tmp_path, spec):
+    asked = cli.read_request(spec, {}, str(tmp_path))
+    sweep.run(asked, ["analysis.k=5,10"], "0/2")
+    stand_in.data = "the same example, at another path"
+    assert sweep.run(asked, ["analysis.k=5,10"], "1/2") == 0
+    assert len(tables.read(tmp_path / "alignment.csv")) == 2
 
 
 @pytest.mark.parametrize("spec, flags", READING_FILES)

@@ -1,5 +1,6 @@
 """The trajectory over each kind of checkpoint, and a JAX model in a survey."""
 
+import json
 import os
 import re
 import shutil
@@ -134,6 +135,29 @@ def test_deleted_steps_are_kept_only_for_the_same_run():
     os.mkdir("steps")
     save_step(5, 1)
     assert follow()["step"].tolist() == [5]
+
+
+def test_scores_that_a_rerun_drops_are_kept_under_earlier():
+    for step in (0, 1, 2):
+        save_step(step, step)
+    before = follow()
+    os.remove("steps/run2_step_1.npz")
+    save_step(2, 3)
+    assert follow()["step"].tolist() == [0, 2]
+    pd.testing.assert_frame_equal(table(Path("run/earlier/1"), "trajectory"), before)
+
+
+def test_a_new_step_is_other_data_to_a_sweep():
+    def data():
+        follow()
+        return json.loads(Path("run/results.json").read_text())["data"]
+
+    save_step(0, 0)
+    save_step(1, 1)
+    first = data()
+    assert data() == first
+    save_step(2, 2)
+    assert data() != first
 
 
 def test_only_the_latest_step_may_be_unfinished(tmp_path):

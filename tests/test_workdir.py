@@ -1,5 +1,6 @@
 """A run loses none of the user's files, and none of its own work."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -17,11 +18,11 @@ import pytest
 from etils import epath
 from programs import table
 
-from prh_jax import cli, report, sweep, workdir
+from prh_jax import cli, config, report, studies, sweep, workdir
 from prh_jax.errors import UserError
 from prh_jax.studies import runs
 from prh_jax.training import loop, trainee
-from prh_jax.workdir import files, provenance
+from prh_jax.workdir import files, ownership, provenance
 
 MINE = b"the user's own\n"
 SMOKE = "tictactoe:smoke"
@@ -262,10 +263,13 @@ def test_a_released_workdir_tells_its_files_from_the_users(released, capsys, dam
 
 def test_a_released_sweep_tells_its_files_from_the_users(released, monkeypatch):
     mine = plant(released / "sweep", "figures/mine.png", "mine.csv")
+    before = contents(released / "sweep")
     monkeypatch.setattr(sweep, "launch", lambda arguments: 1)
     request = cli.read_request("compare", {"a": "a", "b": "b"}, "sweep")
     assert sweep.run(request, ["seed=0"]) == 1
-    left = {name for name in contents(released / "sweep") if not name.startswith("seed=")}
+    kept = contents(released / "sweep/earlier/1")
+    assert kept.items() <= before.items() and "summary.csv" in kept and not kept.keys() & mine
+    left = {x for x in contents(released / "sweep") if not x.startswith(("seed=", "earlier/1/"))}
     assert left == {*mine, "sweep.json", "runs.csv", "report.html", "failures/seed=0.txt"}
 
 
@@ -299,3 +303,28 @@ def test_no_room_for_a_checkpoint_is_one_line(tmp_path):
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and "text-seed0/0: File too large. Make room" in line
     claim(tmp_path, model__width=8)
+
+
+@pytest.mark.parametrize("plateau", ["0", "0.15"])
+def test_evaluations_are_a_training_setting_only_where_they_stop_training(tmp_path, plateau):
+    def claim(every):
+        flags = {"plateau": plateau, "train.eval_every": every, "plateau_every": "10"}
+        workdir.claim(epath.Path(tmp_path), cli.read_request("moving_mnist:smoke", flags).config)
+
+    claim("10")
+    ownership.write(tmp_path, {"checkpoints/autoencoder-seed0/model.json": "{}"})
+    (tmp_path / "checkpoints/autoencoder-seed0/20").mkdir()
+    refusal = pytest.raises(UserError, match=r"train.eval_every \(was 10, now 5\)")
+    with refusal if float(plateau) else contextlib.nullcontext():
+        claim("5")
+
+
+def test_a_config_from_python_may_hold_paths_lists_and_numpy_numbers(tmp_path):
+    for name, x in zip(("a,1", "b"), oracles.related(0, n=60), strict=True):
+        np.save(tmp_path / name, x)
+    paths = {"a": tmp_path / "a,1.npy", "b": tmp_path / "b.npy"}
+    analysis = config.Analysis(k=np.int64(5), permutations=19)
+    given = config.CompareConfig(**paths, analysis=analysis, groups=None, explain=np.False_)
+    for metrics in (["mutual_knn"], "mutual_knn"):
+        found = studies.run(dataclasses.replace(given, metrics=metrics), tmp_path / "run")
+        assert found.tables["calibration"][["metric", "k"]].values.tolist() == [["mutual_knn", 5]]

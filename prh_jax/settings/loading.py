@@ -99,17 +99,27 @@ def load(source: Source) -> Config:
             f"get_config in {source.path} returned a {type(config).__name__}; return a study's "
             "settings from prh_jax.config, such as TicTacToeConfig."
         )
-    # Dataclasses check neither names nor types on assignment, so a file's values take the same
-    # road as a flag's.
-    return override(config, dict(_assigned(config)))
+    return typed(config)
 
 
-def _assigned(settings: Any, prefix: str = "") -> Iterable[tuple[str, str]]:
+def typed(config: Config) -> Config:
+    """A copy with each value read as a flag's is, as dataclasses check neither names nor types."""
+    for name, value in _assigned(config):
+        is_tuple = typing.get_origin(field_type(config, name)) is tuple
+        if is_tuple and isinstance(value, Iterable) and not isinstance(value, str):
+            value = _parse_items(config, name, [*map(format_value, value)])
+        else:
+            value = parse_value(config, name, format_value(value))
+        config = _replace(config, name, value)
+    return config
+
+
+def _assigned(settings: Any, prefix: str = "") -> Iterable[tuple[str, Any]]:
     for name, value in vars(settings).items():
         if dataclasses.is_dataclass(value):
             yield from _assigned(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, format_value(value)
+            yield prefix + name, "" if value is None else value
 
 
 def format_value(value: object) -> str:
@@ -141,25 +151,31 @@ def field_type(config: Config, name: str) -> Any:
     return kind
 
 
+def _parse_items(config: Config, name: str, texts: list[str]) -> tuple[Any, ...]:
+    """Reads each text as the type of the field `name`, or of its items if it is a tuple."""
+    kind = field_type(config, name)
+    is_tuple = typing.get_origin(kind) is tuple
+    kind = typing.get_args(kind)[0] if is_tuple else kind
+    try:
+        return tuple(_parse_item(kind, text) for text in texts)
+    except (KeyError, ValueError):
+        expected = _EXPECTED[kind] + (", or several joined by commas" if is_tuple else "")
+        raise UserError(
+            f"{name}={','.join(texts)!r} has the wrong type; give {expected}."
+        ) from None
+
+
 def parse_value(config: Config, name: str, text: str | None) -> Any:
     """Reads `text` as the type of the field `name`. None is a flag given without a value."""
     kind = field_type(config, name)
     if text is None:
         require(kind is bool, f"--config.{name} has no value; pass --config.{name}=VALUE.")
         return True
-    is_tuple = typing.get_origin(kind) is tuple
-    item_kind = typing.get_args(kind)[0] if is_tuple else kind
-    try:
-        if not is_tuple:
-            return _parse_item(kind, text)
-        items = text.strip()
-        items = items[1:-1] if items[:1] + items[-1:] in ("()", "[]") else items
-        return tuple(
-            _parse_item(item_kind, item.strip(" '\"")) for item in items.split(",") if item.strip()
-        )
-    except (KeyError, ValueError):
-        expected = _EXPECTED[item_kind] + (", or several joined by commas" if is_tuple else "")
-        raise UserError(f"{name}={text!r} has the wrong type; give {expected}.") from None
+    if typing.get_origin(kind) is not tuple:
+        return _parse_items(config, name, [text])[0]
+    items = text.strip()
+    items = items[1:-1] if items[:1] + items[-1:] in ("()", "[]") else items
+    return _parse_items(config, name, [x.strip(" '\"") for x in items.split(",") if x.strip()])
 
 
 def _replace(settings: Any, name: str, value: object) -> Any:

@@ -2,6 +2,7 @@
 
 from etils import epath
 
+from prh_jax.settings import loading
 from prh_jax.settings.common import Config
 from prh_jax.studies import catalogue
 from prh_jax.studies.result import Result
@@ -28,5 +29,6 @@ def run(config: Config, workdir: epath.PathLike) -> Result:
     """
     if not isinstance(config, Config) or not hasattr(config, "study"):
         raise TypeError(f"{type(config).__name__} is not the config of a study.")
+    config = loading.typed(config)
     config.validate()
     return catalogue.runner(config.study).run(config, workdir)

@@ -50,11 +50,15 @@ class Run:
         self._code = cluster.from_leader(provenance.code_digest)
         self._attachments: dict[str, bytes] = {}
         self._own_models = False
+        self._extended = ""
 
-    def use_data(self, fingerprint: str) -> None:
-        """Keys the stages by this digest of the data, and refuses models trained on other data."""
+    def use_data(self, fingerprint: str, extends: str = "") -> None:
+        """Keys the stages by this digest of the data, and refuses models trained on other data.
+
+        `extends` is the digest of a part of the data, whose report this run's makes needless.
+        """
         cluster.from_leader(lambda: workdir.pin_data(self.path, fingerprint))
-        self._data = fingerprint
+        self._data, self._extended = fingerprint, extends
 
     def use_own_code(self) -> None:
         """Says that the world, an encoding or an objective is a user's, so no stage is stored."""
@@ -187,7 +191,7 @@ class Run:
         }
         contents = {f"{name}.csv": tables.dumps(table).encode() for name, table in made.items()}
         contents |= self._attachments
-        if kept := outputs.make_way(self.path, contents, results, earlier):
+        if kept := outputs.make_way(self.path, contents, results, earlier, self._extended):
             self.note(f"The earlier report is kept, with its tables: {kept / 'report.html'}")
         ownership.write(self.path, contents | {"results.json": files.to_json(results).encode()})
         lead = drawing.draw(self.path, build)

@@ -106,24 +106,21 @@ def _forget_untrained_models(path: epath.Path) -> None:
 def _training_changes(old: Json, config: Config) -> list[str]:
     """A phrase for each setting that would train other models than the stored settings did."""
     was = migrations.upgrade_settings(_flatten(old["config"]), config)
-    now = _flatten(describe(config)["config"])
+    now, free = _flatten(describe(config)["config"]), set(_FREE_FIELDS)
+    if now.get("plateau"):  # the evaluations then decide when training stops
+        free.remove("train.eval_every")
     return [
         f"{name} (was {was.get(name, 'absent')}, now {now.get(name, 'absent')})"
         for name in now | was
         if name.split(".")[0] in config.training_fields
-        and name not in _FREE_FIELDS
+        and name not in free
         and was.get(name) != now.get(name)
     ]
 
 
-def claim(path: epath.Path, config: Config) -> None:
-    """Records the settings, or refuses a workdir whose models were trained with others."""
-    old, new = _description(path), describe(config)
-    require(
-        not bookkeeping.read(path, "sweep.json"), f"{path} holds a sweep; choose another --workdir."
-    )
-    prepare(path)
-    ownership.require_free(path, "config.json", "results.json", *COMMON_OUTPUTS)
+def require_resumable(path: epath.Path, config: Config) -> None:
+    """Refuses a workdir of another study, or whose models were trained with other settings."""
+    old = _description(path)
     trained, results = _has_trained_models(path), bookkeeping.read(path, "results.json")
     require(
         old or not trained,
@@ -142,7 +139,18 @@ def claim(path: epath.Path, config: Config) -> None:
         f"{path} holds models trained with other settings: {', '.join(changes)}. Restore "
         "them, or choose another --workdir.",
     )
-    if not trained:
+
+
+def claim(path: epath.Path, config: Config) -> None:
+    """Records the settings, or refuses a workdir that they may not resume."""
+    old, new = _description(path), describe(config)
+    require(
+        not bookkeeping.read(path, "sweep.json"), f"{path} holds a sweep; choose another --workdir."
+    )
+    prepare(path)
+    ownership.require_free(path, "config.json", "results.json", *COMMON_OUTPUTS)
+    require_resumable(path, config)
+    if not _has_trained_models(path):
         _forget_untrained_models(path)
     if old != new:
         bookkeeping.mark_incomplete(path)

@@ -8,9 +8,9 @@ from etils import epath
 from prh_jax.workdir import files, ownership
 from prh_jax.workdir.files import Json
 
-# Two runs whose `results.json` agree in these entries have the same numbers, unless a
-# user's own code took part.
-_IDENTITY = ("config", "data", "code")
+# Two runs on the same data whose `results.json` agree in these entries have the same numbers,
+# unless a user's own code took part.
+_IDENTITY = ("config", "code")
 
 
 def _names(workdir: epath.Path) -> list[str]:
@@ -19,7 +19,7 @@ def _names(workdir: epath.Path) -> list[str]:
     return [name for pattern in patterns for name in ownership.recorded(workdir, pattern)]
 
 
-def _keep(workdir: epath.Path, results: Json | None) -> epath.Path:
+def keep(workdir: epath.Path, results: Json | None = None) -> epath.Path:
     """Copies the report into a new folder, with all that `report.draw` needs to draw it again."""
     folders = (f"earlier/{number}" for number in itertools.count(1))
     folder = workdir / next(each for each in folders if not ownership.is_taken(workdir, each))
@@ -42,20 +42,28 @@ def _replaces_a_table(workdir: epath.Path, contents: Mapping[str, bytes]) -> boo
 
 
 def make_way(
-    workdir: epath.Path, contents: Mapping[str, bytes], results: Json, before: Json | None
+    workdir: epath.Path,
+    contents: Mapping[str, bytes],
+    results: Json,
+    before: Json | None,
+    extended: str = "",
 ) -> epath.Path | None:
     """Clears away outputs of other settings, data or code, and returns the folder of their copy.
 
     `contents` are the files about to be written. `results` and `before` are the new and the old
-    `results.json`.
+    `results.json`. Outputs of the data `extended` count as the same, as the new ones hold them.
     """
     for name, new in {**contents, "results.json": b""}.items():
         ownership.require_writable(workdir, name, new)
-    same = before and all(before[key] == results[key] for key in _IDENTITY)
+    same = (
+        before
+        and before["data"] in (results["data"], extended or results["data"])
+        and all(before[key] == results[key] for key in _IDENTITY)
+    )
     if same and not (results["own_code"] and _replaces_a_table(workdir, contents)):
         return None
     ownership.require_writable(workdir, "report.html", b"")
-    kept = _keep(workdir, before) if ownership.owns(workdir, "report.html") else None
+    kept = keep(workdir, before) if ownership.owns(workdir, "report.html") else None
     # The tables go last, so that a kill never leaves a report or results.json without its tables.
     ownership.remove(workdir, "report.html", "results.json", *_names(workdir))
     return kept

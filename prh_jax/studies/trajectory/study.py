@@ -86,8 +86,7 @@ class Trajectory:
         units = array_bytes.digest(self._null.units(len(given.samples)))
         analysis = dataclasses.asdict(config.analysis)
         self._key = [self._reading, fixed.model, fixed.digest, units, config.seed, analysis]
-        # Not the later steps: a report that only gains a step need not be kept under `earlier/`.
-        run.use_data(array_bytes.digest(str(self._reading), fixed.digest, training.steps[0].stamp))
+        self._digest = functools.partial(array_bytes.digest, str(self._reading), fixed.digest)
 
     def _load(self, step: Step) -> Layers:
         source, samples = self._open(step), self._given.samples
@@ -154,16 +153,21 @@ class Trajectory:
         side = Side(baseline.model, "trained", self._config.seed, baseline.load())
         return self._score(baseline.model, baseline.digest, lambda: side)
 
-    def _deleted_steps(self) -> list[Step]:
-        """Steps that were scored before and are gone, as when Orbax keeps only the latest few.
-
-        They count only if another step of that time is unchanged, which shows it is the same run.
-        """
-        path, present = self._run.path, self._training.steps
+    def _steps_before(self) -> list[Step]:
+        """The steps of the report that is in the workdir."""
+        path = self._run.path
         if not (ownership.owns(path, "steps.csv") and workdir.read_results(path)):
             return []
         table = tables.read(path / "steps.csv")
-        before = list(map(Step, table["step"].tolist(), table["location"], table["stamp"]))
+        return list(map(Step, table["step"].tolist(), table["location"], table["stamp"]))
+
+    def _deleted_steps(self, before: list[Step]) -> list[Step]:
+        """Steps that were scored before and are gone, as when Orbax keeps only the latest few.
+
+        They count only if other steps of that time remain, all unchanged: a rewritten one may be
+        from another run.
+        """
+        present = self._training.steps
         numbers = {step.number for step in present}
         kept = [step for step in before if step.number in numbers]
         if not kept or not set(kept) <= set(present):
@@ -176,7 +180,8 @@ class Trajectory:
         return [step for step in before if step.number not in numbers and is_scored(step)]
 
     def tables(self) -> Tables:
-        deleted = self._deleted_steps()
+        before = self._steps_before()
+        deleted = self._deleted_steps(before)
         if deleted:
             self._run.note(
                 f"{len(deleted)} steps have been deleted, and keep their earlier scores."
@@ -192,5 +197,9 @@ class Trajectory:
                     if step is not every[-1] or not by_step:
                         raise
                     self._run.note(f"The latest step is left out, and may be unfinished. {error}")
+        # A report that only gains steps need not be kept under `earlier/`.
+        kept = [step.stamp for step in before if step in by_step]
+        stamps = [step.stamp for step in by_step]
+        self._run.use_data(self._digest(stamps), extends=self._digest(kept))
         made = curves.tabulate(by_step, plain, self._config.seed)
         return made | {"left_out": self._given.left_out}
