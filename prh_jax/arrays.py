@@ -35,8 +35,8 @@ def as_array(x: Any, name: str = "The input") -> np.ndarray | jax.Array:
     if hasattr(x, "todense") or (_is_tensor(x) and "sparse" in str(getattr(x, "layout", ""))):
         method = "to_dense" if _is_tensor(x) else "toarray" if hasattr(x, "toarray") else "todense"
         raise ValueError(f"{name} is a sparse matrix; make it dense first, with .{method}().")
-    if _is_tensor(x):  # NumPy cannot read one that needs gradients, or bfloat16
-        x = x.detach()
+    if _is_tensor(x):  # NumPy cannot read one that needs gradients, is on a GPU, or is in bfloat16
+        x = x.detach().cpu()
         x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
     # pandas' nullable numbers would become objects.
     dtypes = list(x.dtypes) if hasattr(x, "iloc") and x.ndim == 2 else []

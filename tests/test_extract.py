@@ -357,6 +357,21 @@ def test_the_axis_of_a_sequence_is_found_from_the_layer_that_made_it():
     assert_same(extract(network, x, layers=["1", "3"]), expected)
 
 
+def test_cudnn_is_in_full_float32_and_a_module_may_set_its_flags():
+    cudnn, seen = torch.backends.cudnn, set()
+
+    class Switching(nn.Linear):
+        def forward(self, x):
+            seen.update([cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision])
+            with cudnn.flags(enabled=False):
+                return super().forward(x)
+
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, cudnn.allow_tf32
+    extract(nn.Sequential(Switching(3, 2)), np.eye(3, dtype="f"), layers=["0"])
+    assert seen and "tf32" not in seen
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, cudnn.allow_tf32) == before
+
+
 class TokensFirst(nn.Module):
     def __init__(self):
         super().__init__()

@@ -42,6 +42,23 @@ def test_every_row_is_read_once_by_one_program(n):
     assert len(sizes) == 4 and sizes[0] <= 4
 
 
+def test_products_are_asked_for_in_full_float32():
+    seen = set()
+
+    class Recording(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            (product,) = jax.make_jaxpr(lambda x: x @ x.T)(x).eqns[-1:]
+            seen.add(product.params["precision"])
+            return nn.Dense(2)(x)
+
+    x = np.eye(3, dtype="f")
+    weights = Recording().init(jax.random.key(0), x)
+    assert seen == {None}
+    extract(Recording(), x, variables=weights)
+    assert (jax.lax.Precision.HIGHEST,) * 2 in seen
+
+
 def test_an_nnx_module_is_left_as_it_was():
     module = networks.as_nnx(variables())
     before = nnx.clone(module)

@@ -238,7 +238,7 @@ def test_two_large_models_take_one_pass_over_their_kernels_and_fit_in_16_gib():
     job = Job(10_000, (4096,) * 33, (4096,) * 33, 201)
     assert panels.count(job) == 1
     assert linear_kernel.plan(job._replace(repeats=1), False) == linear_kernel.ByPanels(False)
-    assert peak_memory.metric("cka", job, Analysis()) < 16 * 2**30
+    assert sum(peak_memory.metric("cka", job, Analysis())) < 16 * 2**30
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from prh_jax import cli, config
 from prh_jax.analysis import limits
 from prh_jax.backend import memory
 from prh_jax.errors import UserError
+from prh_jax.metrics.core import Job
 from prh_jax.settings import common, grid, loading
 from prh_jax.studies import catalogue
 from prh_jax.studies.compare import sizes as compare_sizes
@@ -196,6 +197,18 @@ def test_an_accelerator_has_a_limit_of_its_own(free, monkeypatch):
     monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(80 * GIB, "free on the GPU"))
     free(6)
     check_memory(settings)
+
+
+def test_a_metric_that_runs_in_numpy_counts_against_the_host_and_not_the_card(free, monkeypatch):
+    settings = request("compare", "metrics=linear_predictivity").config
+    need = limits.comparison(settings, [Job(50_000, (4096,), (4096,), 201)], "them", "use fewer")
+    monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(GIB, "free on the GPU"))
+    free(500)
+    limits.require_room([need])
+    monkeypatch.setattr(memory, "on_devices", lambda _: memory.Limit(80 * GIB, "free on the GPU"))
+    free(12)
+    with pytest.raises(UserError, match="Comparing them by linear_predictivity"):
+        limits.require_room([need])
 
 
 def test_every_process_stops_if_one_is_short(free, monkeypatch):

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import oracles
@@ -11,7 +12,9 @@ from tiers import slow_but
 
 from prh_jax import maps, metrics
 from prh_jax.analysis import peak_memory
+from prh_jax.backend import choices
 from prh_jax.config import Analysis
+from prh_jax.errors import UserError
 from prh_jax.maps import ridge
 from prh_jax.metrics import intervals
 from prh_jax.metrics.core import Job
@@ -146,7 +149,7 @@ def test_limits_are_stated():
 @pytest.mark.parametrize("name", NAMES)
 def test_the_memory_estimate_grows_with_the_job_and_takes_a_small_one(name):
     def estimate(n, width):
-        return peak_memory.metric(name, Job(n, (width,), (width,), 200), Analysis())
+        return sum(peak_memory.metric(name, Job(n, (width,), (width,), 200), Analysis()))
 
     # The largest job's two layers alone take 64 MB.
     assert 0 < estimate(12, 4) < estimate(4000, 4) < estimate(4000, 2000) > 64e6
@@ -165,3 +168,26 @@ def test_a_config_reports_each_with_its_interval(tmp_path):
     np.testing.assert_allclose(rows["score"], expected, atol=1e-4)
     assert ((rows["low"] < rows["score"]) & (rows["score"] < rows["high"])).all()
     assert "distance correlation is biased upwards" in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["rsa", "information_imbalance"])
+def test_a_device_with_no_float64_leaves_these_to_the_cpu(name, monkeypatch):
+    metric = getattr(metrics, name)
+    expected = metric(A, B), metrics.layer_grid(A, B, metric=name)
+    monkeypatch.setattr(choices, "has_float64", lambda: False)
+    assert (metric(A, B), metrics.layer_grid(A, B, metric=name)) == expected
+    with pytest.raises(UserError, match="needs float64"):
+        jax.jit(lambda a, b: metric(a, b))(A, B)
+
+
+def test_a_tensor_on_a_gpu_is_brought_to_the_host():
+    torch = pytest.importorskip("torch")
+
+    class OnGpu:
+        def detach(self):
+            return self
+
+        def cpu(self):
+            return torch.tensor(A)
+
+    assert metrics.cka(OnGpu(), B) == pytest.approx(oracles.cka(A, B), abs=1e-5)

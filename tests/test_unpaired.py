@@ -33,6 +33,15 @@ def fit(a, b, **options):
     return found, maps.retrieval(found.transform(a[2 * ROWS :]), b[2 * ROWS :])
 
 
+def test_the_search_asks_for_full_float32(monkeypatch):
+    def search(*_):
+        raise StopIteration(jax.config.jax_default_matmul_precision)
+
+    monkeypatch.setattr(unpaired, "_search", search)
+    with pytest.raises(StopIteration, match="highest"):
+        fit(*views(3 * ROWS))
+
+
 def test_retrieval_is_scikit_learns_top_k_and_scipys_ranks():
     rng = np.random.default_rng(0)
     b = rng.normal(size=(70, 5))

@@ -8,7 +8,7 @@ import pandas as pd
 from absl import logging
 
 from prh_jax.analysis import peak_memory
-from prh_jax.backend import cluster, memory
+from prh_jax.backend import choices, cluster, memory
 from prh_jax.errors import UserError, require
 from prh_jax.metrics.core import Job
 from prh_jax.settings.common import Config
@@ -87,15 +87,20 @@ def comparison(
     analysis, prefix = config.analysis, f"{where}: " if where else ""
     try:
         peaks = {
-            name: max(peak_memory.metric(name, job, analysis, block) for job in jobs)
+            name: max((peak_memory.metric(name, job, analysis, block) for job in jobs), key=sum)
             for name in config.metrics
         }
     except ValueError as error:
         raise UserError(f"{prefix}{error}") from None
-    largest = sorted(peaks, key=peaks.__getitem__)[-at_once:]
+    largest = sorted(peaks, key=lambda name: sum(peaks[name]))[-at_once:]
+    if choices.devices_share_host_memory():
+        host, device = (sum(kind) for kind in zip(*map(peaks.__getitem__, largest), strict=True))
+    else:  # where metrics take turns, and the largest in each memory may be another
+        host, device = (max(kind) for kind in zip(*peaks.values(), strict=True))
     return Need(
         f"{prefix}Comparing {what} by {largest[-1]}, with analysis.k={analysis.k} and "
         f"{analysis.permutations:,} permutations,",
         f"{remedy}, lower one of these, or choose another metric",
-        device=sum(peaks[name] for name in largest),
+        host,
+        device,
     )

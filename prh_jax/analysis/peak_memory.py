@@ -6,12 +6,13 @@ Each bound counts the arrays that are held, and allows a fixed number of tempora
 
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from prh_jax.analysis.alignment import options
-from prh_jax.backend import devices, host, sharded, threads
+from prh_jax.backend import choices, devices, host, sharded, threads
 from prh_jax.metrics import registry
 from prh_jax.metrics.cka import CKA
-from prh_jax.metrics.core import LARGE_LAYER, HostPlan, Job
+from prh_jax.metrics.core import LARGE_LAYER, HostPlan, Job, Plan
 from prh_jax.metrics.custom import CustomMeasure
 from prh_jax.metrics.hsic import linear_kernel, panels
 from prh_jax.metrics.intervals import kernel_terms
@@ -22,9 +23,21 @@ from prh_jax.settings.common import Analysis
 TABLE_ROW_BYTES = 600
 
 
+class Bytes(NamedTuple):
+    """Bounds on two kinds of memory. On a CPU, whose one memory holds both, they add up."""
+
+    host: float
+    device: float
+
+
 def shards(values: int) -> int:
     """Between how many devices a layer of so many values is sharded, to search or to probe it."""
     return devices.device_count() if sharded.outgrows_device(values) else 1
+
+
+def _plan(name: str, job: Job, analysis: Analysis) -> Plan:
+    with warnings.catch_warnings(action="ignore"):
+        return registry.find(name, **options(name, analysis)).plan(job)
 
 
 def _prepared(name: str, job: Job, analysis: Analysis) -> float:
@@ -35,8 +48,7 @@ def _prepared(name: str, job: Job, analysis: Analysis) -> float:
         custom = measure.metric
         # A user's metric gets its own copy of each layer, and of a permuted one.
         return 2 * sum(4 * n * w + (custom.memory(n, w) if custom.memory else 0) for w in widths)
-    with warnings.catch_warnings(action="ignore"):
-        plan = measure.plan(job)
+    plan = _plan(name, job, analysis)
     if measure.neighbours:
         # Each layer's lists; the interval's sparse matrices; the candidates that are ranked again.
         return (analysis.k + 4) * (n * (32 * len(widths) + 600) + 256 * max(widths))
@@ -59,7 +71,7 @@ def _prepared(name: str, job: Job, analysis: Analysis) -> float:
     return kept + 2 * n**2 * (len(job.widths_a) + 1) / count + threads.streams() * tiles
 
 
-def metric(name: str, job: Job, analysis: Analysis, block: int = 1) -> float:
+def metric(name: str, job: Job, analysis: Analysis, block: int = 1) -> Bytes:
     """Bytes for a layer grid, its permutation null and an interval.
 
     `block` is the most rows that are permuted as one unit. A job that the metric refuses raises
@@ -76,11 +88,17 @@ def metric(name: str, job: Job, analysis: Analysis, block: int = 1) -> float:
     if measure.costly_interval:  # each stream scores the best pair again, on half of the rows
         half = Job(max(n // 2, min(n, 16)), (max(job.widths_a),), (max(job.widths_b),))
         interval = streams * _prepared(name, half, analysis) + 8 * n * analysis.subsamples
+        grid, in_numpy = max(grid, interval), 0
     else:  # a dozen float64 tiles of an n x n matrix, each of whole blocks
         tiles = 100 * min(max(2**22, n * block), n * n)
         kept = min(8 * n * n * len(job.widths_a + job.widths_b), kernel_terms.SHARED_BYTES)
-        interval = 0 if measure.neighbours else tiles + kept
-    return working + streams * measure.scratch_bytes(job) + max(grid, interval)
+        in_numpy = 0 if measure.neighbours else tiles + kept
+    scoring = working + streams * measure.scratch_bytes(job) + grid
+    # The interval follows the grid, and so reuses its memory if they have the same.
+    beyond = max(in_numpy - grid, 0)
+    if isinstance(_plan(name, job, analysis), HostPlan | CustomMeasure):
+        return Bytes(scoring + beyond, 0)
+    return Bytes(beyond if choices.devices_share_host_memory() else in_numpy, scoring)
 
 
 def probes(n: int, widths: Sequence[int], problems: int, folds: int) -> int:

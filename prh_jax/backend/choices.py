@@ -129,7 +129,8 @@ def float64_goes_to_device(operations: int, entries: int) -> bool:
 
     It must repay a compilation and the transfer, and fit in 8 GB. A TPU has no float64 units.
     """
-    return not _on_cpu() and has_float64() and operations > 2**34 and entries <= 2**30
+    repays = operations > max(2**34, 2**10 * entries)
+    return not _on_cpu() and has_float64() and repays and entries <= 2**30
 
 
 def probe_runs_uncompiled(rows: int, columns: int, problems: int) -> bool:

@@ -1,7 +1,7 @@
 """Float64 linear algebra on NumPy arrays, which a GPU does if it is large enough to gain by it.
 
 Maps, whitening and intervals need float64. Their light steps stay in NumPy, where no shape has to
-be compiled, and their products and factorisations come here.
+be compiled, and their products and factorisations come here. So do whole programs in float64.
 """
 
 import functools
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from prh_jax.backend import choices
+from prh_jax.errors import require
 
 
 @functools.cache
@@ -27,6 +28,20 @@ def _run(operation: Callable[..., Any], operations: int, entries: int, *matrices
     # Every process of a cluster does this alone, on a device of its own.
     with jax.set_mesh(None), jax.enable_x64(True), jax.default_device(jax.local_devices()[0]):
         return jax.tree.map(np.array, _compiled(operation)(*matrices))
+
+
+def program(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+    """Calls a jitted function that computes in float64. A TPU leaves it to the host's CPU."""
+    with jax.enable_x64(True):
+        if choices.has_float64():
+            return function(*arrays, **options)
+        require(
+            not any(isinstance(x, jax.core.Tracer) for x in arrays),
+            "This metric needs float64, which a TPU lacks; call it outside jax.jit.",
+        )
+        with jax.set_mesh(None), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            found = jax.device_get(function(*jax.device_get(arrays), **options))
+    return jax.device_put(found)
 
 
 def _product(xp: Any, x: Any, y: Any) -> Any:

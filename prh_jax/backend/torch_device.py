@@ -65,19 +65,30 @@ def warn_of_unused_gpu() -> None:
 
 
 @contextlib.contextmanager
+def _full_float32() -> Iterator[None]:
+    """By default cuDNN rounds float32 to 10 bits, in ways that depend on the batch."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    # A module that calls `cudnn.flags` fails unless this older switch agrees with those two.
+    cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = "tf32" in before
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextlib.contextmanager
 def placed(module: torch.nn.Module) -> Iterator[None]:
     """Moves a module on the CPU to the accelerator, and back after. Any other is not moved."""
     homes = [tensor.device for tensor in (*module.parameters(), *module.buffers())]
     moves = all(home.type == "cpu" for home in homes) and best().type != "cpu"
-    # cuDNN rounds float32 convolutions to 10 bits by default, in ways that depend on the batch.
-    convolutions = torch.backends.cudnn.conv
-    precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         if moves:
             module.to(best())
-        yield
+        with _full_float32():
+            yield
     finally:
-        convolutions.fp32_precision = precision
         if moves:
             module.to("cpu")
 

@@ -139,7 +139,9 @@ class Extractor:
             lambda x: jax.ShapeDtypeStruct((len(x) + 1, *x.shape[1:]), x.dtype), batch
         )
         try:
-            found = candidates(weights, batch)
+            # An accelerator would otherwise round float32 products to TF32 or bfloat16.
+            with jax.default_matmul_precision("highest"):
+                found = candidates(weights, batch)
             larger = jax.eval_shape(lambda *x: [each for _, each in candidates(*x)], weights, grown)
         except _STILL_TRAINING as error:
             raise UserError(

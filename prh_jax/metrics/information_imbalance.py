@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import devices
+from prh_jax.backend import devices, float64
 from prh_jax.metrics import inputs
 from prh_jax.metrics.core import Job, Measure, without_gradient
 from prh_jax.metrics.hsic import kernels
@@ -77,7 +77,7 @@ def _over_blocks(function: Any, *points: Array) -> Array:
     return jnp.where(finite, values.reshape(-1, *values.shape[2:])[:n], jnp.nan)
 
 
-@jax.jit(static_argnums=1)
+@jax.jit(static_argnames="side")
 def _matrix(x: Array, side: int) -> kernels.Gram:
     """For a, the `_nearest` weights / n; for b, the nearness. Their product is 1 - imbalance."""
     if side == 0:
@@ -118,8 +118,7 @@ class InformationImbalance(Measure, kernels.StoredGrams):
         return self
 
     def prepare(self, x: Matrix, side: int) -> kernels.Gram:
-        with jax.enable_x64(True):
-            return _matrix(x, side)
+        return float64.program(_matrix, x, side=side)
 
     def scratch_bytes(self, job: Job) -> int:
         """A block's float64 distances, their bounds and their sorted copy."""
@@ -160,7 +159,6 @@ def information_imbalance(a: Float[Any, "n da"], b: Float[Any, "n db"]) -> Float
         measures", 2022.
     """
     a, b = inputs.as_matrices({"a": a, "b": b}).values()
-    with jax.enable_x64(True):
-        score = _one_pair(a, b)
+    score = float64.program(_one_pair, a, b)
     inputs.explain_nan(score, {"a": a}, {"b": b})
     return without_gradient(score, a, b)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from prh_jax.arrays import with_checked_options
-from prh_jax.backend import threads
+from prh_jax.backend import float64, threads
 from prh_jax.metrics import dissimilarities
 from prh_jax.metrics.core import Job, Measure, score_pair
 from prh_jax.metrics.hsic import kernels
@@ -92,8 +92,7 @@ class RSA(Measure, kernels.StoredGrams):
         return self
 
     def prepare(self, x: Matrix, side: int) -> kernels.Gram:
-        with jax.enable_x64(True):
-            return _prepare_given(x) if self.is_given(side) else _prepare(x)
+        return float64.program(_prepare_given if self.is_given(side) else _prepare, x)
 
     def read(self, x: Any, name: str, side: int) -> Any:
         return dissimilarities.as_square(x, name) if self.is_given(side) else x

@@ -173,7 +173,11 @@ def fit_unpaired(
         x.points(y[distinct] - x.mean, max(ranks)) for x, y in zip(spaces, known, strict=True)
     ]
     # The work is small, so every process of a cluster does it alone, on a device of its own.
-    with jax.set_mesh(None), jax.default_device(jax.local_devices()[0]):
+    with (
+        jax.set_mesh(None),
+        jax.default_device(jax.local_devices()[0]),
+        jax.default_matmul_precision("highest"),
+    ):
         key, rows = jax.random.key(rng.integers(2**31)), Rows(*jax.device_put(points))
         rotation, agreement, trusted = _search(key, rows, ranks[1], progress)
     if not trusted:

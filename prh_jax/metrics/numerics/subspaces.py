@@ -81,7 +81,7 @@ def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Arra
     values, vt, _ = jax.lax.while_loop(
         lambda found: found[2] < jnp.where(massive, dim, 1),
         lambda found: _next_singular_vectors(triangle, *found),
-        (jnp.zeros(dim, np.float32), jnp.zeros((dim, len(lengths)), np.float32), np.int32(0)),
+        (jnp.zeros(dim, np.float32), jnp.zeros((dim, len(lengths)), np.float32), jnp.int32(0)),
     )
     return values, vt, jnp.where(massive, jnp.abs(vt * lengths).sum(axis=1), values[0])
 

@@ -6,8 +6,8 @@
 3. Any other query is ranked against every row. If its sets are sure to hold its neighbours, their
    distances serve again. A near tie or a very tight cluster needs the distance to every row.
 
-Each device holds a shard of the points, and ranks its own share of the queries. An accelerator takes
-a small search straight to the last pass, which it finishes before it could compile the others.
+Each device holds a shard of the points, and ranks its own share of the queries. An accelerator
+takes a small search straight to the last pass, which ends before the others could be compiled.
 """
 
 import dataclasses

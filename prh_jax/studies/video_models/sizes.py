@@ -42,5 +42,5 @@ def check(
         features = 4 * n * (2 * pixels + 3 * latent * (windows + 1))
         # The frames, their reconstructions and the errors, which are in float64.
         rebuilding = Need(f"Reconstructing {what}", remedy, 28 * n * pixels)
-        analyses = [comparing._replace(host=features), rebuilding]
+        analyses = [comparing._replace(host=comparing.host + features), rebuilding]
     return training_limits.check(config, autoencoder, windows + 1, alike, analyses, held)
