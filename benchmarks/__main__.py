@@ -16,11 +16,11 @@ import pandas as pd
 import psutil
 from absl import app, flags
 
-from benchmarks.cases import TABLE_OF
+from benchmarks.cases import FOR_A_GPU, TABLE_OF
 
 Rows = list[dict[str, Any]]
 
-_ONLY = flags.DEFINE_list("only", list(TABLE_OF), "The cases to run.")
+_ONLY = flags.DEFINE_list("only", [x for x in TABLE_OF if x not in FOR_A_GPU], "The cases to run.")
 _JSON = flags.DEFINE_string("json", "runs/benchmarks/figures.json", "Where the figures are saved.")
 _TIMEOUT = flags.DEFINE_float("timeout", 1200, "The seconds after which a case is stopped.")
 flags.register_validator(

@@ -17,6 +17,7 @@ _MODULES = {
         (
             *("knn", "knn_real", "knn_sorted", "knn_tied", "knn_one_point"),
             *("knn_jit", "knn_jit_repeats", "knn_jit_constant"),
+            *("knn_million", "knn_million_256"),
         ),
     ),
     "analysis": (
@@ -24,7 +25,13 @@ _MODULES = {
         ("mutual_knn", "cka", "cka_formula", "grid", "calibrate", "svm_64", "svm_256"),
     ),
     "maps": ("races", ("ridge_maps",)),
-    "training": ("races", ("transformer_64", "transformer_256", "autoencoder", "contrastive")),
+    "training": (
+        "races",
+        (
+            *("transformer_64", "transformer_256", "autoencoder", "contrastive"),
+            *("paper_transformer", "paper_autoencoder", "paper_contrastive", "eight_seeds"),
+        ),
+    ),
     "cold": ("processes", ("cold_mutual_knn", "cold_probe", "cold_compare")),
     "release": ("processes", ("compare_warm", "compare_cold", "video_analysis", "all_games")),
     "large_features": ("wholes", ("compare_wide",)),
@@ -34,6 +41,8 @@ _MODULES = {
     "waits": ("waits", ("help", "new_n", "second_run")),
 }
 TABLE_OF = {name: table for table, names in _MODULES.values() for name in names}
+# These would take a CPU hours, and so run only when they are named.
+FOR_A_GPU = [name for name in TABLE_OF if name.startswith(("knn_million", "paper_", "eight_"))]
 
 
 def _rows(name: str) -> Iterable[dict[str, Any]]:

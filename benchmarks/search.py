@@ -74,6 +74,31 @@ def _against_peer(kind: str, make: Callable[[], np.ndarray]) -> Case:
     )
 
 
+def _at_scale(width: int, rows: int = 10**6) -> Case:
+    """Both sides' rows start on the device. The peer has no time to try several sizes of block."""
+    tensor = torch.randn(
+        rows, width, device=DEVICE, generator=torch.Generator(DEVICE).manual_seed(0)
+    )
+    x = jax.device_put(tensor.cpu().numpy())
+
+    def agree(*lists: np.ndarray) -> bool:
+        differ = np.flatnonzero((lists[0] != lists[1]).any(axis=1))
+        if len(differ) > rows / 100:
+            return False
+        own, *near = (tensor[i].double() for i in (differ[:, None], *(y[differ] for y in lists)))
+        ours, peer = (torch.cosine_similarity(own, y, dim=2) for y in near)
+        return torch.allclose(ours, peer, rtol=0, atol=3e-6)
+
+    return Case(
+        f"exact 10-NN, {rows:,} rows of width {width:,}",
+        "PyTorch topk, blocks of 1024",
+        lambda: np.asarray(metrics.nearest_neighbors(x)),
+        lambda: _by_blocks(tensor, 1024).numpy(),
+        agree,
+        flops=2 * rows * rows * width,
+    )
+
+
 def _activations() -> np.ndarray:
     return training.real_activations("layer1_mlp_fc", _N)[0]
 
@@ -129,6 +154,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "knn_sorted": functools.partial(_against_peer, "sorted clusters", _sorted_clusters),
     "knn_tied": functools.partial(_tied, 500),
     "knn_one_point": functools.partial(_tied, 1),
+    "knn_million": functools.partial(_at_scale, 1024),
+    "knn_million_256": functools.partial(_at_scale, 256),
     "knn_jit": _under_jit,
     "knn_jit_repeats": functools.partial(_repeated_under_jit, 5),
     "knn_jit_constant": functools.partial(_repeated_under_jit, _N),
