@@ -9,7 +9,6 @@ from sklearn.model_selection import KFold
 
 from benchmarks.timing import Case
 from prh_jax import maps
-from prh_jax.maps.ridge import RELATIVE_PENALTIES
 
 
 def ridge_maps(n: int = 5000, d: int = 768) -> Case:
@@ -23,7 +22,7 @@ def ridge_maps(n: int = 5000, d: int = 768) -> Case:
         scores = []
         for train, test in KFold(5, shuffle=True, random_state=0).split(a):
             x = a[train]
-            penalties = RELATIVE_PENALTIES * x.var(axis=0).mean() * len(x)
+            penalties = np.logspace(-6, 3, 10) * x.var(axis=0).mean() * len(x)
             predicted = RidgeCV(penalties).fit(x, b[train]).predict(a[test])
             scores.append(r2_score(b[test], predicted, multioutput="variance_weighted"))
         return scores

@@ -38,9 +38,10 @@ def as_array(x: Any, name: str = "The input") -> np.ndarray | jax.Array:
     if _is_tensor(x):  # NumPy cannot read one that needs gradients, is on a GPU, or is in bfloat16
         x = x.detach().cpu()
         x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
-    # pandas' nullable numbers would become objects.
+    # pandas' nullable numbers would become objects, as would booleans beside other numbers.
     dtypes = list(x.dtypes) if hasattr(x, "iloc") and x.ndim == 2 else []
-    if any(hasattr(t, "na_value") for t in dtypes) and all(t.kind in "biuf" for t in dtypes):
+    kinds = {t.kind for t in dtypes}
+    if kinds <= set("biuf") and (kinds > {"b"} or any(hasattr(t, "na_value") for t in dtypes)):
         x = x.to_numpy(float, na_value=np.nan)
     if not isinstance(x, jax.Array):
         x = np.asarray(x)

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score, top_k_accuracy_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GroupKFold, KFold
 
-from prh_jax import maps
+from prh_jax import maps, metrics, probes
 from prh_jax.maps import left_out, ridge, scoring
 
 KINDS = ["ridge", "orthogonal"]
@@ -119,6 +119,15 @@ def test_units_and_offsets_do_not_matter(kind, shape, change):
     expected, result = (maps.cross_validate(*x, kind) for x in ((a, b), change(a, b)))
     np.testing.assert_allclose(result.r2, expected.r2, atol=1e-5)
     np.testing.assert_allclose(result.recall[5], expected.recall[5])
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e5])
+def test_the_default_penalties_reach_below_a_massive_feature(scale):
+    b = np.random.default_rng(0).normal(size=(300, 16))
+    a = b * np.where(np.arange(16) == 5, scale, 1)
+    assert maps.cross_validate(a, b).r2.mean() > 0.999
+    assert metrics.linear_predictivity(a, b) > 0.999
+    assert probes.RidgeProbe().fit(a[:200], b[:200, 0]).score(a[200:], b[200:, 0]) > 0.999
 
 
 def test_a_massive_activation_does_not_hide_the_other_features():

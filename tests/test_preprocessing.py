@@ -1,5 +1,7 @@
 """`preprocess` and `residualize`, against scikit-learn and float64 NumPy."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -129,3 +131,15 @@ def test_classes_and_tables_are_confounds():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("width", "is_misleading"), [(8, False), (256, True)])
+def test_residuals_warn_where_their_fitting_errors_would_pass_for_alignment(width, is_misleading):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(10, size=500)
+    sides = [rng.normal(size=(10, width))[kind] + rng.normal(size=(500, width)) for _ in "ab"]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        a, b = (metrics.residualize(x, kind.astype(str)) for x in sides)
+    assert any("share the fit's errors" in str(x.message) for x in caught) == is_misleading
+    found = metrics.calibrate(a, b, metric="unbiased_cka")
+    assert (found.excess > 4 * found.null.std()) == is_misleading

@@ -1,5 +1,7 @@
 """Repeated rows, and blocks of unequal sizes, in the nulls and the intervals."""
 
+import warnings
+
 import numpy as np
 import oracles
 import pytest
@@ -27,6 +29,40 @@ def test_photos_against_the_wrong_captions_are_as_with_blocks(metric, side):
     np.testing.assert_array_equal(found.null, told.null)
     assert found.calibrated == 0 and found.p_value > 0.05
     assert metrics.calibrate(*pair, metric=metric, blocks=np.arange(ROWS)).p_value == 1 / 201
+
+
+@pytest.mark.parametrize("count", [4, 10])
+def test_groups_that_cut_across_the_repeats_leave_chance_low(count):
+    rng = np.random.default_rng(0)
+    photos = np.repeat(rng.normal(size=(200, 8)), 5, axis=0)
+    captions, groups = photos + rng.normal(size=photos.shape) / 2, rng.integers(count, size=1000)
+    plain = metrics.calibrate(photos, captions, metric="cka")
+    grouped = metrics.calibrate(photos, captions, metric="cka", groups=groups)
+    assert grouped.score == plain.score and grouped.chance < plain.chance + 0.12
+
+
+@pytest.mark.slow
+def test_groups_that_cut_across_the_repeats_still_remove_their_confound():
+    found = []
+    for rng in map(np.random.default_rng, range(20)):
+        kind, photos, captions = rng.integers(4, size=100), *rng.normal(size=(2, 100, 8))
+        groups = np.where(rng.random(500) < 0.8, kind.repeat(5), rng.integers(4, size=500))
+        # Each side knows its own labels, and the two are linked through `groups` alone.
+        a = (photos + 3 * np.eye(4, 8)[kind]).repeat(5, axis=0)
+        b = captions.repeat(5, axis=0) + 3 * np.eye(4, 8)[groups] + rng.normal(size=(500, 8))
+        with warnings.catch_warnings(action="ignore"):
+            results = (metrics.calibrate(a, b, metric="cka", groups=x) for x in (None, groups))
+            found.append([x.p_value <= 0.05 for x in results])
+    plain, grouped = np.sum(found, axis=0)
+    assert plain == 20 and grouped <= 3
+
+
+def test_one_large_set_of_blank_rows_is_pointed_out():
+    a, b = oracles.related(0, 500)
+    a[40:100] = 0
+    with pytest.warns(RuntimeWarning, match="60 rows, from row 40, repeat one sample"):
+        metrics.calibrate(a, b, metric="cka", permutations=19)
+    assert not repeats.caution(PHOTOS)
 
 
 def test_photos_against_their_own_captions_are_alike():

@@ -157,3 +157,16 @@ def test_an_unknown_option_names_the_function_and_its_options():
         if hasattr(metrics, name):
             with pytest.raises(TypeError, match=f"^{name} has no option 'topk'"):
                 getattr(metrics, name)(A, B, topk=5)
+
+
+def test_a_frame_may_mix_booleans_with_numbers():
+    a, b = np.random.default_rng(0).normal(size=(2, 50, 2))
+    frame = pd.DataFrame({"size": a[:, 0], "is_red": a[:, 1] > 0})
+    assert metrics.cka(frame, b) == metrics.cka(np.c_[a[:, 0], a[:, 1] > 0], b)
+
+
+def test_an_svm_predicts_from_bfloat16():
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(50, 2)), jnp.bfloat16)
+    y = np.asarray(x[:, 0] > 0)
+    probe = probes.SVMProbe().fit(x, y)
+    np.testing.assert_array_equal(probe.predict(x), probe.predict(np.asarray(x, np.float32)))

@@ -37,7 +37,8 @@ def fit(
         b: Features of the same samples to translate into, of any width.
         kind: "ridge" for any linear map, or "orthogonal" for one that keeps angles.
         penalties: The values of α to choose from, or one value. By default they are the ten powers
-            of ten from 1e-6 to 1e3, times ‖A‖² / min(n, d_a), so that units do not matter.
+            of ten from 1e-6 to 1e3, times ‖A‖² / min(n, d_a), and lower ones where a few features
+            are massive.
         groups: A label for each row. Rows that share one are left out together when α is chosen.
             Without it, near-copies of a row make too low a penalty look good.
 

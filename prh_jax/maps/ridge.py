@@ -17,9 +17,6 @@ from prh_jax.backend.float64 import product
 from prh_jax.maps import inputs, left_out
 from prh_jax.maps.linear_map import LinearMap
 
-# Multiples of the mean eigenvalue, so that the units of the features do not matter.
-RELATIVE_PENALTIES = np.logspace(-6, 3, 10)
-
 
 class Spectrum(NamedTuple):
     """The module docstring's Λ, V and Z, without the directions in which X has no variance."""
@@ -56,6 +53,20 @@ def factorise(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n t"]) -> Spect
     return Spectrum(values, vectors, product(whiten.T, product(x.T, y)), None)
 
 
+def default_penalties(
+    values: Float[np.ndarray, " r"], size: int
+) -> Float[np.ndarray, " penalties"]:
+    """Powers of ten times the mean of `size` eigenvalues, so that units do not matter.
+
+    They start at 1e-6, or lower where a few massive features put the mean far above the median.
+    """
+    if len(values) == 0:
+        return np.logspace(-6, 3, 10)
+    mean = values.sum() / size
+    lowest = np.clip(np.floor(np.log10(np.median(values) / mean)) - 3, -14, -6)
+    return mean * 10 ** np.arange(lowest, 4)
+
+
 def path(
     x: Float[np.ndarray, "n d"],
     y: Float[np.ndarray, "n t"],
@@ -72,7 +83,7 @@ def path(
     spectrum = factorise(x, y)
     values = spectrum.values
     if penalties is None:
-        penalties = RELATIVE_PENALTIES * (values.sum() / min(x.shape) or 1)
+        penalties = default_penalties(values, min(x.shape))
     if len(penalties) == 1 or len(values) == 0 or len(x) < 2:
         return Path(mean_x, mean_y, spectrum, penalties, np.zeros((len(penalties), y.shape[1])))
 

@@ -50,7 +50,7 @@ def _fold(
     values, directions, _, left = ridge.factorise(x, np.empty((len(x), 0)))
     whiten = directions / np.sqrt(values)
     if penalties is None:
-        penalties = ridge.RELATIVE_PENALTIES * values.sum() / min(x.shape)
+        penalties = ridge.default_penalties(values, min(x.shape))
     groups = train if labels is None or np.ptp(labels[train]) == 0 else labels[train]
     left = x @ whiten if left is None else left
     shrinkages = penalties[:, None] / (values + penalties[:, None])

@@ -143,6 +143,24 @@ def _unmoved(sizes: np.ndarray, groups: Codes) -> float:
     return np.unique([groups, sizes], axis=1)[1].sum() / sizes.sum()
 
 
+def _in_commonest_group(units: Codes, groups: Codes) -> Int[np.ndarray, " rows"]:
+    """The rows that are in the group which most rows of their unit are in."""
+    pairs, pair_of_row, counts = np.unique(
+        [units, groups], axis=1, return_inverse=True, return_counts=True
+    )
+    order = np.lexsort((-counts, pairs[0]))
+    commonest = order[np.unique(pairs[0][order], return_index=True)[1]]
+    return np.flatnonzero(np.isin(pair_of_row.ravel(), commonest))
+
+
+def _stuck_across_groups(groups: Codes, blocks: Codes) -> bool:
+    """Whether blocks span groups, in so many patterns that too many would stay in place."""
+    if lies_within(blocks, groups):
+        return False
+    unmoved = sum(peers.shape[1] for peers in _swappable(blocks, blocks, groups))
+    return unmoved > _MOST_UNMOVED * len(blocks)
+
+
 def swappable_rows(
     n: int, groups: Codes | None, blocks: Codes | None, exclude: Codes | None
 ) -> Int[np.ndarray, " rows"] | None:
@@ -150,10 +168,17 @@ def swappable_rows(
 
     Units swap only with units of their own size, since a swap that split one would lower the null
     and so reject too often. If that leaves too many rows in place, units of similar size are cut to
-    one size by dropping their last rows. No more than half of the rows are dropped.
+    one size by dropping their last rows. No more than half of the rows are dropped for that.
+
+    The repeats of a sample may lie in several groups. They are first cut to one group, if need be.
     """
     if blocks is None and exclude is None:
         return None
+    if groups is not None and blocks is not None and _stuck_across_groups(groups, blocks):
+        rows = _in_commonest_group(blocks, groups)
+        labels = (None if x is None else x[rows] for x in (groups, blocks, exclude))
+        further = swappable_rows(len(rows), *label_codes(len(rows), *labels))
+        return rows if further is None else rows[further]
     groups = np.zeros(n, int) if groups is None else groups
     inner = np.arange(n) if blocks is None else blocks
     if exclude is not None and _stays_within(inner, groups, exclude):

@@ -125,6 +125,19 @@ def as_blocks(
     return blocks
 
 
+def caution(blocks: Codes) -> str:
+    """A sentence for the user if one set of repeats outweighs all other blocks, or else ""."""
+    sizes = np.bincount(blocks)
+    if 2 * sizes.max() ** 2 <= np.square(sizes).sum():
+        return ""
+    rows = np.flatnonzero(blocks == sizes.argmax())
+    return (
+        f"{len(rows):,} rows, from row {rows[0]:,}, repeat one sample and count as one, which "
+        "makes the intervals wide. If they are blanks, leave them out; if they are different "
+        "samples, give each row its own block."
+    )
+
+
 def blocks_for(
     sides: dict[str, Any], metric: AnyMetric, groups: Any, blocks: Any, options: dict[str, Any]
 ) -> Codes | None:
@@ -137,4 +150,7 @@ def blocks_for(
     n = inputs.row_count(checked[first])
     groups, blocks, exclude = permutations.label_codes(n, groups, blocks, options.get("exclude"))
     permutations.check_nesting(blocks, groups, exclude)
-    return as_blocks((find(list(x.values())) for x in checked.values()), groups, blocks, exclude)
+    merged = as_blocks((find(list(x.values())) for x in checked.values()), groups, blocks, exclude)
+    if merged is not None and merged is not blocks and (message := caution(merged)):
+        inputs.warn(message)
+    return merged

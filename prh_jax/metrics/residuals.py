@@ -81,6 +81,24 @@ def _residual(layer: Matrix, folds: list[_Fold]) -> Float[np.ndarray, "n d"]:
     return left
 
 
+def _warn_if_errors_align(residuals: list[np.ndarray], confounds: int) -> None:
+    """Two models' residuals have fitting errors in the same rows, which CKA takes for alignment.
+
+    With d effective dimensions, that adds about 1.6 (confounds + 1) d / n standard errors.
+    """
+    for x in residuals:
+        rows = x[:: max(len(x) // 256, 1)].astype(float)
+        products = rows @ rows.T
+        square = np.square(products[np.triu_indices(len(rows), 1)]).mean()
+        # d is the mean squared length, squared, over `square`.
+        if 2 * (confounds + 1) * products.diagonal().mean() ** 2 > len(x) * square:
+            return inputs.warn(
+                f"{len(x):,} rows are few for {confounds:,} columns of confounds and features this "
+                "wide: the residuals of two models share the fit's errors, so CKA's p-values "
+                "will be too small. Use more rows or mutual kNN, or pass classes as `groups`."
+            )
+
+
 def residualize(
     x: Any, confounds: Any, *, folds: int = 5, blocks: Any = None, seed: int = 0
 ) -> Any:
@@ -129,6 +147,8 @@ def residualize(
             )
         fold_of_row = np.random.default_rng(seed).permutation(count)[units] % folds
         fitted = [_fold(design, fold_of_row == fold) for fold in range(folds)]
-        return [_residual(layer, fitted) for layer in layers.values()]
+        residuals = [_residual(layer, fitted) for layer in layers.values()]
+        _warn_if_errors_align(residuals, design.shape[1])
+        return residuals
 
     return each_layer(x, change)

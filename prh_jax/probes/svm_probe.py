@@ -102,7 +102,9 @@ class SVMProbe(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Float[np.ndarray, "n *classes"]:
         """w·x + b for each class; with two classes, one value that is positive for the second."""
         check_is_fitted(self)
-        X = validate_data(self, inputs.for_scikit_learn(X), reset=False)
+        X = validate_data(
+            self, inputs.for_scikit_learn(X), reset=False, dtype=(np.float64, np.float32)
+        )
         scores = X @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
