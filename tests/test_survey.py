@@ -175,6 +175,35 @@ def test_files_are_paired_by_id_and_a_twin_gives_the_gain(files, tmp_path):
     assert 0 < first["gain_low"] < first["gain"] == pytest.approx(gain)
 
 
+@pytest.mark.parametrize("bare", ["near", "near.untrained"])
+def test_a_twin_and_its_model_need_ids_in_both_if_one_has_another_order(files, tmp_path, bare):
+    ids = np.array([f"s{i}" for i in range(ROWS)])
+    np.savez("x", ids=ids, **files["x.npz"])
+    for name in ("near", "near.untrained"):
+        np.savez(name, **files["near.npz"], **({} if name == bare else {"ids": ids[::-1]}))
+    with pytest.raises(UserError, match=f"^{bare}.npz has no ids"):
+        survey(tmp_path / "run", ["x.npz", "near.npz"])
+
+
+@pytest.mark.slow
+def test_twins_may_be_lone_arrays_and_must_have_the_same_layers(files, tmp_path):
+    for name, source in {"d": "near", "d.untrained": "far", "d.untrained2": "new"}.items():
+        np.save(f"{name}.npy", files[f"{source}.npz"]["layer1"])
+    workdir = survey(tmp_path / "run", ["x.npz", "d.npy"])
+    assert table(workdir, "calibration")["twins"].tolist() == [0, 2]
+    np.save("d.untrained2.npy", np.zeros((ROWS, 2, 6)))
+    with pytest.raises(UserError, match="d.untrained2.npy has other layers than d.untrained.npy"):
+        survey(workdir, ["x.npz", "d.npy"])
+
+
+def test_a_feature_file_is_of_no_known_modality():
+    modalities = pd.Series({"vit": "image", "bert": "text", "gpt": "text", "mine": "features"})
+    given = [("bert", "gpt", 0.9, 0), ("vit", "mine", 0.8, 0), ("vit", "bert", 0.1, 0)]
+    rows = pd.DataFrame(given, columns=["model_a", "model_b", "score", "chance"])
+    found = pairs.ranked(rows, modalities)[["model_b", "across"]].values.tolist()
+    assert found == [["bert", True], ["mine", False], ["gpt", False]]
+
+
 @pytest.mark.slow
 def test_a_confound_is_taken_out_and_blocks_keep_every_sample(tmp_path):
     rng = np.random.default_rng(0)
@@ -263,6 +292,27 @@ def photos(tmp_path):
         rows += [(f"{i}.png", f"{HOSTILE} {first}"), (f"{i}.png", second)]
     pd.DataFrame(rows, columns=["image", "caption"]).to_csv("t.csv", index=False)
     return rows
+
+
+@pytest.mark.slow
+def test_a_folder_of_many_classes_is_surveyed_again_and_in_part(networks, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for index, colour in enumerate(rng.integers(20, 236, size=(20, 3))):
+        folder = tmp_path / f"{'abcde'[index % 5]} {'fghi'[index // 5]}"
+        folder.mkdir()
+        for i, noise in enumerate(rng.integers(-3, 4, size=(6, 16, 16, 3))):
+            Image.fromarray(np.uint8(colour + noise)).save(folder / f"{i}.png")
+    options = {"table": ".", "untrained": False, "baselines": False, "analysis.k": 5}
+    workdir = survey(tmp_path / "run", networks, **options)
+    first = trained(workdir).iloc[0]
+    assert first["null"] == "rows" and first["chance"] < 0.1 and first["score"] > 0.8
+
+    (workdir / "figures").mkdir(exist_ok=True)
+    shutil.copy("a f/0.png", workdir / "figures/grid.png")
+    shutil.copy("a f/1.png", "a f/0.png")
+    survey(workdir, networks, max_samples=60, **options)
+    calls = counted(monkeypatch, extraction, "run")
+    assert trained(survey(workdir, networks, **options)).iloc[0]["n"] == 120 and not calls
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from etils import epath
 from video_helpers import mock_bucket, ramp, real_data, write_video
 
 from prh_jax.errors import UserError
-from prh_jax.studies.video_clips import hmdb51, video_builder, video_decoder, video_folder
+from prh_jax.studies.video_clips import batches, hmdb51, video_builder, video_decoder, video_folder
 from prh_jax.studies.video_clips.config import VideoData
 
 VIDEOS = {
@@ -138,6 +138,13 @@ def test_copies_of_a_video_stay_on_one_side(data, folder):
         assert len(set(collection.held_out[np.char.startswith(collection.names, "b")])) == 1
 
 
+def test_the_gallery_has_one_copy_of_a_video(data, folder):
+    for path in list(folder.rglob("*.*")):
+        shutil.copy(path, path.with_stem(f"{path.stem} again"))
+    collection = video_folder.load(data)
+    assert 2 * len(batches.gallery(collection, 100, 1, 0)) == collection.held_out.sum()
+
+
 def test_folders_that_cannot_serve(data, folder):
     with pytest.raises(UserError, match="is remote"):
         video_folder.load(dataclasses.replace(data, data_dir="gs://bucket/data"))
@@ -252,6 +259,13 @@ def test_without_lists_no_source_is_on_both_sides(hmdb):
         sources = np.array([name.split("/")[1][:4] for name in collection.names])
         assert not set(sources[collection.held_out]) & set(sources[~collection.held_out])
     assert "6,760 of 6,766 clips are missing" in collection.notes[1]
+
+
+def test_clips_outside_their_class_folders_are_refused(hmdb, tmp_path):
+    name = clip_name("Race", "run")
+    (tmp_path / "hmdb 51" / name).rename(tmp_path / "hmdb 51" / name.removeprefix("run/"))
+    with pytest.raises(UserError, match="Race_run.* is not in the folder of its class"):
+        hmdb51.load(hmdb)
 
 
 def test_only_archives_that_are_still_packed_get_the_command(hmdb, tmp_path):

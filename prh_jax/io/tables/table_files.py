@@ -20,6 +20,7 @@ from prh_jax.io.tables import delimited, json_records, parquet_records, records
 from prh_jax.io.tables.cells import MAX_BYTES, MAX_ROWS, Cells, clean
 from prh_jax.io.tables.delimited import is_unnamed
 from prh_jax.io.tables.records import Record
+from prh_jax.workdir import ownership
 
 _SHARD = re.compile(r"(.*?)[-_]?\d+(-of-\d+(-\w+)?)?")
 _AS_CSV = "save it as CSV UTF-8"
@@ -108,11 +109,18 @@ def _in_order(paths: Any) -> list[Path]:
     return sorted(shown, key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), str(x)))
 
 
+def _is_a_runs_figure(path: Path) -> bool:
+    return any(
+        folder.name in ("figures", "earlier") and (folder.parent / ownership.RECORD).is_dir()
+        for folder in path.parents
+    )
+
+
 def _by_class(folder: Path) -> Cells:
     """A folder of media, with a subfolder for each class if there are classes."""
     classes: dict[str, list[Record]] = {}
     for path in _in_order(folder.rglob("*")):
-        if modality := modality_of_file(path):
+        if (modality := modality_of_file(path)) and not _is_a_runs_figure(path):
             name = path.relative_to(folder)
             label = name.parent.name.replace("_", " ")
             classes.setdefault(label, []).append(

@@ -20,6 +20,7 @@ from prh_jax.studies.model_features.sources import (
     Layers,
     Network,
     Source,
+    without_twin_number,
 )
 from prh_jax.studies.runs import Run
 from prh_jax.workdir import provenance
@@ -67,7 +68,7 @@ def _of_network(stored: store.Store, digest_inputs: Callable[[str, str], list[st
 def of_file(file: FeatureFile, state: str, rows: Rows) -> Features:
     def load() -> Layers:
         layers = feature_files.read_features(file.path, file.batches).layers
-        return {name: x[rows] for name, x in layers.items()}
+        return {without_twin_number(name): x[rows] for name, x in layers.items()}
 
     facts = _facts("features", "", file.widths)._replace(features=str(file.path))
     return Features(file.name, state, array_bytes.digest(file.digest(), rows), load, facts)

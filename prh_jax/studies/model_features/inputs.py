@@ -20,6 +20,8 @@ from prh_jax.studies.model_features.config import FeaturesConfig
 from prh_jax.studies.model_features.sources import FeatureFile, Network, Reader, Source
 
 _MOST_NAMED = 10
+# Columns of these names hold classes, whose rows are different samples though their texts repeat.
+_CLASS_COLUMNS = ("label", "class", "category")
 
 
 class Inputs(NamedTuple):
@@ -46,6 +48,10 @@ class Inputs(NamedTuple):
         labels: list[Any] = [[] if x is None else x for x in given]
         labels += self.confounds.values() if confounds else []
         return array_bytes.digest(self.samples.ids, null.name, *labels)
+
+
+def reads_classes(model: Source) -> bool:
+    return isinstance(model, Reader) and model.column.lower() in _CLASS_COLUMNS
 
 
 def _files(models: list[Source]) -> list[FeatureFile]:
@@ -101,6 +107,19 @@ def rows_in(file: FeatureFile, samples: Samples, where: str, advice: str) -> Row
                 "rows differently; give the table a column named 'id'.",
             )
     return rows
+
+
+def _require_twins_in_order(files: list[FeatureFile], rows: dict[str, Rows]) -> None:
+    """A file with no ids may be in the samples' order, or in that of its model or twin."""
+    for file in files:
+        for twin in file.twins:
+            bare, named = (file, twin) if file.ids is None else (twin, file)
+            require(
+                (file.ids is None) == (twin.ids is None)
+                or np.array_equal(rows[str(file.path)], rows[str(twin.path)]),
+                f"{bare.path} has no ids, and those of {named.path} are in another order than the "
+                "samples; save `ids` in both.",
+            )
 
 
 def _label_columns(
@@ -220,6 +239,7 @@ def check(
     where = config.table or "the other feature files"
     advice = " ".join(file.advice for file in files if file.advice)
     rows = {str(file.path): rows_in(file, samples, where, advice) for file in files}
+    _require_twins_in_order(files, rows)
 
     samples = samples.take(range(min(config.max_samples or len(samples), len(samples))))
     faults = _faults(samples, networks, labels, rows)

@@ -169,8 +169,10 @@ def has_baseline(rows: pd.DataFrame, baselines: Collection[str]) -> pd.Series:
 def ranked(rows: pd.DataFrame, modalities: pd.Series) -> pd.DataFrame:
     """Sorts pairs by score less chance, with those `across` modalities first.
 
-    That two language models agree is no surprise, so such a pair should not lead the report.
+    That two language models agree is no surprise, so such a pair should not lead the report. A
+    feature file may be of any modality, so its pairs with networks come between the two kinds.
     """
-    across = rows["model_a"].map(modalities) != rows["model_b"].map(modalities)
-    rows = rows.assign(across=across, excess=rows["score"] - rows["chance"])
-    return rows.sort_values(["across", "excess"], ascending=False)
+    a, b = (rows[side].map(modalities) for side in ("model_a", "model_b"))
+    across = (a != b) & (a != "features") & (b != "features")
+    rows = rows.assign(across=across, unlike=a != b, excess=rows["score"] - rows["chance"])
+    return rows.sort_values(["across", "unlike", "excess"], ascending=False).drop(columns="unlike")

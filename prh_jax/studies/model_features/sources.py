@@ -73,6 +73,7 @@ class FeatureFile:
         count: The number of its rows.
         advice: If its arrays look like batches, a sentence for errors on how to join them.
         keys: Its ids, or else any other arrays that could name its rows.
+        arrays: The names of its arrays of features.
     """
 
     name: str
@@ -85,6 +86,7 @@ class FeatureFile:
     notes: tuple[str, ...]
     advice: str
     keys: dict[str, np.ndarray]
+    arrays: tuple[str, ...]
 
     def digest(self) -> str:
         """A digest of the file's bytes, or of all a folder's files, read as a stream."""
@@ -122,17 +124,28 @@ def _twins_beside(path: Path) -> list[Path]:
     return sorted(found, key=lambda x: (len(x.name), x.name))
 
 
+def without_twin_number(layer: str) -> str:
+    """A lone array is named after its file, and all of a model's twins must name theirs alike."""
+    return re.sub(r"(?<=\.untrained)[._-]?\d+$", "", layer)
+
+
 def open_file(name: str, path: Path, with_twins: bool, batches: bool = False) -> FeatureFile:
     """Reads the headers of a file, and of its untrained twins."""
     beside = _twins_beside(path) if with_twins else []
     twins = tuple(open_file(name, each, False, batches) for each in beside)
+    for twin in twins:
+        require(
+            (twin.arrays, twin.widths) == (twins[0].arrays, twins[0].widths),
+            f"{twin.path} has other layers than {twins[0].path}; save the same of every twin.",
+        )
     with contextlib.ExitStack() as stack:
         option = f"--config.batches={shlex.quote(name)} (or several, between commas)"
         contents = open_contents(path, stack, batches, option)
         shapes = [array.shape for array in contents.arrays.values()]
         widths = [shape[-1] for shape in shapes for _ in range(shape[1] if len(shape) > 2 else 1)]
         header = contents.ids, contents.num_rows, tuple(widths), contents.notes, contents.advice
-    return FeatureFile(name, path, batches, twins, *header, contents.keys)
+    arrays = tuple(map(without_twin_number, contents.arrays))
+    return FeatureFile(name, path, batches, twins, *header, contents.keys, arrays)
 
 
 def split_column(name: str) -> tuple[str, str]:

@@ -160,7 +160,10 @@ class Store:
             known = known + [inputs[row] for row in missing]
             parts.append(self._extract(missing))
         row_of = {digest: row for row, digest in enumerate(known)}
-        return self._write(parts, [row_of[digest] for digest in inputs], inputs)
+        kept = dict(zip(self.samples.ids, inputs, strict=True))
+        if old:  # The samples that this run leaves out stay, for the next run that wants them.
+            kept |= dict(zip(old.ids, old.inputs, strict=True)) | kept
+        return self._write(parts, [row_of[digest] for digest in kept.values()], kept)
 
     def _read_record(self) -> Record | None:
         """The record, or None if it or the `.npz` beside it is missing or damaged."""
@@ -175,14 +178,14 @@ class Store:
             return extract(self.config, self.samples.take(rows), self.network, self._seed)
 
     def _write(
-        self, parts: list[extraction.Extracted], rows: list[int], inputs: list[str]
+        self, parts: list[extraction.Extracted], rows: list[int], inputs: dict[str, str]
     ) -> Record:
-        """Saves these `rows` of the joined parts. The parts are emptied, to save memory."""
+        """Saves these `rows` of the joined parts, and empties the parts. `inputs` is by id."""
         layers: dict[str, Any] = {
             name: np.concatenate([part.layers.pop(name) for part in parts])[rows]
             for name in list(parts[0].layers)
         }
-        content = array_bytes.to_npz(ids=np.array(self.samples.ids), **layers)
+        content = array_bytes.to_npz(ids=np.array([*inputs]), **layers)
         record = Record(
             model=self.network.location,
             revision=self.network.revision,
@@ -192,8 +195,8 @@ class Store:
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
             widths=[x.shape[1] for x in layers.values()],
             sha256=hashlib.sha256(content).hexdigest(),
-            ids=list(self.samples.ids),
-            inputs=inputs,
+            ids=list(inputs),
+            inputs=list(inputs.values()),
         )
         described = files.to_json(record._asdict()).encode()
         ownership.write(

@@ -79,8 +79,9 @@ def run(config: SurveyConfig, workdir: epath.PathLike) -> Result:
         )
 
         # Samples that any one model shows to be duplicates are shuffled together for every pair.
+        names = [model.name for model in given.models if not inputs.reads_classes(model)]
         null, notes = given.null.with_repeats(
-            {x.name: repeats.find([*models[x.name].trained.load().values()]) for x in given.models}
+            {name: repeats.find([*models[name].trained.load().values()]) for name in names}
         )
         given = given._replace(null=null)
         run.note(*notes)

@@ -118,10 +118,12 @@ class Trajectory:
 
         stored = self._run.stage("repeats", find, key=[self._reading, first.stamp], metrics=())
         sets = stored["repeats"]["set"].to_numpy(int)
-        return {
+        found = {
             self._reference.model: repeats.find([*self._reference.layers.values()]),
             self._training.name: sets if len(sets) else None,
         }
+        named = zip(found, self._given.models, strict=False)
+        return found | {name: None for name, model in named if inputs.reads_classes(model)}
 
     def _stages(self, name: str, stamp: str) -> dict[str, tuple[str, list[Any]]]:
         """The title and the key of the stage for each metric."""

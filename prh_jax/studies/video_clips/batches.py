@@ -155,9 +155,11 @@ def gallery(
 ) -> Int[np.ndarray, "clips frames"]:
     """The rows of evenly spaced frames of held-out clips, the same number from each.
 
-    That number is at most the clips' median length, and shorter clips are left out.
+    That number is at most the clips' median length, and shorter clips are left out. So are copies
+    of a clip, which would be its neighbours in every model.
     """
     held_out = np.random.default_rng(seed).permutation(np.flatnonzero(clips.held_out))
+    held_out = held_out[~np.isin(held_out, clips.copies)]
     longest_first = np.sort(clips.lengths[held_out])[::-1]
     count = min(max_frames, longest_first[len(held_out) // 2])
     chosen = held_out[clips.lengths[held_out] >= count][:max_clips]

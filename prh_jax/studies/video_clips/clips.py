@@ -39,6 +39,7 @@ class Clips:
       notes: Sentences about the data that a report should repeat.
       skipped: The name of each clip that could not be used, and the reason.
       sources: The video that each clip was cut from, where that is known.
+      copies: The clips whose files equal that of an earlier clip.
       digits: The classes of a generated clip's two digits.
       positions: The (row, column) of the top left corner of each digit, in pixels.
     """
@@ -54,6 +55,7 @@ class Clips:
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()
     sources: Shaped[np.ndarray, " clips"] | None = None
+    copies: tuple[int, ...] = ()
     digits: Int[np.ndarray, "clips 2"] | None = None
     positions: Int[np.ndarray, "total 2 2"] | None = None
 

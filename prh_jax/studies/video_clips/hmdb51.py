@@ -15,6 +15,8 @@ from prh_jax.studies.video_clips.config import VideoData
 from prh_jax.studies.video_clips.video_store import Store, Video
 
 TOTAL = 6766
+# What follows the source and the class in a clip's name.
+_TAGS = r"_[a-z]_[cn]m_np\d+_[a-z]+_[a-z]+_\d+\.\w+$"
 _UNUSED, _TRAIN, _TEST = "0", "1", "2"
 
 
@@ -44,7 +46,7 @@ def _by_source(data: VideoData, present: int, store: Store, videos: list[Video])
 def source(name: str) -> str:
     """The video that a clip was cut from: its file name up to the class and the five tags."""
     label, _, file = name.rpartition("/")
-    return re.sub(rf"_{re.escape(label)}_[a-z]_[cn]m_np\d+_[a-z]+_[a-z]+_\d+\.\w+$", "", file)
+    return re.sub(f"_{re.escape(label)}{_TAGS}", "", file)
 
 
 def read_split(folder: str, split: int) -> dict[str, str]:
@@ -107,7 +109,13 @@ def _find_clips(folder: str) -> dict[str, epath.Path]:
     require(videos, f"{folder} holds no <class>/<clip>.avi; give data.path the unpacked HMDB51.")
     paths: dict[str, epath.Path] = {}
     for path in videos:
-        first = paths.setdefault(f"{path.parent.name}/{path.name}", path)
+        name = f"{path.parent.name}/{path.name}"
+        require(
+            source(name) != path.name or not re.search(_TAGS, name),
+            f"{path} is not in the folder of its class, by which its source video is known; "
+            "arrange the clips as <class>/<clip>.avi.",
+        )
+        first = paths.setdefault(name, path)
         require(first == path, f"{first} and {path} are one clip; give data.path a single copy.")
     return paths
 

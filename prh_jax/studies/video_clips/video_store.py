@@ -65,6 +65,7 @@ class Store:
         contents = [video.sha256 + "revised" * video.revised for video in videos]
         if self.skipped:
             notes = [*notes, f"{len(self.skipped):,} clip(s) could not be used and were skipped."]
+        firsts = np.unique([video.sha256 for video in videos], return_index=True)[1]
         return clips.Clips(
             frames=clips.LazyFrames(self.frames, rows),
             starts=starts,
@@ -76,6 +77,7 @@ class Store:
             fingerprint=array_bytes.digest(names, contents, lengths, held_out),
             notes=tuple(notes),
             skipped=self.skipped,
+            copies=tuple(np.delete(np.arange(len(videos)), firsts).tolist()),
         )
 
 
