@@ -93,9 +93,9 @@ def _warn_if_errors_align(residuals: list[np.ndarray], confounds: int) -> None:
         # d is the mean squared length, squared, over `square`.
         if 2 * (confounds + 1) * products.diagonal().mean() ** 2 > len(x) * square:
             return inputs.warn(
-                f"{len(x):,} rows are few for {confounds:,} columns of confounds and features this "
-                "wide: the residuals of two models share the fit's errors, so CKA's p-values "
-                "will be too small. Use more rows or mutual kNN, or pass classes as `groups`."
+                f"{len(x):,} rows are few for so many confounds and features. Two models' "
+                "residuals will share the fit's errors, which CKA can take for a significant "
+                "alignment; use more rows, or mutual kNN."
             )
 
 
@@ -109,6 +109,9 @@ def residualize(
     Fitted on its own rows, a map of many confounds would take out real signal too. The map is by
     least squares or, with under 50 rows for each confound, by ridge with a penalty chosen by
     generalised cross-validation. Only the linear effect goes: add squares or bins for the rest.
+
+    Two models' residuals share the errors of the fit, which a permutation test does not allow for.
+    A warning says when that matters. For classes, `calibrate`'s `groups` is an exact test.
 
     Args:
         x: An [n, d] array; or layers, as a list or a dict of those or as one [n, layers, d] array.
