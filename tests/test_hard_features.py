@@ -325,6 +325,36 @@ def test_top_directions_by_iteration_or_else_exactly(decay):
     assert np.abs(vt @ expected_vt[3:].T).max() < 2e-5
 
 
+@pytest.mark.slow
+@pytest.mark.oracle
+def test_traced_krylov_decomposes_the_whole_matrix_only_where_it_fails(monkeypatch):
+    svd, whole = krylov.svd, []
+
+    def counted(matrix):
+        if matrix.shape[1] == 400:
+            jax.debug.callback(lambda: whole.append(1))
+        return svd(matrix)
+
+    monkeypatch.setattr(krylov, "svd", counted)
+    find = jax.jit(lambda x: krylov.traced_top_singular_vectors(x, 3))
+    left, right = stats.ortho_group.rvs(400, 2, random_state=0)
+    places = np.arange(1, 401)
+    for spectrum, is_hard in (
+        (places**-0.5, False),
+        (np.r_[30, places[1:] ** -0.3], False),
+        (np.r_[3, 2, 1, np.zeros(397)], False),
+        (1 - (places / 400) ** 2, True),
+    ):
+        whole.clear()
+        values, vt = jax.device_get(find(np.float32(left * spectrum @ right)))
+        jax.effects_barrier()
+        assert bool(whole) == is_hard
+        np.testing.assert_allclose(values, spectrum[:3], rtol=1e-5)
+        # Float32 resolves a direction to about its own step, over the gap to the next value.
+        gap = (spectrum[2] - spectrum[3]) / spectrum[0]
+        assert np.abs(vt @ right[3:].T).max() < 2e-5 + 1e-6 / gap
+
+
 @pytest.mark.oracle
 @pytest.mark.parametrize("n", [7, 300])
 def test_a_folded_matrix_is_the_whole_one(n):

@@ -14,7 +14,7 @@ def qr_triangle(matrix: Float[Array, "n d"]) -> Float[Array, "r d"]:
 
 
 @threads.one_matrix_at_a_time
-def _qr(matrix: Float[Array, "n d"]) -> tuple[Array, Array]:
+def qr(matrix: Float[Array, "n d"]) -> tuple[Array, Array]:
     return jnp.linalg.qr(matrix)
 
 
@@ -65,7 +65,7 @@ def in_own_span(rows: Float[Array, "n d"]) -> Float[Array, "n n"]:
 
 @in_own_span.defjvp
 def _span_slope(rows: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
-    basis, triangle = _qr(rows[0].T)
+    basis, triangle = qr(rows[0].T)
     return triangle.T, dot(changes[0], basis)
 
 

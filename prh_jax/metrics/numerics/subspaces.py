@@ -62,7 +62,7 @@ def _next_singular_vectors(
     for _ in range(2):
         rest -= dot(dot(rest, right.T), right)
         rest -= dot(left, dot(left.T, rest))
-    new_values, new_vt = (part[: len(values)] for part in factorisations.svd(rest)[1:])
+    new_values, new_vt = krylov.traced_top_singular_vectors(rest, len(values))
     # A massive column would magnify even the rounding of its weight in a new vector.
     new_vt -= dot(dot(dot(new_vt, triangle.T), left) * inverse, right)
     values = jnp.where(is_known, values, jnp.roll(new_values, known))
