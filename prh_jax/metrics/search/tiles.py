@@ -10,6 +10,7 @@ the bound on its own error added, so no true score is higher, and `passes` can t
 that was not proposed could still be a neighbour.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -136,12 +137,14 @@ def propose(
                 lists, found = state
                 own = block(i)
                 tile = _scores(own, visitor, unit)
-                lists = updated(lists, i, lambda x: shortlists.admit(x, tile, 1, visitor.rows))
-                # Blocks of one number meet from both sides, so each meeting serves only `own`.
-                is_served = is_mutual & (i == j)
-                return lists, jax.lax.cond(
-                    is_served, lambda: found, lambda: shortlists.admit(found, tile, 0, own.rows)
-                )
+
+                def served(home: Shortlists) -> Shortlists:
+                    # Blocks of one number meet from both sides. Each meeting serves only the
+                    # visitor, whose lists have filled by then and so admit little.
+                    admit = functools.partial(shortlists.admit, home, tile, 1, visitor.rows)
+                    return jax.lax.cond(is_mutual & (i == j), lambda: home, admit)
+
+                return updated(lists, i, served), shortlists.admit(found, tile, 0, own.rows)
 
             lists, found = jax.lax.fori_loop(0, met, meet, (lists, found))
             return lists, *ring.pass_on((visitor, found))
