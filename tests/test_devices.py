@@ -86,7 +86,9 @@ def test_the_programs_lower_for_accelerators(platform, monkeypatch):
         assert "convolution" in lowered(functools.partial(advance, recipe, state), batches)
 
     x, labels = np.zeros((100 * size, 5), np.float32), np.zeros((100 * size, 9), np.int32)
-    (product, *others) = re.findall("stablehlo.dot_general.*", lowered(metrics.tied_share, x))
+    assert "dot_general" not in lowered(metrics.tied_share, x)  # so few rows take no tiles
+    many = np.tile(x, (20, 1))
+    (product, *others) = re.findall("stablehlo.dot_general.*", lowered(metrics.tied_share, many))
     assert {"tpu": "xbf16>", "cuda": "xf16>"}[platform] in product and not others
     svm = functools.partial(probes.fit_linear_svm, num_classes=3)
     for text in (

@@ -115,8 +115,8 @@ class Null:
             ) from None
         return null, [
             f"{summary}. Repeats are not independent samples, so they are shuffled together and "
-            f"count once in the intervals, as {blocks.max() + 1:,} blocks. If they are only of one "
-            "class, give each row its own block.",
+            f"count once in the intervals, as {blocks.max() + 1:,} blocks. If they are class "
+            "labels, give each row its own block.",
             *filter(None, [repeats.caution(blocks)]),
         ]
 

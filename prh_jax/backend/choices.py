@@ -144,7 +144,7 @@ def probe_runs_uncompiled(rows: int, columns: int, problems: int) -> bool:
 def search_is_exhaustive(rows: int, width: int) -> bool:
     """Whether to measure every pair of rows, and propose nothing.
 
-    An accelerator does so many subtractions in milliseconds, and compiles tiles in ten seconds.
+    For an H100 that compiles in a quarter of the tiles' time, and on paper runs in under 0.1 s.
     """
     return not _on_cpu() and rows * rows * width <= 2**36
 
