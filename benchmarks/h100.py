@@ -100,7 +100,7 @@ def search_faults(program: Program, rows: int, cards: int, is_timed: bool) -> Fa
     faults = {
         "has a product besides its tiles": set(products) != {f"f32[{side},{side}]"},
         "has a product in a library": "cublas" in program.text,
-        "is not in 16 bits on tensor cores": not re.search(r"mma\S*\.f16\.f16", program.ptx),
+        "is not in 16 bits on tensor cores": not re.search(r"wgmma\S*\.f16\.f16", program.ptx),
         "takes over 60% of the products": share_of_products(rows, cards) > 0.6,
         "needs over 4 GB beside two copies": cards == 1 and program.memory > 2 * size + 4e9,
         "takes over 20 s to compile": is_timed and cards == 1 and program.seconds > 20,

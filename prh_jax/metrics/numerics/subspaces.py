@@ -67,7 +67,9 @@ def _next_singular_vectors(
     new_vt -= dot(dot(dot(new_vt, triangle.T), left) * inverse, right)
     values = jnp.where(is_known, values, jnp.roll(new_values, known))
     vt = jnp.where(is_known[:, None], vt, jnp.roll(new_vt, known, axis=0))
-    return values, vt, known + (~(new_values < new_values[0] / _SPAN)).sum(dtype=np.int32)
+    # A NaN counts as resolved, or the caller's loop would never end.
+    is_resolved = ~(new_values < new_values[0] / _SPAN)
+    return values, vt, known + is_resolved.sum(dtype=np.int32)
 
 
 def _top_singular_vectors(triangle: Array, dim: int) -> tuple[Array, Array, Array]:

@@ -7,7 +7,7 @@
    distances serve again. A near tie or a very tight cluster needs the distance to every row.
 
 Each device holds a shard of the points, and ranks its own share of the queries. An accelerator
-takes a small search straight to the last pass, which ends before the others could be compiled.
+takes a small search straight to the last pass, which spares compiling the others.
 """
 
 import dataclasses

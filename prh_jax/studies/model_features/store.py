@@ -162,7 +162,8 @@ class Store:
         row_of = {digest: row for row, digest in enumerate(known)}
         kept = dict(zip(self.samples.ids, inputs, strict=True))
         if old:  # The samples that this run leaves out stay, for the next run that wants them.
-            kept |= dict(zip(old.ids, old.inputs, strict=True)) | kept
+            for name, digest in zip(old.ids, old.inputs, strict=True):
+                kept.setdefault(name, digest)
         return self._write(parts, [row_of[digest] for digest in kept.values()], kept)
 
     def _read_record(self) -> Record | None:
